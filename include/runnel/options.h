@@ -1,0 +1,38 @@
+// Settings for a session (a loaded model or pipeline) and for one run.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace runnel {
+
+struct SessionOptions {
+  // Threads that compute, the caller's included: 1 starts none, and 0 means one for each usable processor.
+  int threads = 0;
+  // False runs the portable kernels alone, with no rewrite that is there only for speed.
+  bool optimize = true;
+  // The device that is offered each graph first. What it leaves runs on the CPU.
+  std::string device = "cpu";
+  // Shared libraries that add devices or ops.
+  std::vector<std::string> plugins;
+  // The most bytes that the session's tensors may hold at once; 0 means what the process may use.
+  int64_t max_memory = 0;
+  // A graph's ops write only below the working folder and below these.
+  std::vector<std::string> allow_write;
+  // When strict, a graph's ops read only below the model's folder and `allow_read`.
+  bool strict = false;
+  std::vector<std::string> allow_read;
+};
+
+struct RunOptions {
+  // A run that is still going then fails with DEADLINE_EXCEEDED.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  // Set it, from any thread or a signal handler, and the run fails with CANCELLED. It must outlive the run.
+  const std::atomic<bool>* cancel = nullptr;
+};
+
+}  // namespace runnel

@@ -1,0 +1,62 @@
+// A session's memory: a budget, and a pool that spares repeated runs the system's allocator.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace runnel {
+
+// Thread-safe. It lives until its owner and every block have let go, so tensors may outlive their session.
+class Allocator {
+ public:
+  static constexpr size_t kAlignment = 64;  // Of blocks of kAlignedSize bytes or more; of others, malloc's.
+  static constexpr size_t kAlignedSize = 1024;
+
+  struct Block {
+    void* memory = nullptr;
+    size_t size = 0;  // At least what was asked for.
+  };
+  struct Disown {
+    void operator()(Allocator* allocator) const;
+  };
+  using Owner = std::unique_ptr<Allocator, Disown>;
+
+  // A budget of 0 is what the process may use: the least of its rlimits, its cgroup's limit and the RAM.
+  static Owner Create(int64_t budget);
+
+  absl::StatusOr<Block> Allocate(size_t size);
+  void Free(Block block);
+
+  // Whether `size` more bytes would fit, for memory that a kernel is about to take from elsewhere.
+  absl::Status CheckRoom(size_t size) const;
+  // Gives pooled blocks back to the system.
+  void Trim();
+
+  int64_t budget() const { return budget_; }
+  int64_t used() const { return held_.load(std::memory_order_relaxed) - kOwnerShare; }
+
+ private:
+  static constexpr int64_t kOwnerShare = 1;
+
+  explicit Allocator(int64_t budget) : budget_(budget) {}
+  ~Allocator();
+  void LetGo(int64_t share);
+  Block TakePooled(size_t size);
+
+  const int64_t budget_;
+  std::atomic<int64_t> held_{kOwnerShare};  // Bytes in use, plus the owner's share.
+  std::mutex mutex_;
+  std::vector<Block> pool_;  // The most recently freed last.
+  size_t pooled_bytes_ = 0;
+  size_t large_bytes_in_use_ = 0;
+  size_t peak_large_bytes_ = 0;
+  bool owned_ = true;
+};
+
+}  // namespace runnel

@@ -1,0 +1,32 @@
+#include "core/state.h"
+
+namespace runnel {
+
+Handle State::Lookup(std::string_view kind, const std::string& name, FunctionRef<Handle()> create) {
+  std::lock_guard lock(mutex_);
+  Handle& object = objects_[kind][name];
+  if (object == nullptr) object = create();
+  return object;
+}
+
+std::vector<std::pair<std::string, Handle>> State::List(std::string_view kind) const {
+  std::lock_guard lock(mutex_);
+  const auto found = objects_.find(kind);
+  if (found == objects_.end()) return {};
+  return {found->second.begin(), found->second.end()};
+}
+
+// Destructors may be slow or use the State, so both of these run them after unlocking.
+void State::Erase(std::string_view kind, const std::string& name) {
+  std::unique_lock lock(mutex_);
+  const auto doomed = objects_[kind].extract(name);
+  lock.unlock();
+}
+
+void State::Clear() {
+  std::unique_lock lock(mutex_);
+  const auto doomed = std::exchange(objects_, {});
+  lock.unlock();
+}
+
+}  // namespace runnel

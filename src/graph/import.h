@@ -1,0 +1,47 @@
+// From TensorFlow's nodes to core ops. Calls are inlined, and TF1 control flow becomes If and While.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/builder.h"
+#include "graph/source_graph.h"
+
+namespace runnel {
+
+class OpRegistry;
+
+// The part of a graph that a request runs. Tensors are "node" or "node:index", and targets are nodes.
+struct Cut {
+  std::vector<std::string> feeds = {};
+  std::vector<std::string> fetches = {};
+  std::vector<std::string> targets = {};
+};
+
+// A tensor's dtype, with a placeholder's or variable's declared shape. NOT_FOUND when there is no such
+// tensor. The dtype is kInvalid for an output of an op that TensorFlow does not have, if no consumer tells
+// it.
+absl::StatusOr<TensorType> DeclaredType(const SourceGraph& source, std::string_view tensor);
+// A node's number of outputs, or an error for an op that TensorFlow does not have.
+absl::StatusOr<int> OutputCount(const SourceGraph& source, std::string_view node);
+
+// What a cut runs, through the functions that it uses too.
+struct Survey {
+  std::vector<std::string> ops;           // Sorted.
+  std::vector<std::string> missing_ops;   // Those that Runnel lacks, a refused one with its reason.
+  std::vector<std::string> placeholders;  // Nodes that still have to be fed.
+  std::vector<int> nodes;                 // Positions in the GraphDef.
+
+  absl::Status RequireOps() const;  // One UNIMPLEMENTED error that lists them all.
+};
+// Fails for a name that is not in the graph, and for a function that is missing or calls itself.
+absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, const OpRegistry& ops);
+
+// Builds the cut on a Value for each feed, and returns the fetches. Throws BuildError.
+Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds);
+// Builds a call, in line.
+Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args);
+
+}  // namespace runnel

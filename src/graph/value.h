@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "runnel/extend/graph.h"
+
+namespace runnel {
+
+class Builder;
+struct Draft;
+
+// A tensor of a graph that is being built. Valid while its Builder lives; core_ops.h computes with it.
+class Value {
+ public:
+  Value() = default;
+  explicit operator bool() const { return draft_ != nullptr; }
+  bool operator==(const Value&) const = default;  // The same output of the same node.
+
+  Builder& builder() const;
+  const TensorType& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int rank() const { return shape().rank(); }  // -1 when unknown.
+  const Tensor* constant() const;              // Null unless the value is known already.
+
+  // The node that computes it, for rewrites that look at their inputs.
+  std::string_view op() const;
+  const Attrs& attrs() const;
+  const std::vector<Value>& inputs() const;
+  int index() const { return index_; }
+
+ private:
+  friend class Builder;
+  Value(const Draft* draft, int index) : draft_(draft), index_(index) {}
+
+  const Draft* draft_ = nullptr;
+  int index_ = 0;
+};
+
+using Values = std::vector<Value>;
+
+}  // namespace runnel

@@ -1,0 +1,7 @@
+#include "ops/families.h"
+
+namespace runnel {
+
+void RegisterCheckpointOps(OpRegistry& /*ops*/) {}
+
+}  // namespace runnel

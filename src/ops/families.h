@@ -1,0 +1,27 @@
+// The op set.
+#pragma once
+
+namespace runnel {
+
+class OpRegistry;
+
+// Every built-in op. Families register by these calls, so that a static link cannot drop one.
+const OpRegistry& BuiltinOps();
+void RegisterBuiltinOps(OpRegistry& ops);
+
+void RegisterArrayOps(OpRegistry& ops);
+void RegisterAudioOps(OpRegistry& ops);
+void RegisterCheckpointOps(OpRegistry& ops);
+void RegisterDataOps(OpRegistry& ops);
+void RegisterFlowOps(OpRegistry& ops);
+void RegisterImageOps(OpRegistry& ops);
+void RegisterLinalgOps(OpRegistry& ops);
+void RegisterListOps(OpRegistry& ops);
+void RegisterMathOps(OpRegistry& ops);
+void RegisterNnOps(OpRegistry& ops);
+void RegisterQuantizedOps(OpRegistry& ops);
+void RegisterRandomOps(OpRegistry& ops);
+void RegisterStateOps(OpRegistry& ops);
+void RegisterTextOps(OpRegistry& ops);
+
+}  // namespace runnel

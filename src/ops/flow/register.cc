@@ -1,0 +1,7 @@
+#include "ops/families.h"
+
+namespace runnel {
+
+void RegisterFlowOps(OpRegistry& /*ops*/) {}
+
+}  // namespace runnel

@@ -1,0 +1,7 @@
+#include "ops/families.h"
+
+namespace runnel {
+
+void RegisterImageOps(OpRegistry& /*ops*/) {}
+
+}  // namespace runnel

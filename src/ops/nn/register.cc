@@ -1,0 +1,7 @@
+#include "ops/families.h"
+
+namespace runnel {
+
+void RegisterNnOps(OpRegistry& /*ops*/) {}
+
+}  // namespace runnel

@@ -1,0 +1,21 @@
+find_package(GTest CONFIG REQUIRED)
+
+# One program for each folder of tests, so that a change rebuilds and runs only its own.
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+add_library(test_support OBJECT ${support_sources})
+target_include_directories(test_support PUBLIC .)
+# Tests spend their time in the library, so optimising them would only slow the build.
+target_compile_options(test_support PUBLIC -O0)
+target_link_libraries(test_support PUBLIC runnel_objects GTest::gmock_main)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
+foreach(source ${test_sources})
+  get_filename_component(folder ${source} DIRECTORY)
+  string(REPLACE "/" "_" program ${folder}_test)
+  if(NOT TARGET ${program})
+    add_executable(${program})
+    target_link_libraries(${program} PRIVATE test_support runnel_objects)
+    add_test(NAME ${program} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  endif()
+  target_sources(${program} PRIVATE ${source})
+endforeach()
