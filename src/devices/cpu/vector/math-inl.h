@@ -1,0 +1,168 @@
+// Transcendental functions of float32 vectors, compiled once for each Highway target.
+//
+// Each gives NaN for NaN and its limit at the infinities. Errors are in units in the last place, against the
+// exact value. Exp, Sigmoid and Erfc may flush a result below 2^-125 to zero. The coefficients are minimax
+// fits for relative error.
+
+#if defined(RUNNEL_CPU_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef RUNNEL_CPU_VECTOR_MATH_INL_H
+#undef RUNNEL_CPU_VECTOR_MATH_INL_H
+#else
+#define RUNNEL_CPU_VECTOR_MATH_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <limits>
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Min and Max with a bound that is not NaN, which keep a NaN in x. On x86 the second operand wins a tie or a
+// NaN; elsewhere Highway does not say which does.
+template <class V>
+HWY_INLINE V AtMost(V x, V bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(bound, x);
+#else
+  return hn::IfThenElse(hn::Gt(x, bound), bound, x);
+#endif
+}
+
+template <class V>
+HWY_INLINE V AtLeast(V x, V bound) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Max(bound, x);
+#else
+  return hn::IfThenElse(hn::Lt(x, bound), bound, x);
+#endif
+}
+
+template <class D, class V>
+HWY_INLINE V Between(D d, V x, float low, float high) {
+  return AtMost(AtLeast(x, hn::Set(d, low)), hn::Set(d, high));
+}
+
+// The coefficients start with the constant term.
+template <class D, class V, class... Rest>
+HWY_INLINE V Polynomial(D d, [[maybe_unused]] V x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return hn::Set(d, first);
+  } else {
+    return hn::MulAdd(Polynomial(d, x, rest...), x, hn::Set(d, first));
+  }
+}
+
+namespace math_detail {
+
+// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+inline constexpr float kLn2High = 0.693145751953125F;
+inline constexpr float kLn2Low = 1.42860682e-6F;
+
+// e^(x + tail), for x in [-87.5, 89] and a tail below x's last place. Zero at the lower end of that range.
+template <class D, class V, class... Tail>
+HWY_INLINE V ExpInRange(D d, V x, Tail... tail) {
+  // The sum rounds x / ln 2 to an integer n, and leaves the biased exponent of 2^(n - 1) in the low bits.
+  // Scaling by 2^n itself would overflow at n = 128, where the result may still be finite.
+  const V rounder = hn::Set(d, 0x1.8p23F + 126);
+  const V rounded = hn::MulAdd(x, hn::Set(d, 1.44269504F), rounder);
+  const V n = hn::Sub(rounded, rounder);
+  V r = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  ((r = hn::Add(r, tail)), ...);
+  const V twice =
+      Polynomial(d, r, 2.0F, 2.0F, 0.99999988F, 0.333330422F, 0.083336778F, 0.0167374704F, 0.00276291184F);
+  return hn::Mul(twice, hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded))));
+}
+
+// square - x * x, where `square` is that product rounded.
+template <class D, class V>
+HWY_INLINE V SquareExcess([[maybe_unused]] D d, V x, V square) {
+#if HWY_NATIVE_FMA
+  return hn::NegMulAdd(x, x, square);
+#else
+  const V high = hn::And(x, hn::BitCast(d, hn::Set(hn::RebindToUnsigned<D>(), 0xFFFFF000U)));
+  return hn::NegMulAdd(hn::Sub(x, high), hn::Add(x, high), hn::NegMulAdd(high, high, square));
+#endif
+}
+
+}  // namespace math_detail
+
+// Within 2 ULP.
+template <class D, class V>
+HWY_INLINE V Exp(D d, V x) {
+  return math_detail::ExpInRange(d, Between(d, x, -87.5F, 89.0F));
+}
+
+// Within 2 ULP, of subnormal numbers too.
+template <class D, class V>
+HWY_INLINE V Log(D d, V x) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  constexpr int32_t kSqrtHalfBits = 0x3F3504F3;
+  const hn::RebindToUnsigned<D> du;
+  const hn::RebindToSigned<D> di;
+  const auto subnormal = hn::Lt(x, hn::Set(d, std::numeric_limits<float>::min()));
+  const auto bits = hn::BitCast(du, hn::IfThenElse(subnormal, hn::Mul(x, hn::Set(d, 0x1p23F)), x));
+  // x = 2^e * (1 + m), with 1 + m between the roots of 1/2 and 2.
+  const auto exponent = hn::ShiftRight<23>(hn::BitCast(di, hn::Sub(bits, hn::Set(du, kSqrtHalfBits))));
+  const V e = hn::Sub(hn::ConvertTo(d, exponent), hn::IfThenElseZero(subnormal, hn::Set(d, 23.0F)));
+  const V m =
+      hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(hn::BitCast(du, exponent)))), hn::Set(d, 1.0F));
+  const V series = Polynomial(d, m, -0.5F, 0.333333313F, -0.250008196F, 0.200012267F, -0.166233569F,
+                              0.142017573F, -0.131601825F, 0.127615765F, -0.0763449669F);
+  const V small = hn::MulAdd(hn::Mul(m, m), series, hn::Mul(e, hn::Set(d, math_detail::kLn2Low)));
+  V y = hn::MulAdd(e, hn::Set(d, math_detail::kLn2High), hn::Add(m, small));
+  y = hn::IfThenElse(hn::Lt(x, hn::Set(d, kInfinity)), y, x);
+  y = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Set(d, -kInfinity), y);
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Set(d, std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+// Within 7 ULP, and never outside [-1, 1].
+template <class D, class V>
+HWY_INLINE V Tanh(D d, V x) {
+  // The fit ends at 9.1 and passes 1 soon after, so that large arguments saturate exactly.
+  x = Between(d, x, -12.0F, 12.0F);
+  const V square = hn::Mul(x, x);
+  const V p = Polynomial(d, square, 1.0F, 0.133775011F, 0.00349129224F, 2.05341257e-05F, 1.32429108e-08F);
+  const V q = Polynomial(d, square, 1.0F, 0.46710822F, 0.0258609205F, 0.000327842426F, 7.7324836e-07F);
+  return Between(d, hn::Div(hn::Mul(x, p), q), -1.0F, 1.0F);
+}
+
+// Within 3 ULP, and never outside [0, 1].
+template <class D, class V>
+HWY_INLINE V Sigmoid(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  return hn::Div(one, hn::Add(one, Exp(d, hn::Neg(x))));
+}
+
+// Within 9 ULP, and never outside [-1, 1].
+template <class D, class V>
+HWY_INLINE V Erf(D d, V x) {
+  // As in Tanh: the fit ends at 4, and passes 1 soon after.
+  x = Between(d, x, -5.0F, 5.0F);
+  const V square = hn::Mul(x, x);
+  const V p = Polynomial(d, square, 1.12837911F, 0.193545431F, 0.0531018004F, 0.00388336158F, 0.00028456666F,
+                         1.98678413e-06F);
+  const V q =
+      Polynomial(d, square, 1.0F, 0.504857719F, 0.115350157F, 0.0152072851F, 0.0011855762F, 3.74202355e-05F);
+  return Between(d, hn::Div(hn::Mul(x, p), q), -1.0F, 1.0F);
+}
+
+// Within 9 ULP, far into the tail too.
+template <class D, class V>
+HWY_INLINE V Erfc(D d, V x) {
+  const V a = AtMost(hn::Abs(x), hn::Set(d, 9.35F));
+  const V square = hn::Mul(a, a);
+  const V gaussian = math_detail::ExpInRange(d, hn::Neg(square), math_detail::SquareExcess(d, a, square));
+  const V p = Polynomial(d, a, 1.0F, 1.22939277F, 0.722094834F, 0.224658445F, 0.0318270326F);
+  const V q = Polynomial(d, a, 1.0F, 2.35777235F, 2.38254929F, 1.30760372F, 0.398227364F, 0.056411095F);
+  const V y = hn::Mul(gaussian, hn::Div(p, q));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Sub(hn::Set(d, 2.0F), y), y);
+}
+
+}  // namespace runnel::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
