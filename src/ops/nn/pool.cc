@@ -1,0 +1,371 @@
+// Pooling. Beside Pool there are three core ops with its attributes:
+//   AvgPoolGrad(x_shape, dy)
+//   MaxPoolGrad(x, dy)    Each window's cotangent goes to the first of its maxima.
+//   MaxPoolArgmax(x)      The int64 position of that maximum among all of x's elements.
+#include <algorithm>
+#include <limits>
+
+#include "graph/define.h"
+#include "ops/nn/loops.h"
+#include "ops/nn/lowering.h"
+#include "ops/nn/register.h"
+#include "ops/nn/window.h"
+
+namespace runnel {
+namespace {
+
+Attrs PoolAttrs(const std::vector<int64_t>& sizes, const Window& window) {
+  return window.ToAttrs().With("sizes", sizes);
+}
+
+// The elements of `values` at MaxPoolArgmax's positions.
+Value AtPositions(Value values, Value positions) { return Gather(Reshape(values, {-1}), positions); }
+
+class Pooling {
+ public:
+  Pooling(const NodeSpec& node) : sizes_(node.Ints("sizes")), window_(ParseWindow(node)) {
+    Require(sizes_.size() == window_.strides.size(), "sizes ", sizes_, " and strides ", window_.strides,
+            " are for different ranks");
+    RequireExtents(sizes_, 1, "window sizes");
+    for (size_t axis = 0; axis < sizes_.size(); ++axis) {
+      Require(window_.dilations[axis] == 1, "a pooling window cannot be dilated");
+      // This leaves no window without an input.
+      Require(std::max(window_.pads[2 * axis], window_.pads[2 * axis + 1]) < sizes_[axis], "paddings ",
+              window_.pads, " must be smaller than the window ", sizes_);
+    }
+  }
+
+ protected:
+  Attrs attrs() const { return PoolAttrs(sizes_, window_); }
+  Value Average(Value x) const { return Pool("avg", x, sizes_, window_); }
+  Sweep SweepOf(const Tensor& x, const Tensor& y) const { return {x.shape(), y.shape(), sizes_, window_}; }
+
+  absl::StatusOr<Shape> OutputShape(const Shape& x) const {
+    ASSIGN_OR_RETURN(Shape y, WindowedShape(x, sizes_, window_, DimOrUnknown(x, -1)));
+    if (x.num_elements() == 0 && y.num_elements() > 0) return Invalid("cannot pool the empty image ", x);
+    return y;
+  }
+
+  absl::StatusOr<Shape> GradShape(const Shape& x, const Shape& dy) const {
+    ASSIGN_OR_RETURN(const Shape y, OutputShape(x));
+    RETURN_IF_ERROR(CheckCotangent(dy, y));
+    return WithRank(x, y.rank(), "the input");
+  }
+
+  static double PixelCost(const Sweep& sweep, int64_t channels) {
+    return sweep.reach() * (5 + 0.2 * static_cast<double>(channels));
+  }
+
+ private:
+  std::vector<int64_t> sizes_;
+  Window window_;
+};
+
+template <class T>
+void MaxOfWindow(const Sweep& sweep, int64_t pixel, int64_t channels, const T* x, T* y) {
+  std::fill_n(y, channels, std::numeric_limits<T>::lowest());
+  sweep.ForEachInput(pixel, [=](int64_t source, int64_t /*tap*/) {
+    const T* from = x + source * channels;
+    ForEachLane(channels, [from, to = y](int64_t c) { to[c] = from[c] > to[c] ? from[c] : to[c]; });
+  });
+}
+
+template <class T>
+void AddScaled(const T* from, T factor, int64_t count, T* to) {
+  ForEachLane(count, [=](int64_t c) { to[c] += from[c] * factor; });
+}
+
+template <class T>
+void MeanOfWindow(const Sweep& sweep, int64_t pixel, int64_t channels, const T* x, T* y) {
+  std::fill_n(y, channels, T{0});
+  sweep.ForEachInput(
+      pixel, [=](int64_t source, int64_t /*tap*/) { AddScaled(x + source * channels, T{1}, channels, y); });
+  const auto count = static_cast<T>(sweep.CountInputs(pixel));
+  ForEachLane(channels, [=](int64_t c) { y[c] /= count; });
+}
+
+// Calls found(channel, position in x) for the first maximum of each channel of one window.
+template <class T, class Found>
+void FindMaxima(const Sweep& sweep, int64_t pixel, int64_t channels, const T* x, const Found& found) {
+  constexpr int64_t kBlock = 256;
+  // As wide as a float, so that both selections fit one vector loop. A window has fewer inputs than this.
+  std::array<int32_t, kBlock> winners;
+  std::array<T, kBlock> maxima;
+  absl::InlinedVector<int64_t, 32> sources;
+  sweep.ForEachInput(pixel, [&](int64_t source, int64_t /*tap*/) { sources.push_back(source * channels); });
+  for (int64_t first = 0; first < channels; first += kBlock) {
+    const int64_t count = std::min(kBlock, channels - first);
+    std::copy_n(x + sources[0] + first, count, maxima.data());
+    std::fill_n(winners.data(), count, 0);
+    for (int32_t rival = 1; rival < sources.size(); ++rival) {
+      const T* values = x + sources[rival] + first;
+      ForEachLane(count, [&](int64_t c) {
+        const T value = values[c], best = maxima[c];
+        winners[c] += (rival - winners[c]) & -static_cast<int32_t>(value > best);
+        maxima[c] = value > best ? value : best;
+      });
+    }
+    for (int64_t c = 0; c < count; ++c) found(first + c, sources[winners[c]] + first + c);
+  }
+}
+
+// FindMaxima lists a window's inputs, outside the budget.
+absl::Status CheckSearchable(const Sweep& sweep) {
+  constexpr double kMaxInputs = 1 << 26;
+  if (sweep.reach() <= kMaxInputs) return absl::OkStatus();
+  return Exhausted("a pooling window of ", sweep.reach(), " pixels is too large to search");
+}
+
+struct PoolOp : Pooling {
+  bool is_max;
+
+  static PoolOp Parse(NodeSpec& node) {
+    const bool is_max = node.Choice("kind", {"max", "avg"}) == 0;
+    node.Expect(0, is_max ? kReal : kFloating);
+    return {{node}, is_max};
+  }
+  absl::StatusOr<Shape> Infer(const Shape& x) const { return OutputShape(x); }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& y) const {
+    if (y.size() == 0) return absl::OkStatus();
+    const Sweep sweep = SweepOf(x, y);
+    const int64_t channels = x.shape().back();
+    return Dispatch<kReal>(x.dtype(), [&]<class T>() {
+      auto* reduce = MaxOfWindow<T>;
+      if constexpr (std::is_floating_point_v<T>) reduce = is_max ? reduce : MeanOfWindow<T>;
+      return ParallelEach(context, y.size() / channels, PixelCost(sweep, channels), [&](int64_t pixel) {
+        reduce(sweep, pixel, channels, x.data<T>(), y.mutable_data<T>() + pixel * channels);
+      });
+    });
+  }
+
+  void Grad(Backward& backward) const {
+    const Value x = backward.input(0), dy = backward.cotangent();
+    backward.Add(
+        0, is_max ? Apply("MaxPoolGrad", {x, dy}, attrs()) : Apply("AvgPoolGrad", {ShapeOf(x), dy}, attrs()));
+  }
+};
+
+struct AvgPoolGrad : Pooling {
+  static AvgPoolGrad Parse(NodeSpec& node) {
+    node.Expect(0, kIndices);
+    node.Output(node.Expect(1, kFloating));
+    return {{node}};
+  }
+  absl::StatusOr<Shape> Infer(const Operand& x_shape, const Shape& dy) const {
+    ASSIGN_OR_RETURN(const Shape x, x_shape.AsShape());
+    return GradShape(x, dy);
+  }
+
+  absl::Status Run(Context& context, const Tensor& /*x_shape*/, const Tensor& dy, Tensor& dx) const {
+    if (dx.size() == 0) return absl::OkStatus();
+    const Sweep sweep = SweepOf(dx, dy);
+    const int64_t channels = dx.shape().back();
+    return Dispatch<kFloating>(dy.dtype(), [&]<class T>() {
+      return ParallelEach(context, dx.size() / channels, PixelCost(sweep, channels), [&](int64_t pixel) {
+        T* sums = dx.mutable_data<T>() + pixel * channels;
+        std::fill_n(sums, channels, T{0});
+        sweep.ForEachOutput(pixel, [&](int64_t output, int64_t /*tap*/) {
+          AddScaled(dy.data<T>() + output * channels, 1 / static_cast<T>(sweep.CountInputs(output)), channels,
+                    sums);
+        });
+      });
+    });
+  }
+
+  void Grad(Backward& backward) const { backward.Add(1, Average(backward.cotangent())); }
+};
+
+struct MaxPoolGrad : Pooling {
+  static MaxPoolGrad Parse(NodeSpec& node) {
+    node.Expect(0, kFloating);
+    node.ExpectSame(1, 0);
+    return {{node}};
+  }
+  absl::StatusOr<Shape> Infer(const Shape& x, const Shape& dy) const { return GradShape(x, dy); }
+
+  absl::Status Run(Context& context, const Tensor& x, const Tensor& dy, Tensor& dx) const {
+    if (dx.size() == 0) return absl::OkStatus();
+    const Sweep sweep = SweepOf(x, dy);
+    RETURN_IF_ERROR(CheckSearchable(sweep));
+    const int64_t batch = x.dim(0), channels = x.shape().back();
+    const int64_t image_size = x.size() / batch, windows = dy.size() / batch / channels;
+    const double image_cost = 2 * static_cast<double>(windows) * PixelCost(sweep, channels);
+    // Windows overlap, so one thread takes a whole image.
+    return Dispatch<kFloating>(x.dtype(), [&]<class T>() {
+      return ParallelEach(context, batch, image_cost, [&](int64_t image) {
+        T* sums = dx.mutable_data<T>();
+        std::fill_n(sums + image * image_size, image_size, T{0});
+        for (int64_t pixel = image * windows; pixel < (image + 1) * windows; ++pixel) {
+          if (pixel % 1024 == 0 && !context.CheckInterrupt().ok()) return;
+          const T* shares = dy.data<T>() + pixel * channels;
+          FindMaxima(sweep, pixel, channels, x.data<T>(),
+                     [=](int64_t channel, int64_t position) { sums[position] += shares[channel]; });
+        }
+      });
+    });
+  }
+
+  void Grad(Backward& backward) const {
+    backward.Add(1, AtPositions(backward.cotangent(), Apply("MaxPoolArgmax", {backward.input(0)}, attrs())));
+  }
+};
+
+struct MaxPoolArgmax : Pooling {
+  static MaxPoolArgmax Parse(NodeSpec& node) {
+    node.Expect(0, kFloating);
+    node.Output(DType::kInt64);
+    return {{node}};
+  }
+  absl::StatusOr<Shape> Infer(const Shape& x) const { return OutputShape(x); }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& positions) const {
+    if (positions.size() == 0) return absl::OkStatus();
+    const Sweep sweep = SweepOf(x, positions);
+    RETURN_IF_ERROR(CheckSearchable(sweep));
+    const int64_t channels = x.shape().back();
+    return Dispatch<kFloating>(x.dtype(), [&]<class T>() {
+      return ParallelEach(context, positions.size() / channels, PixelCost(sweep, channels),
+                          [&](int64_t pixel) {
+                            int64_t* to = positions.mutable_data<int64_t>() + pixel * channels;
+                            FindMaxima(sweep, pixel, channels, x.data<T>(),
+                                       [=](int64_t channel, int64_t at) { to[channel] = at; });
+                          });
+    });
+  }
+};
+
+// The layout and window of one of TensorFlow's pooling ops.
+struct SourcePool {
+  SourcePool(const SourceNode& node, int rank)
+      : layout(node, rank),
+        all_sizes(node.Has("ksize") ? node.Ints("ksize") : node.ConstantInts(-2)),
+        all_strides(node.Has("ksize") ? node.Ints("strides") : node.ConstantInts(-1)) {}
+
+  std::vector<int64_t> sizes() const { return layout.Spatial(all_sizes, "ksize"); }
+  Attrs attrs(const SourceNode& node) const {
+    return PoolAttrs(sizes(), layout.ReadWindow(node, all_strides));
+  }
+
+  ImageLayout layout;
+  std::vector<int64_t> all_sizes;
+  std::vector<int64_t> all_strides;
+};
+
+// The maxima of runs of channels, which TensorFlow offers only for runs that tile them.
+Value MaxAcrossChannels(Value x, const SourcePool& pool) {
+  const int64_t run = pool.all_sizes[3];
+  if (pool.all_sizes != std::vector<int64_t>{1, 1, 1, run} || pool.all_strides != pool.all_sizes) {
+    Throw(Unimplemented("pooling across channels needs ksize and strides [1,1,1,n], but they are ",
+                        pool.all_sizes, " and ", pool.all_strides));
+  }
+  const Values sizes = Split(ShapeOf(x), 0, 4);
+  const Value length = IntsConst(x.builder(), {run});
+  return Reduce("max", Reshape(x, Concat({sizes[0], sizes[1], sizes[2], sizes[3] / length, length}, 0)), {4});
+}
+
+Value LowerPool(SourceNode& node, std::string_view kind, int rank) {
+  const SourcePool pool(node, rank);
+  const Value x = pool.layout.ToCore(node.input(0));
+  if (kind == "max" && rank == 4 && !pool.layout.channels_first() && pool.all_sizes.size() == 4 &&
+      pool.all_sizes[3] > 1) {
+    return MaxAcrossChannels(x, pool);
+  }
+  return pool.layout.FromCore(Pool(kind, x, pool.sizes(), pool.layout.ReadWindow(node, pool.all_strides)));
+}
+
+template <int kRank>
+Value LowerMaxPool(SourceNode& node) {
+  return LowerPool(node, "max", kRank);
+}
+
+template <int kRank>
+Value LowerAvgPool(SourceNode& node) {
+  return LowerPool(node, "avg", kRank);
+}
+
+template <int kRank>
+Value LowerAvgPoolGrad(SourceNode& node) {
+  const SourcePool pool(node, kRank);
+  const Values inputs = {pool.layout.ShapeToCore(node.input(0)), pool.layout.ToCore(node.input(1))};
+  return pool.layout.FromCore(Apply("AvgPoolGrad", inputs, pool.attrs(node)));
+}
+
+// The kernels that search compare floats, which hold every narrower integer.
+Value AsFloating(Value x) {
+  RequireDType(x, kReal | kHalves);
+  return kIntegers.contains(x.dtype()) ? Cast(x, DType::kFloat64) : x;
+}
+
+template <int kRank>
+Value LowerMaxPoolGrad(SourceNode& node) {
+  const SourcePool pool(node, kRank);
+  const Value x = AsFloating(pool.layout.ToCore(node.input(0))), dy = pool.layout.ToCore(node.input(2));
+  const Value dx = Apply("MaxPoolGrad", {x, Cast(dy, x.dtype())}, pool.attrs(node));
+  return pool.layout.FromCore(Cast(dx, dy.dtype()));
+}
+
+template <int kRank>
+Value LowerMaxPoolGradGrad(SourceNode& node) {
+  const SourcePool pool(node, kRank);
+  const Value x = pool.layout.ToCore(node.input(0)), ddx = pool.layout.ToCore(node.input(2));
+  CheckSameShape(ddx, x, "the gradient must have the input's shape");
+  return pool.layout.FromCore(AtPositions(ddx, Apply("MaxPoolArgmax", {AsFloating(x)}, pool.attrs(node))));
+}
+
+// What the attribute "include_batch_in_index" leaves out of each image's positions, as [batch, 1, 1, 1].
+Value OmittedOffsets(const SourceNode& node, Value x) {
+  Builder& builder = node.builder();
+  if (node.Bool("include_batch_in_index")) return IntScalar(builder, 0);
+  const Value images = Range(IntScalar(builder, 0), DimOf(x, 0), IntScalar(builder, 1));
+  return Reshape(images * (DimOf(x, 1) * DimOf(x, 2) * DimOf(x, 3)), {-1, 1, 1, 1});
+}
+
+Values LowerMaxPoolWithArgmax(SourceNode& node) {
+  const Value x = EnsureRank(node.input(0), 4);
+  const Value positions = Apply("MaxPoolArgmax", {AsFloating(x)}, SourcePool(node, 4).attrs(node));
+  return {LowerMaxPool<4>(node), Cast(positions - OmittedOffsets(node, x), node.output_dtypes()[1])};
+}
+
+Value GivenPositions(const SourceNode& node) {
+  return Cast(EnsureRank(node.input(2), 4), DType::kInt64) +
+         OmittedOffsets(node, EnsureRank(node.input(0), 4));
+}
+
+Value LowerMaxPoolGradWithArgmax(SourceNode& node) {
+  const Value x = node.input(0), dy = node.input(1);
+  CheckSameShape(dy, node.input(2), "the gradient must have the shape of argmax");
+  const Value sums = ScatterNd("add", Reshape(ZerosLike(x), {-1}), Reshape(GivenPositions(node), {-1, 1}),
+                               Reshape(dy, {-1}));
+  return Reshape(sums, ShapeOf(x));
+}
+
+}  // namespace
+
+void RegisterPoolOps(OpRegistry& ops) {
+  ops.Core<PoolOp>("Pool", {.widens = true});
+  ops.Core<AvgPoolGrad>("AvgPoolGrad", {.widens = true});
+  ops.Core<MaxPoolGrad>("MaxPoolGrad", {.widens = true});
+  ops.Core<MaxPoolArgmax>("MaxPoolArgmax", {.widens = true});
+
+  const LowerOptions window_inputs = {.needs = {.constants = {-2, -1}}};
+  ops.Lower("AvgPool", LowerAvgPool<4>);
+  ops.Lower("AvgPool3D", LowerAvgPool<5>);
+  ops.Lower("AvgPoolGrad", LowerAvgPoolGrad<4>);
+  ops.Lower("AvgPool3DGrad", LowerAvgPoolGrad<5>);
+  ops.Lower("MaxPool", LowerMaxPool<4>);
+  ops.Lower("MaxPoolV2", LowerMaxPool<4>, window_inputs);
+  ops.Lower("MaxPool3D", LowerMaxPool<5>);
+  ops.Lower("MaxPoolGrad", LowerMaxPoolGrad<4>);
+  ops.Lower("MaxPoolGradV2", LowerMaxPoolGrad<4>, window_inputs);
+  ops.Lower("MaxPool3DGrad", LowerMaxPoolGrad<5>);
+  ops.Lower("MaxPoolGradGrad", LowerMaxPoolGradGrad<4>);
+  ops.Lower("MaxPoolGradGradV2", LowerMaxPoolGradGrad<4>, window_inputs);
+  ops.Lower("MaxPool3DGradGrad", LowerMaxPoolGradGrad<5>);
+  ops.Lower("MaxPoolWithArgmax", LowerMaxPoolWithArgmax);
+  ops.Lower("MaxPoolGradWithArgmax", LowerMaxPoolGradWithArgmax);
+  ops.Lower("MaxPoolGradGradWithArgmax",
+            [](SourceNode& node) { return AtPositions(node.input(1), GivenPositions(node)); });
+}
+
+}  // namespace runnel

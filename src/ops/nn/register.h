@@ -1,0 +1,15 @@
+// The files of the family, each of which registers its own ops.
+#pragma once
+
+namespace runnel {
+
+class OpRegistry;
+
+void RegisterActivations(OpRegistry& ops);
+void RegisterConvKernels(OpRegistry& ops);
+void RegisterConvLowerings(OpRegistry& ops);
+void RegisterNormalizations(OpRegistry& ops);
+void RegisterPoolOps(OpRegistry& ops);
+void RegisterSoftmaxOps(OpRegistry& ops);
+
+}  // namespace runnel

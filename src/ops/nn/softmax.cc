@@ -1,0 +1,113 @@
+// Softmax, and the losses.
+#include <algorithm>
+#include <cmath>
+
+#include "graph/define.h"
+#include "ops/nn/loops.h"
+#include "ops/nn/lowering.h"
+#include "ops/nn/register.h"
+
+namespace runnel {
+namespace {
+
+template <class T>
+void SoftmaxOfRow(const T* x, int64_t count, bool logarithm, T* y) {
+  const T largest = *std::max_element(x, x + count);
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    y[i] = std::exp(x[i] - largest);
+    sum += y[i];
+  }
+  if (logarithm) {
+    const auto log_sum = static_cast<T>(std::log(sum));
+    ForEachLane(count, [=](int64_t i) { y[i] = (x[i] - largest) - log_sum; });
+  } else {
+    const auto scale = static_cast<T>(1 / sum);
+    ForEachLane(count, [=](int64_t i) { y[i] *= scale; });
+  }
+}
+
+Value RowSums(Value x) { return Reduce("sum", x, {-1}, true); }
+
+struct SoftmaxOp {
+  bool logarithm;
+
+  static SoftmaxOp Parse(NodeSpec& node) {
+    node.Expect(0, kFloating);
+    return {node.op() == "LogSoftmax"};
+  }
+
+  static absl::StatusOr<Shape> Infer(const Shape& logits) {
+    RETURN_IF_ERROR(RequireRankAtLeast(logits, 1, "the logits"));
+    return logits;
+  }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& y) const {
+    if (x.size() == 0) return absl::OkStatus();
+    const int64_t classes = x.shape().back();
+    return Dispatch<kFloating>(x.dtype(), [&]<class T>() {
+      return ParallelEach(context, x.size() / classes, 6 * static_cast<double>(classes), [&](int64_t row) {
+        SoftmaxOfRow(x.data<T>() + row * classes, classes, logarithm, y.mutable_data<T>() + row * classes);
+      });
+    });
+  }
+
+  void Grad(Backward& backward) const {
+    const Value y = backward.output(), dy = backward.cotangent();
+    backward.Add(0, logarithm ? dy - RowSums(dy) * Exp(y) : (dy - RowSums(dy * y)) * y);
+  }
+};
+
+Values LowerCrossEntropy(SourceNode& node) {
+  const Value shape = ShapeOf(EnsureRank(node.input(0) + node.input(1), 2));
+  const Value logits = EnsureRank(BroadcastTo(node.input(0), shape), 2);
+  const Value labels = EnsureRank(BroadcastTo(node.input(1), shape), 2);
+  const Value loss = Reduce("sum", labels * -LogSoftmax(logits), {1});
+  // TensorFlow's gradient takes each row of labels to sum to one.
+  const auto rule = [](Backward& backward) {
+    const Value x = backward.input(0), dloss = ExpandDims(backward.cotangent(), 1);
+    if (backward.wants(0)) backward.Add(0, dloss * (Softmax(x) - backward.input(1)));
+    if (backward.wants(1)) backward.Add(1, dloss * -LogSoftmax(x));
+  };
+  return {node.builder().WithGradient({logits, labels}, {loss}, rule)[0],
+          Softmax(logits) - StopGradient(labels)};
+}
+
+// The gradient of each row's loss with respect to its logits.
+Value SparseBackprop(Value logits, Value labels) {
+  Builder& builder = logits.builder();
+  const Value classes = Range(IntScalar(builder, 0), DimOf(logits, 1), IntScalar(builder, 1));
+  const Value is_label = Equal(classes, ExpandDims(Cast(labels, DType::kInt64), 1));
+  return Softmax(logits) - Cast(is_label, logits.dtype());
+}
+
+Values LowerSparseCrossEntropy(SourceNode& node) {
+  const Value logits = EnsureRank(node.input(0), 2), labels = EnsureRank(node.input(1), 1);
+  CheckSameSize(logits, 0, labels, 0, "there must be one label for each row of logits");
+  const Value picked = Gather(LogSoftmax(logits), labels, 1, 1);
+  node.builder().Keep(picked);  // It rejects a label that is out of range.
+  const auto rule = [](Backward& backward) {
+    backward.Add(0,
+                 ExpandDims(backward.cotangent(), 1) * SparseBackprop(backward.input(0), backward.input(1)));
+  };
+  return {node.builder().WithGradient({logits, labels}, {-picked}, rule)[0], SparseBackprop(logits, labels)};
+}
+
+Value LowerL2Loss(Value x) {
+  RequireDType(x, kFloating);
+  return ReduceAll("sum", x * x) * 0.5;
+}
+
+}  // namespace
+
+void RegisterSoftmaxOps(OpRegistry& ops) {
+  ops.Core<SoftmaxOp>("Softmax", {.widens = true});
+  ops.Core<SoftmaxOp>("LogSoftmax", {.widens = true});
+  ops.Lower("Softmax", Softmax);
+  ops.Lower("LogSoftmax", LogSoftmax);
+  ops.Lower("SoftmaxCrossEntropyWithLogits", LowerCrossEntropy, {.widens = true});
+  ops.Lower("SparseSoftmaxCrossEntropyWithLogits", LowerSparseCrossEntropy, {.widens = true});
+  ops.Lower("L2Loss", LowerL2Loss, {.widens = true});
+}
+
+}  // namespace runnel
