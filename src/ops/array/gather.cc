@@ -1,0 +1,279 @@
+// Reading and writing slices at computed indices.
+#include "graph/define.h"
+#include "ops/array/combine.h"
+#include "ops/array/copy.h"
+#include "ops/array/parts.h"
+#include "ops/array/rules.h"
+
+namespace runnel {
+namespace {
+
+constexpr DTypeSet kGatherIndices = kIndices | DType::kInt16 | DType::kUInt16;
+
+struct GatherOp {
+  int64_t axis;
+  int64_t batch_dims;
+
+  struct Positions {
+    int along;
+    int batch_rank;
+  };
+
+  static GatherOp Parse(NodeSpec& node) {
+    node.Expect(1, kGatherIndices);
+    return {node.GetOr<int64_t>("axis", 0), node.GetOr<int64_t>("batch_dims", 0)};
+  }
+  absl::StatusOr<Positions> Resolve(const Shape& x, const Shape& indices) const {
+    ASSIGN_OR_RETURN(const int along, ResolveAxis(axis, x.rank()));
+    const int64_t batch_rank = batch_dims < 0 ? batch_dims + indices.rank() : batch_dims;
+    if (batch_rank < 0 || batch_rank > std::min(along, indices.rank())) {
+      return Invalid("batch_dims ", batch_dims, " does not fit axis ", axis, " of shape ", x,
+                     " and indices of shape ", indices);
+    }
+    return Positions{along, static_cast<int>(batch_rank)};
+  }
+  absl::StatusOr<Shape> Infer(const Shape& x, const Shape& indices) const {
+    if (!x.has_rank() || !indices.has_rank()) return Shape::UnknownRank();
+    ASSIGN_OR_RETURN(const Positions at, Resolve(x, indices));
+    Shape shape = SubShape(x, 0, at.along);
+    for (int i = 0; i < at.batch_rank; ++i) {
+      if (!Compatible(x[i], indices[i])) {
+        return Invalid("shape ", x, " and indices of shape ", indices, " differ on batch axis ", i);
+      }
+      shape[i] = MergeDims(x[i], indices[i]);
+    }
+    for (int i = at.batch_rank; i < indices.rank(); ++i) shape.push_back(indices[i]);
+    for (int i = at.along + 1; i < x.rank(); ++i) shape.push_back(x[i]);
+    return shape;
+  }
+  absl::Status Run(Context& context, const Tensor& x, const Tensor& indices, Tensor& out) const {
+    if (out.size() == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Positions at, Resolve(x.shape(), indices.shape()));
+    const GatherDims dims = {SizeOfAxes(x.shape(), 0, at.batch_rank),
+                             SizeOfAxes(x.shape(), at.batch_rank, at.along), x.dim(at.along),
+                             SizeOfAxes(x.shape(), at.along + 1, x.rank())};
+    ASSIGN_OR_RETURN(const Tensor wide, AsInt64(context, indices));
+    for (const int64_t& index : wide.values<int64_t>()) {
+      if (index < 0 || index >= dims.rows) {
+        return Invalid("index ", index, " (element ", &index - wide.data<int64_t>(),
+                       " of the indices) is not in [0, ", dims.rows, ")");
+      }
+    }
+    GatherRuns(context, dims, x, wide.values<int64_t>(), out);
+    return absl::OkStatus();
+  }
+  void Grad(Backward& backward) const {
+    const Value x = backward.input(0);
+    const Value indices = backward.input(1);
+    const Value dy = backward.cotangent();
+    const Positions at = OrThrow(Resolve(x.shape(), indices.shape()));
+    if (at.along == 0) {
+      const Value rows = Flatten(indices);
+      backward.AddRows(0, rows, Reshape(dy, Concat({ShapeOf(rows), ShapeOfAxes(x, 1, x.rank())}, 0)));
+      return;
+    }
+    // Brings the gathered axis next to the batch, and adds rows into the two as one.
+    const Value batches = SizeOfAxes(x, 0, at.batch_rank);
+    const Value outer = SizeOfAxes(x, at.batch_rank, at.along);
+    const Value rows = DimOf(x, at.along);
+    const Value count = SizeOfAxes(indices, at.batch_rank, indices.rank());
+    const Value inner = SizeOfAxes(x, at.along + 1, x.rank());
+    const Value one = ScalarLike(rows, 1);
+    const Value targets = Reshape(Cast(indices, DType::kInt64), Stack({batches, count, one})) +
+                          Reshape(Iota(batches) * rows, Stack({batches, one, one}));
+    const Value updates = Transpose(Reshape(dy, Stack({batches, outer, count, inner})), {0, 2, 1, 3});
+    const Value sums =
+        ScatterNd("add", Zeros(Stack({batches * rows, outer, inner}), x.dtype()), targets, updates);
+    backward.Add(
+        0, Reshape(Transpose(Reshape(sums, Stack({batches, rows, outer, inner})), {0, 2, 1, 3}), ShapeOf(x)));
+  }
+};
+
+// The shape of the slices of `x` that the last axis of `indices` addresses, all together.
+absl::StatusOr<Shape> ShapeOfSlices(const Shape& x, const Shape& indices) {
+  RETURN_IF_ERROR(RequireRankAtLeast(indices, 1, "the indices"));
+  const int64_t depth = DimOrUnknown(indices, -1);
+  if (!x.has_rank() || !Known(depth)) return Shape::UnknownRank();
+  if (depth > x.rank()) return Invalid("indices of shape ", indices, " are too deep for shape ", x);
+  return Concatenate(SubShape(indices, 0, indices.rank() - 1), SubShape(x, static_cast<int>(depth)));
+}
+
+// The number of each such slice, counting them in row-major order.
+absl::StatusOr<Tensor> NumberSlices(Context& context, const Shape& x, const Tensor& indices) {
+  const auto depth = static_cast<int>(indices.shape().back());
+  ASSIGN_OR_RETURN(const Tensor wide, AsInt64(context, indices));
+  ASSIGN_OR_RETURN(Tensor numbers,
+                   context.Allocate(DType::kInt64, {SizeOfAxes(indices.shape(), 0, indices.rank() - 1)}));
+  const auto* index = wide.data<int64_t>();
+  for (int64_t& number : numbers.mutable_values<int64_t>()) {
+    number = 0;
+    for (int i = 0; i < depth; ++i) {
+      if (index[i] < 0 || index[i] >= x[i]) {
+        return Invalid("index ", std::span(index, depth), " is out of range for shape ", x);
+      }
+      number = number * x[i] + index[i];
+    }
+    index += depth;
+  }
+  return numbers;
+}
+
+struct GatherNdOp {
+  static GatherNdOp Parse(NodeSpec& node) {
+    node.Expect(1, kGatherIndices);
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& x, const Shape& indices) {
+    return ShapeOfSlices(x, indices);
+  }
+  static absl::Status Run(Context& context, const Tensor& x, const Tensor& indices, Tensor& out) {
+    if (out.size() == 0 && indices.size() == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Tensor numbers, NumberSlices(context, x.shape(), indices));
+    GatherRuns(context, {.run = out.size() / numbers.size()}, x, numbers.values<int64_t>(), out);
+    return absl::OkStatus();
+  }
+  static void Grad(Backward& backward) {
+    backward.Add(0, ScatterNd("add", ZerosLike(backward.input(0)), backward.input(1), backward.cotangent()));
+  }
+};
+
+struct ScatterNdOp {
+  Combiner combiner;
+
+  static ScatterNdOp Parse(NodeSpec& node) {
+    const auto combiner =
+        static_cast<Combiner>(node.Choice("kind", {"set", "add", "mul", "div", "max", "min"}));
+    if (combiner != Combiner::kSet) {
+      node.Expect(0, combiner < Combiner::kMax ? kPlain : kReal | kHalves | DType::kBool);
+    }
+    node.Expect(1, kGatherIndices);
+    node.ExpectSame(0, 2);
+    return {combiner};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& x, const Shape& indices, const Shape& updates) {
+    ASSIGN_OR_RETURN(const Shape expected, ShapeOfSlices(x, indices));
+    if (!Compatible(expected, updates)) {
+      return Invalid("indices of shape ", indices, " into shape ", x, " need updates of shape ", expected,
+                     ", not ", updates);
+    }
+    return x;
+  }
+  static constexpr bool kMakesOwnOutputs = true;
+  absl::Status Run(Context& context, Tensor x, const Tensor& indices, const Tensor& updates,
+                   Tensor& out) const {
+    RETURN_IF_ERROR(Infer(x.shape(), indices.shape(), updates.shape()).status());
+    if (updates.size() == 0) {
+      out = std::move(x);
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Tensor numbers, NumberSlices(context, x.shape(), indices));
+    ASSIGN_OR_RETURN(out, MakeExclusive(context, std::move(x)));
+    return CombineRuns(combiner, updates, numbers.values<int64_t>(), updates.size() / numbers.size(), out);
+  }
+  void Grad(Backward& backward) const {
+    const Value x = backward.input(0);
+    const Value indices = backward.input(1);
+    const Value updates = backward.input(2);
+    const Value y = backward.output();
+    const Value dy = backward.cotangent();
+    if (combiner == Combiner::kSet || combiner == Combiner::kAdd) {
+      backward.Add(0, combiner == Combiner::kAdd ? dy : ScatterNd("set", dy, indices, ZerosLike(updates)));
+      backward.Add(2, GatherNd(dy, indices));
+    } else if (combiner == Combiner::kMul || combiner == Combiner::kDiv) {
+      const Value slope = GatherNd(dy * Conj(y), indices) / Conj(updates);
+      backward.Add(0, ScatterNd(combiner == Combiner::kMul ? "mul" : "div", dy, indices, Conj(updates)));
+      backward.Add(2, combiner == Combiner::kMul ? slope : -slope);
+    } else {
+      // All that tie for an extreme share its cotangent.
+      const Value x_wins = Cast(Equal(x, y), x.dtype());
+      const Value update_wins = Cast(Equal(updates, GatherNd(y, indices)), x.dtype());
+      const Value share = dy / ScatterNd("add", x_wins, indices, update_wins);
+      backward.Add(0, share * x_wins);
+      backward.Add(2, GatherNd(share, indices) * update_wins);
+    }
+  }
+};
+
+bool IgnoresBadIndices(const SourceNode& node) {
+  constexpr int kIgnore = 3;
+  return node.Choice("bad_indices_policy", {"", "DEFAULT", "ERROR", "IGNORE"}) == kIgnore;
+}
+
+// The indices that lie within `x`, and where they are among all of them.
+struct GoodIndices {
+  GoodIndices(Value x, Value all) {
+    Builder& builder = x.builder();
+    const Value wide = Cast(all, DType::kInt64);
+    const Value depth = Flatten(DimOf(wide, -1));
+    const Value limits = Slice(ShapeOf(x), IntsConst(builder, {0}), depth);
+    const Value within = And(GreaterEqual(wide, ScalarLike(wide, 0)), Less(wide, limits));
+    const Value good = Reduce("min", within, {-1});
+    places = builder.Lower("Where", {good})[0];
+    indices = GatherNd(wide, places);
+    slices_shape = Concat({ShapeOf(good), Slice(ShapeOf(x), depth, IntsConst(builder, {-1}))}, 0);
+  }
+
+  Value places;
+  Value indices;
+  Value slices_shape;
+};
+
+Value LowerGatherNd(SourceNode& node) {
+  const Value x = node.input(0);
+  if (!IgnoresBadIndices(node)) return GatherNd(x, node.input(1));
+  const GoodIndices good(x, node.input(1));
+  return ScatterNd("set", Zeros(good.slices_shape, x.dtype()), good.places, GatherNd(x, good.indices));
+}
+
+Value ScatterByPolicy(const SourceNode& node, std::string_view kind, Value x, Value indices, Value updates) {
+  if (!IgnoresBadIndices(node)) return ScatterNd(kind, x, indices, updates);
+  const GoodIndices good(x, indices);
+  return ScatterNd(kind, x, good.indices, GatherNd(updates, good.places));
+}
+
+}  // namespace
+
+void RegisterGatherOps(OpRegistry& ops) {
+  ops.Core<GatherOp>("Gather");
+  ops.Core<GatherNdOp>("GatherNd");
+  ops.Core<ScatterNdOp>("ScatterNd");
+
+  ops.Lower("Gather", [](Value x, Value indices) { return Gather(x, indices); });
+  ops.Lower("GatherV2",
+            [](SourceNode& node) {
+              return Gather(node.input(0), node.input(1), node.ConstantInt(2), node.Int("batch_dims"));
+            },
+            {.needs = {.constants = {2}}});
+  ops.Lower("GatherNd", LowerGatherNd);
+
+  ops.Lower("ScatterNd", [](SourceNode& node) {
+    const Value updates = node.input(1);
+    return ScatterByPolicy(node, updates.dtype() == DType::kString ? "set" : "add",
+                           Zeros(node.input(2), updates.dtype()), node.input(0), updates);
+  });
+  const auto lower_scatter = [&ops](const char* name, const char* kind, bool negate = false) {
+    ops.Lower(name, [=](SourceNode& node) {
+      return ScatterByPolicy(node, kind, node.input(0), node.input(1),
+                             negate ? -node.input(2) : node.input(2));
+    });
+  };
+  lower_scatter("TensorScatterUpdate", "set");
+  lower_scatter("TensorScatterAdd", "add");
+  lower_scatter("TensorScatterSub", "add", true);
+  lower_scatter("TensorScatterMax", "max");
+  lower_scatter("TensorScatterMin", "min");
+  lower_scatter("ScatterNdNonAliasingAdd", "add");
+
+  const auto lower_in_place = [&ops](const char* name, const char* kind, bool negate = false) {
+    ops.Lower(name, [=](Value x, Value rows, Value updates) {
+      // These ops count rows modulo their number.
+      const Value wrapped = FloorMod(Cast(EnsureShape(rows, Shape::OfRank(1)), DType::kInt64), DimOf(x, 0));
+      return ScatterNd(kind, x, ExpandDims(wrapped, 1), negate ? -updates : updates);
+    });
+  };
+  lower_in_place("InplaceUpdate", "set");
+  lower_in_place("InplaceAdd", "add");
+  lower_in_place("InplaceSub", "add", true);
+}
+
+}  // namespace runnel

@@ -1,0 +1,110 @@
+#include "ops/array/rules.h"
+
+#include "core/elements.h"
+#include "core/limits.h"
+
+namespace runnel {
+
+MaybeInts ElementsOf(const Operand& list, int count) {
+  MaybeInts elements(count);
+  if (list.value != nullptr && list.value->size() == count) {
+    for (int i = 0; i < count; ++i) elements[i] = IntAt(*list.value, i);
+  } else if (auto known = list.Ints(); known && known->size() == elements.size()) {
+    elements = *std::move(known);
+  }
+  return elements;
+}
+
+absl::StatusOr<int> AxisCount(const Shape& list, std::string_view what) {
+  if (!list.has_rank()) return -1;
+  if (list.rank() != 1) return Invalid(what, " must be a vector, but its shape is ", list);
+  if (list[0] > kMaxRank) return Invalid(what, " names ", list[0], " axes, above the limit of ", kMaxRank);
+  return static_cast<int>(list[0]);
+}
+
+absl::StatusOr<Shape> WithRankOfList(const Shape& x, const Shape& list, std::string_view what) {
+  ASSIGN_OR_RETURN(const int count, AxisCount(list, what));
+  if (!x.has_rank()) return Shape::OfRank(count);
+  if (!Compatible(count, x.rank())) {
+    return Invalid(what, " has ", count, " entries, but the input's shape is ", x);
+  }
+  return x;
+}
+
+absl::StatusOr<Shape> ShapeFromSizes(const Operand& sizes, std::string_view what) {
+  ASSIGN_OR_RETURN(const int rank, AxisCount(sizes.shape, what));
+  if (rank < 0) return Shape::UnknownRank();
+  Shape shape;
+  for (const std::optional<int64_t>& size : ElementsOf(sizes, rank)) {
+    if (size.value_or(0) < 0) return Invalid(what, " holds the negative size ", *size);
+    shape.push_back(size.value_or(Shape::kUnknown));
+  }
+  return shape;
+}
+
+absl::StatusOr<Shape> PaddedShape(const Shape& x, const Operand& paddings) {
+  if (!Compatible(paddings.shape, Shape{x.rank(), 2})) {
+    return Invalid("paddings of shape ", paddings.shape, " do not fit an input of shape ", x);
+  }
+  ASSIGN_OR_RETURN(Shape shape, WithRankOfList(x, {DimOrUnknown(paddings.shape, 0)}, "paddings"));
+  if (!shape.has_rank()) return shape;
+  const MaybeInts amounts = ElementsOf(paddings, 2 * shape.rank());
+  for (int i = 0; i < 2 * shape.rank(); ++i) {
+    if (amounts[i].value_or(0) < 0) return Invalid("axis ", i / 2, " has the negative padding ", *amounts[i]);
+    shape[i / 2] = AddDims(shape[i / 2], amounts[i].value_or(Shape::kUnknown));
+  }
+  return shape;
+}
+
+absl::StatusOr<absl::InlinedVector<bool, 8>> AxisFlags(const Axes& axes, int rank) {
+  absl::InlinedVector<bool, 8> flags(rank, false);
+  for (const int64_t named : axes) {
+    ASSIGN_OR_RETURN(const int axis, ResolveAxis(named, rank));
+    if (flags[axis]) return Invalid("axis ", axis, " appears twice in ", axes);
+    flags[axis] = true;
+  }
+  return flags;
+}
+
+Shape WithNewAxis(const Shape& shape, int axis, int64_t size) {
+  Shape result = SubShape(shape, 0, axis);
+  result.push_back(size);
+  for (int i = axis; i < shape.rank(); ++i) result.push_back(shape[i]);
+  return result;
+}
+
+Shape WithSize(Shape shape, int axis, int64_t size) {
+  if (shape.has_rank()) shape[axis] = size;
+  return shape;
+}
+
+bool IsAll(Value value, int64_t expected) {
+  const Tensor* known = value.constant();
+  if (known == nullptr) return false;
+  for (int64_t i = 0; i < known->size(); ++i) {
+    if (IntAt(*known, i) != expected) return false;
+  }
+  return true;
+}
+
+Value ZeroOf(Builder& builder, DType dtype) { return builder.Const(OrThrow(Tensor::Zeros(dtype, {}))); }
+
+Value Zeros(Value shape, DType dtype) { return BroadcastTo(ZeroOf(shape.builder(), dtype), shape); }
+
+Value AsScalar(Value x) { return x.rank() == 0 ? x : Reshape(x, std::vector<int64_t>()); }
+
+Value Flatten(Value x) { return x.rank() == 1 ? x : Reshape(x, std::vector<int64_t>{-1}); }
+
+Value ShapeOfAxes(Value x, int begin, int end) {
+  return Slice(ShapeOf(x), IntsConst(x.builder(), {begin}), IntsConst(x.builder(), {end - begin}));
+}
+
+Value SizeOfAxes(Value x, int begin, int end) { return Reduce("prod", ShapeOfAxes(x, begin, end), {0}); }
+
+Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
+
+Value ColumnOf(Value matrix, int64_t column) {
+  return Gather(matrix, IntScalar(matrix.builder(), column), 1);
+}
+
+}  // namespace runnel
