@@ -28,11 +28,15 @@ struct SessionOptions {
   std::vector<std::string> allow_read;
 };
 
+class Profile;
+
 struct RunOptions {
   // A run that is still going then fails with DEADLINE_EXCEEDED.
   std::optional<std::chrono::steady_clock::time_point> deadline;
   // Set it, from any thread or a signal handler, and the run fails with CANCELLED. It must outlive the run.
   const std::atomic<bool>* cancel = nullptr;
+  // Gets the time of each kernel that the run executes. It must outlive the run.
+  Profile* profile = nullptr;
 };
 
 }  // namespace runnel

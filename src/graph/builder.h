@@ -59,6 +59,7 @@ class Builder {
   Values Lower(std::string_view op, const Values& inputs, const Attrs& attrs = {});
 
   // Branches give values of the same dtypes. A constant choice builds only its branch, in line.
+  // A branch may give a null Value for a result that nothing reads when that branch runs.
   Values If(Value condition, FunctionRef<Values()> then_branch, FunctionRef<Values()> else_branch);
   Values Case(Value index, int count, FunctionRef<Values(int branch)> branch);
   // `condition` gives a bool scalar. Both are called again until the types of the carried values settle.
@@ -104,18 +105,19 @@ class Builder {
  private:
   friend absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context&, std::span<const TensorType>,
                                                                  const Recipe&, const BuildOptions&);
+  friend struct Scope;
   class OpenScope;
 
   Builder(Context& context, const BuildOptions& options);
+  static const Draft& DraftOf(Value value) { return *value.draft_; }
+  static Values OutputsOf(const Draft& draft);
   Values AddParsed(std::shared_ptr<const Op> op, const Values& inputs, const Attrs& attrs);
-  Values AddWidened(std::string_view op, const Values& inputs, const Attrs& attrs);
-  std::optional<Values> Fold(const Op& op, const Values& inputs, std::span<const TensorType> outputs);
-  Values Append(Node node, const Values& inputs, Tensor partial = {});
+  Draft& Append(Scope& scope, Node node, const Values& inputs);
   Value Arg(const TensorType& type);
   Values Branches(std::string_view op, Value choice, int count, FunctionRef<Values(int)> branch);
+  // Adds a node that runs closed scopes, with the values that they capture after `inputs`.
+  Values AppendControl(Node node, Values inputs, std::span<Scope* const> bodies);
   Values Replay(const Node& node, const Values& inputs, Rewrite rewrite);
-  // Turns closed scopes into graphs that share one list of captured values, which it appends to `captured`.
-  std::vector<std::shared_ptr<const Graph>> Finish(std::span<Scope* const> scopes, Values& captured);
 
   Context& context_;
   const BuildOptions options_;

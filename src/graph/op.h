@@ -66,12 +66,14 @@ class NodeSpec : public AttrReader {
   void Output(DType dtype) { outputs_.push_back(dtype); }
   void NoOutputs() { has_no_outputs_ = true; }
   std::vector<DType> outputs() const;
+  void set_signature_outputs(std::vector<DType> dtypes) { signature_outputs_ = std::move(dtypes); }
 
  private:
   std::string_view op_;
   std::string_view name_;
   std::vector<DType> inputs_;
   std::vector<DType> outputs_;
+  std::optional<std::vector<DType>> signature_outputs_;
   bool has_no_outputs_ = false;
 };
 

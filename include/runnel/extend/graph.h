@@ -20,8 +20,6 @@ struct TensorType {
   Shape shape = Shape::UnknownRank();
   // What a handle holds, where that is known: a variable's value, or a list's items as if stacked.
   std::shared_ptr<const TensorType> contents;
-  // A TF1 reference: a variable's handle that is read wherever an op expects its value.
-  bool is_ref = false;
 
   RUNNEL_API bool operator==(const TensorType& other) const;
 };
