@@ -4,49 +4,176 @@
 #include <oneapi/tbb/task_arena.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <thread>
+#include <utility>
+#include <vector>
 
 namespace runnel {
 namespace {
 
-// Tasks are claimed from a counter, so the caller never waits for a worker to wake: one that comes late
-// finds nothing left. The atomics also order memory in a way that ThreadSanitizer can see.
-struct Job {
-  Job(int64_t count, FunctionRef<void(int64_t)> work) : tasks(count), body(work), unfinished(count) {}
+constexpr size_t kCacheLine = 64;
 
-  void Work() {
-    for (int64_t task = next++; task < tasks; task = next++) {
-      try {
-        body(task);
-      } catch (...) {
-        if (!failed.exchange(true)) failure = std::current_exception();
+// Spins until `done()`, for a bounded time. Returns whether it is done.
+template <class Done>
+bool SpinUntil(std::chrono::microseconds limit, const Done& done) {
+  constexpr int kPausesPerYield = 256;
+  std::chrono::steady_clock::time_point deadline;
+  for (bool first = true;; first = false) {
+    for (int spin = 0; spin < kPausesPerYield; ++spin) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
+#endif
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (first) deadline = now + limit;
+    if (now >= deadline) return false;
+    std::this_thread::yield();
+  }
+}
+
+// One thread's share of a job's tasks. It takes them from the front, and others from the back.
+class alignas(kCacheLine) Share {
+ public:
+  static constexpr int64_t kMaxTasks = INT32_MAX;
+
+  void Set(uint64_t begin, uint64_t end) { range_.store(begin | end << 32, std::memory_order_relaxed); }
+
+  // Negative when none is left.
+  int64_t Take(bool from_front) {
+    uint64_t range = range_.load(std::memory_order_relaxed);
+    while (true) {
+      const int64_t begin = static_cast<uint32_t>(range), end = static_cast<int64_t>(range >> 32);
+      if (begin == end) return -1;
+      const uint64_t rest = from_front ? range + 1 : range - (uint64_t{1} << 32);
+      if (range_.compare_exchange_weak(range, rest, std::memory_order_relaxed)) {
+        return from_front ? begin : end - 1;
       }
-      if (--unfinished == 0) unfinished.notify_one();
     }
   }
 
-  void Wait() {
-    constexpr int kSpins = 2000;
-    int spins = 0;
-    for (int64_t left = unfinished; left != 0; left = unfinished) {
-      if (++spins < kSpins) {
-        std::this_thread::yield();
-      } else {
-        unfinished.wait(left);
-      }
+ private:
+  std::atomic<uint64_t> range_{0};
+};
+
+// A reusable place for one call of Run. The caller never waits for a worker to wake: it takes over the share
+// of one that comes late. A thread has the same share of each job, and so finds in its cache what it wrote
+// for the job before. The atomics also order memory in a way that ThreadSanitizer can see.
+class alignas(kCacheLine) Job {
+ public:
+  bool Reserve() { return !reserved_.exchange(true, std::memory_order_acquire); }
+
+  void Open(int threads, int64_t tasks, const FunctionRef<void(int64_t)>& body) {
+    if (shares_.empty()) shares_ = std::vector<Share>(threads);
+    for (int seat = 0; seat < threads; ++seat) {
+      const auto start = [&](int64_t index) { return (tasks * index + threads - 1) / threads; };
+      shares_[seat].Set(start(seat), start(seat + 1));
     }
+    body_ = &body;
+    state_.store(kOpen);
   }
 
-  const int64_t tasks;
-  const FunctionRef<void(int64_t)> body;
-  std::atomic<int64_t> next{0};
-  std::atomic<int64_t> unfinished;
-  std::atomic<bool> failed{false};
-  std::exception_ptr failure;
+  bool is_open() const { return (state_.load() & kOpen) != 0; }
+
+  void Visit(int seat) {
+    uint32_t state = state_.load();
+    do {
+      if ((state & kOpen) == 0) return;
+    } while (!state_.compare_exchange_weak(state, state + 1));
+    Work(seat);
+    if (--state_ == 0) state_.notify_one();
+  }
+
+  // The caller's part. Gives up the reservation, and returns the first exception of any task.
+  std::exception_ptr Finish() {
+    Work(0);
+    if (!SpinUntil(std::chrono::milliseconds(1), [&] { return state_.load() == 0; })) {
+      for (uint32_t state = state_; state != 0; state = state_) state_.wait(state);
+    }
+    std::exception_ptr failure = std::exchange(failure_, nullptr);
+    if (failure) failed_ = false;
+    reserved_.store(false, std::memory_order_release);
+    return failure;
+  }
+
+ private:
+  static constexpr uint32_t kOpen = 1U << 31;
+
+  void Work(int seat) {
+    const auto threads = static_cast<int>(shares_.size());
+    for (int other = 0; other < threads; ++other) {
+      Share& share = shares_[(seat + other) % threads];
+      for (int64_t task = share.Take(other == 0); task >= 0; task = share.Take(other == 0)) {
+        try {
+          (*body_)(task);
+        } catch (...) {
+          if (!failed_.exchange(true)) failure_ = std::current_exception();
+        }
+      }
+    }
+    state_ &= ~kOpen;
+  }
+
+  std::atomic<uint32_t> state_{0};  // kOpen while tasks may be left, plus the number of visitors.
+  std::atomic<bool> reserved_{false};
+  std::atomic<bool> failed_{false};
+  const FunctionRef<void(int64_t)>* body_ = nullptr;
+  std::vector<Share> shares_;
+  std::exception_ptr failure_;
+};
+
+// Where callers post jobs. A helper is a oneTBB task that stays here between a run's kernels, which come
+// microseconds apart, and gives its worker back when there is a lull or background work.
+struct Board {
+  explicit Board(int threads) : seats(threads) {}
+
+  Job* ReserveJob() {
+    const auto found = std::find_if(jobs.begin(), jobs.end(), [](Job& job) { return job.Reserve(); });
+    return found == jobs.end() ? nullptr : &*found;
+  }
+
+  Job* OpenJob() {
+    const auto found = std::find_if(jobs.begin(), jobs.end(), [](const Job& job) { return job.is_open(); });
+    return found == jobs.end() ? nullptr : &*found;
+  }
+
+  // Counts one more helper, unless there are that many.
+  bool Hire(int64_t wanted) {
+    int present = helpers.load();
+    while (present < wanted && !helpers.compare_exchange_weak(present, present + 1)) {
+    }
+    return present < wanted;
+  }
+
+  void Help() {
+    constexpr std::chrono::microseconds kLull{200};
+    const auto threads = static_cast<int>(seats.size());
+    do {
+      int seat = 1;  // The caller has the first.
+      while (seats[seat].exchange(true)) seat = seat % (threads - 1) + 1;
+      Job* job = nullptr;
+      while (SpinUntil(kLull, [&] { return (job = OpenJob()) != nullptr || waiting_background > 0; }) &&
+             job != nullptr) {
+        job->Visit(seat);
+      }
+      seats[seat] = false;
+      --helpers;
+      // A caller may just have counted on this helper.
+    } while (OpenJob() != nullptr && Hire(threads - 1));
+  }
+
+  std::array<Job, 8> jobs;  // With more callers than this at once, no worker is idle.
+  std::vector<std::atomic<bool>> seats;
+  std::atomic<int> helpers{0};  // Those that are queued too.
+  std::atomic<int> waiting_background{0};
 };
 
 struct BackgroundGate {
@@ -60,8 +187,9 @@ struct BackgroundGate {
 
 struct Threads::Arena {
   // Callers never enter the arena, so all of its slots are for workers.
-  explicit Arena(int count) : workers(count - 1, 0) {}
+  explicit Arena(int count) : workers(count - 1, 0), board(std::make_shared<Board>(count)) {}
   tbb::task_arena workers;
+  std::shared_ptr<Board> board;
   std::shared_ptr<BackgroundGate> gate = std::make_shared<BackgroundGate>();
 };
 
@@ -72,23 +200,29 @@ Threads::Threads(int count) : count_(count > 0 ? count : tbb::info::default_conc
 Threads::~Threads() { StopBackground(); }
 
 void Threads::Run(int64_t tasks, FunctionRef<void(int64_t)> body) {
-  if (arena_ == nullptr || tasks <= 1) {
+  const bool shared = arena_ != nullptr && tasks > 1 && tasks <= Share::kMaxTasks;
+  Job* job = shared ? arena_->board->ReserveJob() : nullptr;
+  if (job == nullptr) {
     for (int64_t task = 0; task < tasks; ++task) body(task);
     return;
   }
-  auto job = std::make_shared<Job>(tasks, body);
-  for (int64_t helper = 1; helper < std::min<int64_t>(tasks, count_); ++helper) {
-    arena_->workers.enqueue([job] { job->Work(); });
+  job->Open(count_, tasks, body);
+  try {
+    while (arena_->board->Hire(std::min<int64_t>(tasks, count_) - 1)) {
+      arena_->workers.enqueue([board = arena_->board] { board->Help(); });
+    }
+  } catch (const std::bad_alloc&) {
+    --arena_->board->helpers;  // The job is open, so it must be finished, with less help.
   }
-  job->Work();
-  job->Wait();
-  if (job->failed) std::rethrow_exception(job->failure);
+  if (const std::exception_ptr failure = job->Finish()) std::rethrow_exception(failure);
 }
 
 void Threads::Background(std::function<void()> task) {
   if (arena_ == nullptr) return;
   auto held = std::make_shared<std::function<void()>>(std::move(task));
-  arena_->workers.enqueue([gate = arena_->gate, held] {
+  ++arena_->board->waiting_background;
+  arena_->workers.enqueue([gate = arena_->gate, board = arena_->board, held] {
+    --board->waiting_background;
     std::unique_lock lock(gate->mutex);
     if (gate->closed) return;
     ++gate->running;

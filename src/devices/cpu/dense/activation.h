@@ -1,0 +1,44 @@
+// The functions of one value that a dense kernel applies to its results while they are in the cache.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+
+namespace runnel::cpu::dense {
+
+struct Bounds {
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+
+  bool operator==(const Bounds&) const = default;
+  bool clamps() const { return *this != Bounds(); }
+};
+
+// offset + scale * f(constant + linear * x + cubic * x^3), times x when gated.
+// Sigmoid, tanh, swish, their hard forms and each spelling of GELU are of this form.
+struct Curve {
+  enum class Function : uint8_t { kClamp, kSigmoid, kTanh, kErf, kErfc };
+
+  Function function = Function::kClamp;
+  Bounds bounds;  // Of kClamp.
+  float constant = 0, linear = 1, cubic = 0;
+  float offset = 0, scale = 1;
+  bool gated = false;
+};
+
+// Clamps, and then follows the curve.
+struct Activation {
+  Bounds bounds;
+  std::optional<Curve> curve;
+};
+
+// Replaces the `width` values that start at each of `count` offsets from `values`.
+void ApplyCurve(const Curve& curve, float* values, const int64_t* offsets, int64_t count, int64_t width);
+
+inline void ApplyCurve(const Curve& curve, float* values, int64_t width) {
+  constexpr int64_t kStart = 0;
+  ApplyCurve(curve, values, &kStart, 1, width);
+}
+
+}  // namespace runnel::cpu::dense

@@ -1,0 +1,228 @@
+#include "devices/cpu/dense/gemm.h"
+
+#include "core/shapes.h"
+#include "core/status.h"
+#include "devices/cpu/dense/tasks.h"
+
+namespace runnel::cpu::dense {
+namespace {
+
+// The rows of a panel that are multiplied at once. They and the next ones stay in the second-level cache.
+constexpr int64_t kBlockDepth = 1024;
+
+// Multiplies in tiles whose heights differ by one at most, since a short tile leaves the multipliers idle.
+void RunStrip(const TileSet& set, Strip& strip, int64_t rows, bool prefetch) {
+  const int64_t vectors = set.VectorsIn(strip.width);
+  const int tallest = set.rows[vectors - 1];
+  const auto& kernels = set.kernels[vectors - 1];
+  const int64_t row_bytes = strip.b_stride * static_cast<int64_t>(sizeof(float));
+  strip.prefetch = reinterpret_cast<uintptr_t>(strip.b);
+  strip.prefetch_step = 0;
+  if (rows <= tallest) {
+    constexpr int64_t kRowsAhead = 16;
+    strip.prefetch += kRowsAhead * row_bytes;
+    strip.prefetch_step = row_bytes;
+    return kernels[rows - 1](strip, 1);
+  }
+  const int64_t tiles = CeilDiv(rows, tallest);
+  if (prefetch) {
+    // What follows this block of a packed matrix is needed next. Fetching it evenly hides the memory's delay.
+    strip.prefetch += strip.runs.depth() * row_bytes;
+    strip.prefetch_step = CeilDiv(row_bytes, tiles);
+  }
+  const int64_t height = rows / tiles, taller = rows % tiles;
+  if (taller > 0) kernels[height](strip, taller);
+  kernels[height - 1](strip, tiles - taller);
+}
+
+void MultiplyPanel(const Product& product, const RowList& rows, int64_t panel) {
+  const Panels& b = product.b;
+  const Runs& runs = product.runs;
+  const Epilogue& epilogue = product.epilogue;
+  const int64_t column = panel * b.width;
+  Strip strip;
+  strip.b = b.data + b.OffsetOf(panel);
+  strip.b_stride = b.StrideOf(panel);
+  strip.out = product.out + column;
+  strip.width = b.WidthOf(panel);
+  strip.bias = epilogue.bias ? epilogue.bias + column : nullptr;
+  strip.addend = epilogue.residual ? epilogue.residual + column : nullptr;
+
+  // A block is several short runs, or a piece of a long one. One tile reads a panel once, and needs none.
+  int64_t runs_at_once = runs.count, piece = runs.length;
+  if (runs.depth() > kBlockDepth && rows.count > TileSet::kMaxRows) {
+    runs_at_once = std::max<int64_t>(kBlockDepth / runs.length, 1);
+    piece = CeilDiv(runs.length, CeilDiv(runs.length, kBlockDepth));
+  }
+  for (int64_t run = 0; run < runs.count; run += runs_at_once) {
+    for (int64_t start = 0; start < runs.length; start += piece) {
+      const bool last = run + runs_at_once >= runs.count && start + piece >= runs.length;
+      strip.a = product.a + start * runs.step;
+      strip.a_rows = rows.a;
+      strip.out_rows = rows.out;
+      strip.runs = {std::min(piece, runs.length - start), runs.step, runs.offsets + run,
+                    std::min(runs_at_once, runs.count - run)};
+      strip.bounds = last ? epilogue.activation.bounds : Bounds();
+      RunStrip(*b.tiles, strip, rows.count, b.row_stride == 0);
+      strip.b += strip.runs.depth() * strip.b_stride;
+      strip.bias = nullptr;
+      strip.addend = strip.out;
+    }
+  }
+  if (epilogue.activation.curve) {
+    ApplyCurve(*epilogue.activation.curve, strip.out, rows.out, rows.count, strip.width);
+  }
+}
+
+// Small weights cost nothing to read again, so few rows at a time keep the rest in the nearest cache.
+int64_t BlockRows(const Panels& b) {
+  constexpr int64_t kSmallSize = 32 << 10;
+  return b.size() <= kSmallSize ? RowList::kBlock / 4 : RowList::kBlock;
+}
+
+}  // namespace
+
+Panels Panels::Layout(int64_t depth, int64_t columns) {
+  const TileSet& tiles = Tiles();
+  const int64_t vectors = tiles.VectorsIn(columns);
+  int64_t count = CeilDiv(vectors, tiles.vectors);
+  // Panels of three vectors are as fast as those of four, and an even number of them shares out better.
+  if (tiles.vectors == 4 && count % 2 == 1 && vectors % 6 == 0) count = vectors / 3;
+  return {.tiles = &tiles,
+          .depth = depth,
+          .columns = columns,
+          .width = CeilDiv(vectors, count) * tiles.lanes,
+          .count = count};
+}
+
+Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space) {
+  // Rows that lie far apart crowd each other out of the cache, which matters once they are read again.
+  constexpr int64_t kNearStride = 128;
+  Panels panels = Layout(b.rows, b.columns);
+  if (b.column_stride == 1 && b.row_stride > 0 && panels.tiles->Padded(b.columns) == b.columns &&
+      (b.row_stride <= kNearStride || left_rows <= TileSet::kMaxRows)) {
+    panels.data = b.data;
+    panels.row_stride = b.row_stride;
+  } else {
+    for (int64_t panel = 0; panel < panels.count; ++panel) panels.Pack(b, nullptr, panel, space);
+    panels.data = space;
+  }
+  return panels;
+}
+
+Panels Panels::Slice(int64_t begin, int64_t end) const {
+  Panels slice = *this;
+  slice.data += OffsetOf(begin);
+  slice.columns = std::min(columns, end * width) - begin * width;
+  slice.count = end - begin;
+  return slice;
+}
+
+void Panels::Pack(const Matrix& b, const float* scale, int64_t panel, float* packed) const {
+  const int64_t column = panel * width;
+  tiles->pack(b.Columns(column, WidthOf(panel)), scale ? scale + column : nullptr, packed + OffsetOf(panel));
+}
+
+absl::StatusOr<PackedMatrix> PackedMatrix::Pack(Context& context, const Matrix& b, const float* scale) {
+  PackedMatrix packed;
+  Panels& panels = packed.panels_ = Panels::Layout(b.rows, b.columns);
+  ASSIGN_OR_RETURN(packed.storage_, context.Allocate(DType::kFloat32, {panels.size()}));
+  float* data = packed.storage_.mutable_data<float>();
+  panels.data = data;
+  context.ParallelFor(panels.count, 0.5 * panels.depth * panels.width, [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) panels.Pack(b, scale, panel, data);
+  });
+  return packed;
+}
+
+void Grid::Append(int64_t size, int64_t stride) {
+  size_ *= size;
+  if (rank_ > 0 && size == 1) return;
+  if (rank_ > 0 && (sizes_[rank_ - 1] == 1 || strides_[rank_ - 1] == size * stride)) {
+    size *= sizes_[--rank_];
+  }
+  sizes_[rank_] = size;
+  strides_[rank_++] = stride;
+}
+
+void Grid::Offsets(int64_t begin, int64_t count, int64_t* offsets) const {
+  const int64_t line = sizes_[rank_ - 1], stride = strides_[rank_ - 1];
+  while (count > 0) {
+    int64_t offset = 0, first = begin;
+    if (begin >= line) {
+      first = begin % line;
+      int64_t rest = begin / line;
+      for (int axis = rank_ - 2; axis >= 0; --axis) {
+        offset += rest % sizes_[axis] * strides_[axis];
+        rest /= sizes_[axis];
+      }
+    }
+    const int64_t taken = std::min(count, line - first);
+    for (int64_t i = first; i < first + taken; ++i) *offsets++ = offset + i * stride;
+    begin += taken;
+    count -= taken;
+  }
+}
+
+Product Product::Of(const Matrix& a, const Panels& b, float* out, int64_t out_stride,
+                    const Epilogue& epilogue) {
+  return {.a = a.data,
+          .a_rows = {a.rows, a.row_stride},
+          .runs = {.length = a.columns, .step = a.column_stride},
+          .b = b,
+          .out = out,
+          .out_rows = {a.rows, out_stride},
+          .epilogue = epilogue};
+}
+
+Product Product::Slice(int64_t begin, int64_t end) const {
+  const int64_t column = begin * b.width;
+  return {a, a_rows, runs, b.Slice(begin, end), out + column, out_rows, epilogue.At(column, column)};
+}
+
+void MultiplyRows(const Product& product, const RowList& rows) {
+  for (int64_t panel = 0; panel < product.b.count; ++panel) MultiplyPanel(product, rows, panel);
+}
+
+void MultiplyRows(const Product& product, int64_t begin, int64_t end) {
+  int64_t a_rows[RowList::kBlock], out_rows[RowList::kBlock];
+  const int64_t most = BlockRows(product.b);
+  while (begin < end) {
+    const int64_t left = end - begin;
+    const int64_t count = left <= most ? left : left < 2 * most ? left / 2 : most;
+    product.a_rows.Offsets(begin, count, a_rows);
+    product.out_rows.Offsets(begin, count, out_rows);
+    MultiplyRows(product, {a_rows, out_rows, count});
+    begin += count;
+  }
+}
+
+absl::Status Multiply(const Context& context, const Product& product) {
+  const int64_t rows = product.a_rows.size(), panels = product.b.count;
+  // With few rows, the time goes in reading the weights.
+  const int threads = ThreadsFor(context, product.flops() * (rows < 4 ? 4.0 / rows : 1));
+  if (threads == 1 && rows <= RowList::kBlock) {
+    Multiply(product);
+    return absl::OkStatus();
+  }
+
+  // Each thread starts on a range of tasks. Ranges of rows keep a thread's activations in its own cache from
+  // layer to layer; ranges of panels spare it reading all the weights, which counts when the rows are few.
+  constexpr int64_t kTasksEach = 8, kRowsEach = 90;
+  const bool by_rows = rows >= kRowsEach * threads || rows > product.b.columns || panels < threads;
+  int64_t row_parts = CeilDiv(rows, BlockRows(product.b));
+  if (by_rows || panels % threads != 0) {
+    row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(rows, TileSet::kMaxRows));
+  }
+  const int64_t wanted = std::min(CeilDiv(kTasksEach * threads, row_parts), panels);
+  const int64_t panel_parts = panels < 2 * wanted ? panels : wanted;
+  return RunTasks(context, threads, row_parts * panel_parts, [&](int64_t task) {
+    const int64_t row = by_rows ? task / panel_parts : task % row_parts;
+    const int64_t panel = by_rows ? task % panel_parts : task / row_parts;
+    MultiplyRows(
+        product.Slice(PartStart(panels, panel_parts, panel), PartStart(panels, panel_parts, panel + 1)),
+        PartStart(rows, row_parts, row), PartStart(rows, row_parts, row + 1));
+  });
+}
+
+}  // namespace runnel::cpu::dense

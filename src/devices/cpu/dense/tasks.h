@@ -1,0 +1,26 @@
+// Spreading a dense kernel's work over threads.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "runnel/extend/context.h"
+
+namespace runnel::cpu::dense {
+
+// How many threads that much vector arithmetic is worth.
+int ThreadsFor(const Context& context, double flops);
+
+// Where part `index` starts, of `total` items in `parts` nearly equal parts.
+constexpr int64_t PartStart(int64_t total, int64_t parts, int64_t index) {
+  return index * (total / parts) + std::min(index, total % parts);
+}
+
+// Runs each task in [0, count), in parallel unless `threads` is 1, and stops early if the run is interrupted.
+absl::Status RunTasks(const Context& context, int threads, int64_t count, FunctionRef<void(int64_t)> body);
+// The same, and lends each task `floats` of memory, which hold whatever an earlier task left there.
+absl::Status RunTasks(const Context& context, int threads, int64_t count, int64_t floats,
+                      FunctionRef<void(int64_t, float*)> body);
+
+}  // namespace runnel::cpu::dense

@@ -1,0 +1,206 @@
+#include "devices/cpu/dense/tile.h"
+
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/dense/tile.cc"
+#include <hwy/foreach_target.h>  // Before every per-target header.
+
+#include "devices/cpu/dense/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace runnel::cpu::dense::HWY_NAMESPACE {
+
+// A tile's sums, a row of the panel and one broadcast element must fit in the vector registers, and a
+// pointer for each row in the general ones.
+#if HWY_TARGET <= HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
+constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 8, 8, 6};
+#elif HWY_TARGET == HWY_AVX2
+constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 0, 0};
+#else
+constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {2, 2, 2, 2};
+#endif
+
+HWY_INLINE void Prefetch(uintptr_t address) {
+  // Into the second-level cache. The address may be past the end of any object.
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
+  const float* b = strip.b;
+  const int64_t b_stride = strip.b_stride, step = strip.runs.step, prefetch_step = strip.prefetch_step;
+  uintptr_t prefetch = strip.prefetch;
+  const float* rows[kRows];
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) rows[r] = strip.a + strip.a_rows[r];
+  for (int64_t run = 0; run < strip.runs.count; ++run) {
+    int64_t k = strip.runs.offsets[run];
+    const float* const end = b + strip.runs.length * b_stride;
+    do {
+      Vector panel[kVectors];
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) panel[v] = hn::LoadU(kFloats, b + v * kLanes);
+      Prefetch(prefetch);
+      if constexpr (kVectors * kLanes > 48) Prefetch(prefetch + 64);
+      HWY_UNROLL(8)
+      for (int r = 0; r < kRows; ++r) {
+        const Vector a = hn::Set(kFloats, rows[r][k]);
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a, panel[v], sums[r][v]);
+      }
+      k += step;
+      b += b_stride;
+      prefetch += prefetch_step;
+    } while (b != end);
+  }
+  strip.prefetch = prefetch;
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void Finish(const Strip& strip, Vector (&sums)[kRows][kVectors]) {
+  constexpr int kLast = kVectors - 1;
+  const int64_t tail = strip.width - kLast * kLanes;
+  const int64_t* const offsets = strip.out_rows;
+  if (const float* addend = strip.addend) {
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      sums[r][v] = hn::Add(sums[r][v], LoadUpTo(addend + offsets[r] + v * kLanes, v < kLast ? kLanes : tail));
+    }
+  }
+  if (strip.bounds.low != Bounds().low) {
+    const Vector low = hn::Set(kFloats, strip.bounds.low);
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = math::AtLeast(sums[i / kVectors][i % kVectors], low);
+    }
+  }
+  if (strip.bounds.high != Bounds().high) {
+    const Vector high = hn::Set(kFloats, strip.bounds.high);
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = math::AtMost(sums[i / kVectors][i % kVectors], high);
+    }
+  }
+  float* const out = strip.out;
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    float* const row = out + offsets[r];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) StoreUpTo(sums[r][v], row + v * kLanes, v < kLast ? kLanes : tail);
+  }
+}
+
+template <int kRows, int kVectors>
+void MultiplyTiles(Strip& strip, int64_t tiles) {
+  for (; tiles > 0; --tiles) {
+    Vector sums[kRows][kVectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kVectors; ++v) {
+      const int64_t count = v < kVectors - 1 ? kLanes : strip.width - v * kLanes;
+      const Vector bias = strip.bias ? LoadUpTo(strip.bias + v * kLanes, count) : hn::Zero(kFloats);
+      HWY_UNROLL(8)
+      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+    Accumulate(strip, sums);
+    Finish(strip, sums);
+    strip.a_rows += kRows;
+    strip.out_rows += kRows;
+  }
+}
+
+template <int kRows, int kVectors>
+constexpr TileSet::Kernel KernelFor() {
+  if constexpr (kRows <= kTileRows[kVectors - 1]) {
+    return MultiplyTiles<kRows, kVectors>;
+  } else {
+    return nullptr;
+  }
+}
+
+template <int kVectors, int... kIndices>
+constexpr std::array<TileSet::Kernel, TileSet::kMaxRows> KernelsFor(
+    std::integer_sequence<int, kIndices...> /*rows*/) {
+  return {KernelFor<kIndices + 1, kVectors>()...};
+}
+
+// Copies the whole 4x4 blocks of a column-major matrix into rows. Returns the block's side, or 0 for none.
+HWY_INLINE int64_t TransposeBlocks([[maybe_unused]] const Matrix& b, [[maybe_unused]] float* panel,
+                                   [[maybe_unused]] int64_t width) {
+#if HWY_TARGET == HWY_SCALAR
+  return 0;
+#else
+  const hn::Full128<float> d;
+  const int64_t stride = b.column_stride;
+  // A cache line of each column at a time.
+  for (int64_t first = 0; first + 4 <= b.rows; first += 16) {
+    for (int64_t column = 0; column + 4 <= b.columns; column += 4) {
+      for (int64_t row = first; row < first + 16 && row + 4 <= b.rows; row += 4) {
+        const float* from = b.data + column * stride + row;
+        const auto c0 = hn::LoadU(d, from), c1 = hn::LoadU(d, from + stride);
+        const auto c2 = hn::LoadU(d, from + 2 * stride), c3 = hn::LoadU(d, from + 3 * stride);
+        const auto even_low = hn::InterleaveLower(d, c0, c2), even_high = hn::InterleaveUpper(d, c0, c2);
+        const auto odd_low = hn::InterleaveLower(d, c1, c3), odd_high = hn::InterleaveUpper(d, c1, c3);
+        float* to = panel + row * width + column;
+        hn::StoreU(hn::InterleaveLower(d, even_low, odd_low), d, to);
+        hn::StoreU(hn::InterleaveUpper(d, even_low, odd_low), d, to + width);
+        hn::StoreU(hn::InterleaveLower(d, even_high, odd_high), d, to + 2 * width);
+        hn::StoreU(hn::InterleaveUpper(d, even_high, odd_high), d, to + 3 * width);
+      }
+    }
+  }
+  return 4;
+#endif
+}
+
+void PackPanel(const Matrix& matrix, const float* scale, float* panel) {
+  const int64_t width = (matrix.columns + kLanes - 1) / kLanes * kLanes;
+  Matrix b = matrix;
+  if (b.column_stride != 1) {
+    const int64_t side = b.row_stride == 1 ? TransposeBlocks(b, panel, width) : 0;
+    const int64_t rows_done = b.rows & -side, columns_done = b.columns & -side;
+    for (int64_t row = 0; row < b.rows; ++row) {
+      for (int64_t column = row < rows_done ? columns_done : 0; column < width; ++column) {
+        panel[row * width + column] =
+            column < b.columns ? b.data[row * b.row_stride + column * b.column_stride] : 0;
+      }
+    }
+    if (scale == nullptr) return;
+    b = {panel, b.rows, b.columns, width, 1};
+  }
+  for (int64_t row = 0; row < b.rows; ++row) {
+    const float* from = b.data + row * b.row_stride;
+    for (int64_t column = 0; column < width; column += kLanes) {
+      // The processor does not foresee reads that are a whole row of a wide matrix apart.
+      Prefetch(reinterpret_cast<uintptr_t>(from + column) + 8 * b.row_stride * sizeof(float));
+      Vector values = LoadUpTo(from + column, b.columns - column);
+      if (scale != nullptr) values = hn::Mul(values, LoadUpTo(scale + column, b.columns - column));
+      hn::StoreU(values, kFloats, panel + row * width + column);
+    }
+  }
+}
+
+const TileSet* TargetTiles() {
+  constexpr std::make_integer_sequence<int, TileSet::kMaxRows> kRows;
+  static constexpr TileSet kTiles = {
+      .lanes = kLanes,
+      .vectors = kTileRows[3] > 0 ? 4 : 2,
+      .rows = kTileRows,
+      .kernels = {KernelsFor<1>(kRows), KernelsFor<2>(kRows), KernelsFor<3>(kRows), KernelsFor<4>(kRows)},
+      .pack = PackPanel};
+  return &kTiles;
+}
+
+}  // namespace runnel::cpu::dense::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace runnel::cpu::dense {
+
+HWY_EXPORT(TargetTiles);
+
+const TileSet& Tiles() { return *HWY_DYNAMIC_DISPATCH(TargetTiles)(); }
+
+}  // namespace runnel::cpu::dense
+#endif

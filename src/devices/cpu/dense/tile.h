@@ -1,0 +1,80 @@
+// The register tiles at the centre of every product and convolution.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "devices/cpu/dense/activation.h"
+
+namespace runnel::cpu::dense {
+
+// Elements in memory, in any layout.
+struct Matrix {
+  const float* data = nullptr;
+  int64_t rows = 0, columns = 0;
+  int64_t row_stride = 0, column_stride = 1;
+
+  static Matrix RowMajor(const float* data, int64_t rows, int64_t columns) {
+    return {data, rows, columns, columns, 1};
+  }
+  Matrix Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  Matrix Columns(int64_t begin, int64_t count) const {
+    return {data + begin * column_stride, rows, count, row_stride, column_stride};
+  }
+};
+
+// Where the elements of one row of a left operand lie, from the row's start. A matrix has one run. A
+// convolution's row is a window of the image, with a run for each of its lines, so nothing is copied.
+struct Runs {
+  static constexpr int64_t kAtStart = 0;
+
+  int64_t length = 0;
+  int64_t step = 1;  // Between the elements of a run.
+  const int64_t* offsets = &kAtStart;
+  int64_t count = 1;
+
+  int64_t depth() const { return length * count; }
+};
+
+// Some rows times one panel, a few vectors wide, of the right operand: out = clamp(bias + a * b + addend).
+struct Strip {
+  const float* a;
+  const int64_t* a_rows;  // Offsets from `a`.
+  Runs runs;
+  const float* b;  // Whole vectors of it are read.
+  int64_t b_stride;
+  float* out;
+  const int64_t* out_rows;  // Offsets from `out`, and from `addend`.
+  int64_t width;
+  const float* bias;    // May be null.
+  const float* addend;  // May be null, or `out`.
+  Bounds bounds;
+  // Memory to bring into the cache meanwhile, and how far that address moves for each row of `b` in a tile.
+  uintptr_t prefetch;
+  int64_t prefetch_step;
+};
+
+// The kernels of one instruction set.
+struct TileSet {
+  static constexpr int kMaxVectors = 4;
+  static constexpr int kMaxRows = 8;
+  // Computes `tiles` tiles, and moves the strip's rows and prefetch address past them.
+  using Kernel = void (*)(Strip& strip, int64_t tiles);
+
+  int64_t lanes;
+  int64_t vectors;                                                // In the widest panel.
+  std::array<int, kMaxVectors> rows;                              // In the tallest tile, by vectors - 1.
+  std::array<std::array<Kernel, kMaxRows>, kMaxVectors> kernels;  // By vectors - 1 and rows - 1.
+  // Writes the rows of `b` one after another, each filled up to whole vectors with zeros. `scale` has a
+  // factor for each column, or is null.
+  void (*pack)(const Matrix& b, const float* scale, float* panel);
+
+  // `lanes` is a power of two.
+  int64_t Padded(int64_t width) const { return (width + lanes - 1) & -lanes; }
+  int64_t VectorsIn(int64_t width) const { return Padded(width) >> __builtin_ctzll(lanes); }
+};
+
+// For this processor.
+const TileSet& Tiles();
+
+}  // namespace runnel::cpu::dense
