@@ -47,7 +47,7 @@ set_target_properties(runnel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${P
 
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(runnel_command ${command_sources})
-target_link_libraries(runnel_command PRIVATE runnel runnel_settings absl::strings CLI11::CLI11)
+target_link_libraries(runnel_command PRIVATE runnel runnel_settings absl::cord absl::strings CLI11::CLI11)
 target_compile_definitions(runnel_command PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
 set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
 

@@ -1,1 +1,152 @@
-int main() { return 2; }
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <csignal>
+
+#include "cli/command.h"
+#include "cli/print.h"
+#include "core/status.h"
+
+namespace runnel::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongCall = 2;
+
+std::vector<std::unique_ptr<Command>> MakeCommands() {
+  std::vector<std::unique_ptr<Command>> commands;
+  commands.push_back(MakeRunCommand());
+  commands.push_back(MakeBenchCommand());
+  return commands;
+}
+
+std::atomic<bool> interrupted{false};
+
+// The first Ctrl-C cancels the run, so that no half-written file is left. A second one kills.
+void CancelOnInterrupt(RunOptions& run) {
+  struct sigaction action {};
+  action.sa_handler = [](int) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND);
+  sigaction(SIGINT, &action, nullptr);
+  run.cancel = &interrupted;
+}
+
+CLI::Option* AddFlag(CLI::App& app, const Flag& flag) {
+  // Decades of seconds still fit the clock.
+  const CLI::Validator quantity = CLI::Range(0.0, 1e9).description("");
+  const CLI::Validator count = CLI::Range(int64_t{0}, INT64_MAX).description("");
+  CLI::Option* option = std::visit(
+      [&]<class T>(T* target) {
+        if constexpr (std::is_same_v<T, bool>) return app.add_flag(flag.name, *target, flag.help);
+        CLI::Option* added = app.add_option(flag.name, *target, flag.help)->allow_extra_args(false);
+        if constexpr (std::is_same_v<T, int64_t>) added->check(count);
+        if constexpr (std::is_same_v<T, double>) added->check(quantity);
+        return added;
+      },
+      flag.target);
+  return option->type_name(flag.value_name)->required(!flag.name.starts_with('-'));
+}
+
+class CommonFlags {
+ public:
+  void AddTo(CLI::App& app) {
+    SessionOptions& session = settings_.session;
+    const std::vector<Flag> flags = {
+        {"--json", "", "Print one JSON object a line, for programs", &settings_.json},
+        {"--threads", "N", "Threads that compute (default: one for each processor)", &threads_},
+        {"--no-optimize", "", "Run the portable kernels only", &no_optimize_},
+        {"--device", "NAME", "Run what it can on this device (default: cpu)", &session.device},
+        {"--plugin", "LIBRARY", "Load devices or ops from a shared library", &session.plugins},
+        {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
+        {"--max-memory", "BYTES", "The most that tensors may hold, such as 500000 or 2GiB",
+         &session.max_memory},
+        {"--allow-write", "DIR", "Let the graph write there, besides the working folder",
+         &session.allow_write},
+        {"--strict", "", "Keep the graph from reading outside the model's and working folders",
+         &session.strict},
+        {"--allow-read", "PATH", "Let the graph read there under --strict", &session.allow_read},
+    };
+    for (const Flag& flag : flags) AddFlag(app, flag)->group("Options of every command");
+    app.get_option("--max-memory")->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+  }
+
+  bool json() const { return settings_.json; }
+
+  Settings Apply() {
+    constexpr int64_t kMaxThreads = 4096;
+    settings_.session.threads = static_cast<int>(std::min(threads_, kMaxThreads));
+    settings_.session.optimize = !no_optimize_;
+    if (timeout_ >= 0) {
+      settings_.run.deadline =
+          std::chrono::steady_clock::now() +
+          std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(timeout_));
+    }
+    CancelOnInterrupt(settings_.run);
+    return settings_;
+  }
+
+ private:
+  Settings settings_;
+  int64_t threads_ = 0;
+  bool no_optimize_ = false;
+  double timeout_ = -1;
+};
+
+int Fail(const absl::Status& error, bool json) {
+  PrintError(error, json);
+  return IsWrongCall(error) ? kWrongCall : kFailure;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Runs TensorFlow's models and input pipelines, without TensorFlow.", "runnel");
+  app.set_version_flag("--version", "runnel " RUNNEL_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(28);
+  CommonFlags common;
+  const std::vector<std::unique_ptr<Command>> commands = MakeCommands();
+  Command* chosen = nullptr;
+  std::string overview = "Examples:\n";
+  for (const std::unique_ptr<Command>& command : commands) {
+    const Usage usage = command->Declare();
+    CLI::App& subcommand = *app.add_subcommand(usage.name, usage.summary);
+    for (const Flag& flag : usage.flags) AddFlag(subcommand, flag);
+    common.AddTo(subcommand);
+    std::string footer = "Examples:";
+    for (const std::string& example : usage.examples) footer += Cat("\n  ", example);
+    subcommand.footer(usage.examples.empty() ? "" : footer);
+    if (!usage.examples.empty()) overview += Cat("  ", usage.examples[0], "\n");
+    subcommand.preparse_callback([&chosen, self = command.get()](size_t) { chosen = self; });
+  }
+  app.footer(overview + "\n`runnel SUBCOMMAND --help` lists a subcommand's options.");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const bool json = std::find(argv, argv + argc, std::string_view("--json")) != argv + argc;
+    if (chosen == nullptr)
+      return Fail(WrongCall(Invalid(argv[1], " is not a subcommand; see runnel --help")), json);
+    const std::string name = app.get_subcommands().front()->get_name();
+    return Fail(WrongCall(Invalid(error.what(), "; see runnel ", name, " --help")), json);
+  }
+  if (chosen == nullptr) {
+    std::fputs(app.help().c_str(), stderr);
+    return kWrongCall;
+  }
+  const absl::Status status = chosen->Run(common.Apply());
+  return status.ok() ? 0 : Fail(status, common.json());
+}
+
+}  // namespace
+}  // namespace runnel::cli
+
+int main(int argc, char** argv) {
+  try {
+    return runnel::cli::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "runnel: %s\n", error.what());
+    return runnel::cli::kFailure;
+  }
+}

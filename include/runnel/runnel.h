@@ -1,0 +1,10 @@
+// Runnel runs TensorFlow's models without TensorFlow. This header is all that a program includes, and there
+// is no start-up call. Begin with model.h.
+#pragma once
+
+#include "runnel/dtype.h"
+#include "runnel/inventory.h"
+#include "runnel/model.h"
+#include "runnel/options.h"
+#include "runnel/shape.h"
+#include "runnel/tensor.h"

@@ -1,0 +1,105 @@
+#include "cli/model_flags.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_split.h"
+#include "core/status.h"
+#include "formats/feed.h"
+
+namespace runnel::cli {
+
+void ModelFlags::Declare(Usage& usage) {
+  usage.flags.insert(
+      usage.flags.end(),
+      {{"MODEL", "", "A SavedModel folder, a GraphDef (binary or text) or a TF1 .meta file", &path},
+       {"--feed", "NAME=VALUE", "An input, as JSON or @FILE: .npy, .npz, .json, .csv, or any file's bytes",
+        &feeds},
+       {"--signature", "KEY", "Which signature (default: serving_default)", &signature},
+       {"--tags", "A,B", "Which of a SavedModel's graphs (default: serve)", &tags},
+       {"--checkpoint", "PREFIX", "Restore the variables from this checkpoint", &checkpoint}});
+}
+
+absl::StatusOr<Model> ModelFlags::Load(const Settings& settings) const {
+  RETURN_IF_ERROR(BaseRequest().status());
+  const std::vector<std::string> tag_list = absl::StrSplit(tags, ',', absl::SkipEmpty());
+  return Model::Load(path, {.session = settings.session, .tags = tag_list, .checkpoint = checkpoint},
+                     settings.run);
+}
+
+absl::StatusOr<Request> ModelFlags::BaseRequest() const {
+  Request request{.signature = signature};
+  for (const std::string& feed : feeds) {
+    const size_t equals = feed.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return WrongCall(Invalid("--feed takes NAME=VALUE, such as x=@x.npy or x=[1,2], but got ", feed));
+    }
+    request.feeds.push_back(feed.substr(0, equals));
+  }
+  return request;
+}
+
+absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<TensorInfo>& inputs) const {
+  std::vector<Tensor> tensors;
+  std::string unfed;
+  for (const TensorInfo& input : inputs) {
+    const std::string prefix = input.name + "=";
+    const auto feed = std::find_if(feeds.begin(), feeds.end(),
+                                   [&](const std::string& text) { return text.starts_with(prefix); });
+    if (feed == feeds.end()) {
+      unfed += Cat(unfed.empty() ? "" : ", ", input.ToString());
+      continue;
+    }
+    absl::StatusOr<Tensor> tensor = ReadFeed(std::string_view(*feed).substr(prefix.size()), input);
+    if (!tensor.ok()) return Within(Cat("input ", input.name), tensor.status());
+    tensors.push_back(*std::move(tensor));
+  }
+  if (!unfed.empty()) return Invalid("not fed: ", unfed);
+  return tensors;
+}
+
+void InitFlags::Declare(Usage& usage) {
+  usage.flags.push_back({"--init", "NODE", "Run this node once beforehand, with the same feeds", &nodes});
+}
+
+absl::Status InitFlags::Run(const Model& model, const ModelFlags& flags, const Settings& settings) const {
+  ASSIGN_OR_RETURN(Request request, flags.BaseRequest());
+  for (const std::string& node : nodes) {
+    request.targets = {node};
+    ASSIGN_OR_RETURN(const Plan plan, model.Compile(request, settings.run));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> feeds, flags.ReadFeeds(plan.inputs()));
+    RETURN_IF_ERROR(plan.RunInOrder(feeds, settings.run).status());
+  }
+  return absl::OkStatus();
+}
+
+void RunFlags::Declare(Usage& usage) {
+  model.Declare(usage);
+  usage.flags.insert(
+      usage.flags.end(),
+      {{"--fetch", "NAME", "An output (default: the signature's, or those nothing reads)", &fetches},
+       {"--target", "NODE", "A node to run for its effect", &targets}});
+  init.Declare(usage);
+}
+
+absl::StatusOr<Request> RunFlags::MakeRequest(const Model& loaded) const {
+  ASSIGN_OR_RETURN(Request request, model.BaseRequest());
+  request.fetches = fetches;
+  request.targets = targets;
+  if (request.feeds.empty() && fetches.empty() && targets.empty()) {
+    // Naming the outputs makes the plan take only the inputs that it cannot do without.
+    ASSIGN_OR_RETURN(const RequestInfo whole, loaded.Describe(request));
+    for (const TensorInfo& output : whole.outputs) request.fetches.push_back(output.name);
+  }
+  return request;
+}
+
+absl::StatusOr<Job> RunFlags::Prepare(const Settings& settings) const {
+  ASSIGN_OR_RETURN(const Model loaded, model.Load(settings));
+  ASSIGN_OR_RETURN(const Request request, MakeRequest(loaded));
+  RETURN_IF_ERROR(init.Run(loaded, model, settings));
+  ASSIGN_OR_RETURN(Plan plan, loaded.Compile(request, settings.run));
+  ASSIGN_OR_RETURN(std::vector<Tensor> feeds, model.ReadFeeds(plan.inputs()));
+  return Job{std::move(plan), std::move(feeds)};
+}
+
+}  // namespace runnel::cli

@@ -1,0 +1,58 @@
+// The flags that name a model and say what to run of it, for the subcommands that share them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "runnel/model.h"
+
+namespace runnel::cli {
+
+// MODEL, --signature, --tags, --checkpoint and --feed.
+struct ModelFlags {
+  void Declare(Usage& usage);
+
+  absl::StatusOr<Model> Load(const Settings& settings) const;
+  // With the signature and the names that are fed.
+  absl::StatusOr<Request> BaseRequest() const;
+  // A tensor for each input. One that has no --feed is random if `random_inputs`, and otherwise an error.
+  absl::StatusOr<std::vector<Tensor>> ReadFeeds(const std::vector<TensorInfo>& inputs) const;
+
+  std::string path;
+  std::string signature;
+  std::string tags;
+  std::string checkpoint;
+  std::vector<std::string> feeds;  // NAME=VALUE.
+  bool random_inputs = false;
+};
+
+// --init.
+struct InitFlags {
+  void Declare(Usage& usage);
+  // Runs the nodes in turn. Call it before compiling what uses their tables.
+  absl::Status Run(const Model& model, const ModelFlags& flags, const Settings& settings) const;
+
+  std::vector<std::string> nodes;
+};
+
+// A model that is ready for its first step.
+struct Job {
+  Plan plan;
+  std::vector<Tensor> feeds;
+};
+
+// All of the above, --fetch and --target.
+struct RunFlags {
+  void Declare(Usage& usage);
+
+  absl::StatusOr<Request> MakeRequest(const Model& loaded) const;
+  absl::StatusOr<Job> Prepare(const Settings& settings) const;
+
+  ModelFlags model;
+  InitFlags init;
+  std::vector<std::string> fetches;
+  std::vector<std::string> targets;
+};
+
+}  // namespace runnel::cli

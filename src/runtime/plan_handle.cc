@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "core/shapes.h"
+#include "runtime/plan_impl.h"
+#include "runtime/request.h"
+#include "runtime/suggest.h"
+
+namespace runnel {
+namespace {
+
+absl::Status CheckShape(const TensorInfo& input, const Shape& shape) {
+  if (Compatible(shape, input.shape)) return absl::OkStatus();
+  const bool lacks_batch = input.shape.rank() > 0 && Compatible(Concatenate({1}, shape), input.shape);
+  return Invalid("input ", input.name, " has shape ", shape, ", but the model expects ", input.dtype,
+                 input.shape, lacks_batch ? "; add a first axis of size 1 for the batch" : "");
+}
+
+absl::Status CheckFeed(const TensorInfo& input, const Tensor& feed) {
+  if (!feed.has_value()) return Invalid("not fed: ", input.ToString());
+  if (feed.dtype() != input.dtype && input.dtype != DType::kInvalid) {
+    return Invalid("input ", input.name, " is ", feed.dtype(), ", but the model expects ", input.dtype,
+                   input.shape);
+  }
+  return CheckShape(input, feed.shape());
+}
+
+absl::Status CheckCount(const std::vector<TensorInfo>& inputs, size_t count) {
+  if (count == inputs.size()) return absl::OkStatus();
+  return Invalid("got ", count, " inputs, but the plan takes ",
+                 inputs.empty() ? "none" : ListTensors(inputs));
+}
+
+absl::StatusOr<std::vector<Tensor>> InOrder(const std::vector<TensorInfo>& inputs,
+                                            const NamedTensors& feeds) {
+  std::vector<Tensor> ordered(inputs.size());
+  for (const NamedTensors::Entry& feed : feeds) {
+    const auto input = std::find_if(inputs.begin(), inputs.end(),
+                                    [&](const TensorInfo& info) { return info.name == feed.first; });
+    if (input == inputs.end()) {
+      std::vector<std::string_view> names;
+      names.reserve(inputs.size());
+      for (const TensorInfo& info : inputs) names.push_back(info.name);
+      return NotFound("there is no input ", feed.first, "; the plan takes ",
+                      inputs.empty() ? "none" : ListTensors(inputs), DidYouMean(feed.first, names));
+    }
+    Tensor& slot = ordered[input - inputs.begin()];
+    if (slot.has_value()) return Invalid(feed.first, " is fed twice");
+    slot = feed.second;
+  }
+  return ordered;
+}
+
+}  // namespace
+
+std::string TensorInfo::ToString() const {
+  return Cat(name, ": ", dtype == DType::kInvalid ? "?" : DTypeName(dtype), shape);
+}
+
+const Tensor* NamedTensors::Find(std::string_view name) const {
+  const auto found = std::find_if(begin(), end(), [&](const Entry& entry) { return entry.first == name; });
+  return found == end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<const Tensor*> NamedTensors::FindAs(std::string_view name, DType dtype) const {
+  const Tensor* tensor = Find(name);
+  if (tensor == nullptr) {
+    std::vector<std::string> names;
+    for (const Entry& entry : entries_) names.push_back(entry.first);
+    return NotFound("there is no tensor ", name, " among: ", ListSome(names));
+  }
+  if (tensor->dtype() != dtype) return Invalid(name, " is ", tensor->dtype(), ", not ", dtype);
+  return tensor;
+}
+
+const std::vector<TensorInfo>& Plan::inputs() const { return impl_->inputs; }
+const std::vector<TensorInfo>& Plan::outputs() const { return impl_->outputs; }
+
+absl::StatusOr<std::vector<Tensor>> Plan::RunInOrder(std::span<const Tensor> feeds,
+                                                     const RunOptions& options) const {
+  return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<Tensor>> {
+    RETURN_IF_ERROR(CheckCount(inputs(), feeds.size()));
+    for (size_t i = 0; i < feeds.size(); ++i) RETURN_IF_ERROR(CheckFeed(inputs()[i], feeds[i]));
+    return impl_->callable.Run(feeds, options);
+  });
+}
+
+absl::StatusOr<NamedTensors> Plan::Run(const NamedTensors& feeds, const RunOptions& options) const {
+  return CatchingBadAlloc([&]() -> absl::StatusOr<NamedTensors> {
+    ASSIGN_OR_RETURN(const std::vector<Tensor> ordered, InOrder(inputs(), feeds));
+    ASSIGN_OR_RETURN(std::vector<Tensor> results, RunInOrder(ordered, options));
+    NamedTensors named;
+    for (size_t i = 0; i < results.size(); ++i) named.Add(outputs()[i].name, std::move(results[i]));
+    return named;
+  });
+}
+
+absl::StatusOr<std::string> Plan::Explain(std::span<const Shape> shapes, const RunOptions& options) const {
+  return CatchingBadAlloc([&]() -> absl::StatusOr<std::string> {
+    if (!shapes.empty()) RETURN_IF_ERROR(CheckCount(inputs(), shapes.size()));
+    std::vector<TensorType> types;
+    for (const TensorInfo& input : inputs()) {
+      types.push_back({.dtype = input.dtype, .shape = shapes.empty() ? input.shape : shapes[types.size()]});
+      RETURN_IF_ERROR(CheckShape(input, types.back().shape));
+    }
+    Context context(impl_->session->environment(), options);
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> built, impl_->callable.Build(types, context));
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed, impl_->session->Place(*built, context));
+    return placed->ToString();
+  });
+}
+
+}  // namespace runnel

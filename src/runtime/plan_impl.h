@@ -1,0 +1,40 @@
+// What the public Plan is a handle to.
+#pragma once
+
+#include <memory>
+#include <new>
+#include <vector>
+
+#include "core/status.h"
+#include "runnel/model.h"
+#include "runtime/callable.h"
+
+namespace runnel {
+
+class Plan::Impl {
+ public:
+  // `recipe` computes the outputs from the inputs.
+  Impl(std::shared_ptr<Session> shared, std::vector<TensorInfo> takes, std::vector<TensorInfo> gives,
+       Recipe recipe)
+      : session(std::move(shared)),
+        inputs(std::move(takes)),
+        outputs(std::move(gives)),
+        callable(session, std::move(recipe)) {}
+
+  const std::shared_ptr<Session> session;
+  const std::vector<TensorInfo> inputs;
+  const std::vector<TensorInfo> outputs;
+  const Callable callable;
+};
+
+// Runs the body of a public function. Tensors are allocated within a budget, but containers throw.
+template <class Body>
+auto CatchingBadAlloc(const Body& body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::bad_alloc&) {
+    return Exhausted("the process ran out of memory");
+  }
+}
+
+}  // namespace runnel
