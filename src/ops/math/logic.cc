@@ -1,0 +1,275 @@
+// Comparisons, logic, bitwise ops and Select.
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "core/object.h"
+#include "ops/math/elementwise.h"
+#include "ops/math/math_ops.h"
+
+namespace runnel {
+namespace {
+
+// How a loop takes an element: strings by reference.
+template <class T>
+using Passed = std::conditional_t<std::is_trivially_copyable_v<T>, T, const T&>;
+
+struct EqualOp {
+  static constexpr DTypeSet kTypes = kNumeric | DType::kBool | DType::kString;
+  template <class T>
+  static bool Apply(Passed<T> a, Passed<T> b) {
+    return a == b;
+  }
+};
+
+struct NotEqualOp {
+  static constexpr DTypeSet kTypes = EqualOp::kTypes;
+  template <class T>
+  static bool Apply(Passed<T> a, Passed<T> b) {
+    return a != b;
+  }
+};
+
+struct LessOp {
+  static constexpr DTypeSet kTypes = kReal;
+  template <class T>
+  static bool Apply(T a, T b) {
+    return a < b;
+  }
+};
+
+struct LessEqualOp {
+  static constexpr DTypeSet kTypes = kReal;
+  template <class T>
+  static bool Apply(T a, T b) {
+    return a <= b;
+  }
+};
+
+struct IsNanOp {
+  static constexpr DTypeSet kTypes = kFloating;
+  template <class T>
+  static bool Apply(T x) {
+    return std::isnan(x);
+  }
+};
+
+struct IsFiniteOp {
+  static constexpr DTypeSet kTypes = kFloating;
+  template <class T>
+  static bool Apply(T x) {
+    return std::isfinite(x);
+  }
+};
+
+struct Bitwise {
+  static constexpr DTypeSet kTypes = kIntegers | DType::kBool;
+};
+
+// The other operand, if one is a constant `neutral` of dtype bool.
+Value DropNeutralFlag(const Values& inputs, bool neutral) {
+  if (inputs[0].dtype() != DType::kBool) return {};
+  for (int i = 0; i < 2; ++i) {
+    const Value other = inputs[1 - i];
+    if (Absorbs(other.shape(), inputs[i].shape()) && IsAll(inputs[i], neutral ? 1 : 0)) return other;
+  }
+  return {};
+}
+
+struct AndOp : Bitwise {
+  template <class T>
+  static T Apply(T a, T b) {
+    return static_cast<T>(a & b);
+  }
+  static Value Simplify(const Values& inputs) { return DropNeutralFlag(inputs, true); }
+};
+
+struct OrOp : Bitwise {
+  template <class T>
+  static T Apply(T a, T b) {
+    return static_cast<T>(a | b);
+  }
+  static Value Simplify(const Values& inputs) { return DropNeutralFlag(inputs, false); }
+};
+
+struct XorOp : Bitwise {
+  template <class T>
+  static T Apply(T a, T b) {
+    return static_cast<T>(a ^ b);
+  }
+};
+
+struct NotOp : Bitwise {
+  template <class T>
+  static T Apply(T x) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return !x;
+    } else {
+      return static_cast<T>(~x);
+    }
+  }
+};
+
+struct Shift {
+  static constexpr DTypeSet kTypes = kIntegers;
+  static constexpr float kNanoseconds = 1;
+  template <class T>
+  static T Clamped(T bits) {
+    return std::clamp<T>(bits, 0, 8 * sizeof(T) - 1);
+  }
+};
+
+struct LeftShiftOp : Shift {
+  template <class T>
+  static T Apply(T x, T bits) {
+    return static_cast<T>(Wrapping(x) << Clamped(bits));
+  }
+};
+
+struct RightShiftOp : Shift {
+  template <class T>
+  static T Apply(T x, T bits) {
+    return static_cast<T>(x >> Clamped(bits));
+  }
+};
+
+struct PopulationCountOp : Shift {
+  template <class T>
+  static uint8_t Apply(T x) {
+    return std::popcount(static_cast<std::make_unsigned_t<T>>(x));
+  }
+};
+
+// The condition is read as a byte, which vectorises where a bool does not.
+template <class T>
+T Choose(uint8_t condition, Passed<T> a, Passed<T> b) {
+  return condition != 0 ? a : b;
+}
+
+ElementLoop ParseSelect(NodeSpec& node) {
+  node.Expect(0, DType::kBool);
+  node.ExpectSame(2, 1);
+  const DType dtype = node.dtype(1);
+  ElementLoop loop;
+  if (kHandles.contains(dtype)) {
+    loop = LoopOf<&Choose<Handle>, false>(10);
+  } else if (kHalves.contains(dtype)) {
+    loop = LoopOf<&Choose<uint16_t>, true>();
+  } else {
+    OrThrow(Dispatch<EqualOp::kTypes>(dtype, [&]<class T>() { loop = LoopOf<&Choose<T>, true>(); }));
+  }
+  loop.result = dtype;
+  return loop;
+}
+
+Value SimplifySelect(const Values& inputs) {
+  const Value condition = inputs[0];
+  if (condition.op() == "Not") return Select(condition.inputs()[0], inputs[2], inputs[1]);
+  const bool first = inputs[1] == inputs[2] || IsAll(condition, 1);
+  if (!first && !IsAll(condition, 0)) return {};
+  const Value chosen = inputs[first ? 1 : 2];
+  Shape shape = chosen.shape();
+  for (const Value input : inputs) {
+    if (input == chosen || Absorbs(chosen.shape(), input.shape())) continue;
+    if (!chosen.shape().is_static() || !input.shape().is_static()) return {};
+    shape = OrThrow(Broadcast(shape, input.shape()));
+  }
+  if (shape == chosen.shape()) return chosen;
+  return BroadcastTo(chosen, IntsConst(chosen.builder(), {shape.begin(), shape.end()}));
+}
+
+constexpr ElementwiseRule kSelect = {
+    .arity = 3,
+    .parse = ParseSelect,
+    .simplify = SimplifySelect,
+    .grad = [](const Values& inputs, Value /*y*/, Value dy) {
+      return Values{Value(), KeepWhere(inputs[0], dy), ZeroWhere(inputs[0], dy)};
+    }};
+
+// TensorFlow's first Select does not broadcast, but its condition may be a scalar or pick whole rows.
+Value LowerSelect(Value condition, Value a, Value b) {
+  b = EnsureAlike(b, a);
+  Likeness likeness = {.or_scalar = true};
+  if (condition.rank() == 1 && a.rank() > 1) {
+    std::vector<int64_t> column(a.rank(), 1);
+    column[0] = -1;
+    condition = Reshape(condition, column);
+    likeness.ignored_axes = a.rank() - 1;
+  }
+  return Select(EnsureAlike(condition, a, likeness), a, b);
+}
+
+bool CertainlyBroadcast(const Shape& a, const Shape& b) {
+  if (a.rank() == 0 || b.rank() == 0) return true;
+  if (!a.has_rank() || !b.has_rank()) return false;
+  for (int back = 1; back <= std::min(a.rank(), b.rank()); ++back) {
+    const int64_t x = a[a.rank() - back];
+    const int64_t y = b[b.rank() - back];
+    if (x != 1 && y != 1 && (x != y || !Known(x))) return false;
+  }
+  return true;
+}
+
+// Without "incompatible_shape_error", tensors that do not broadcast together are simply unequal.
+Value LowerEquality(SourceNode& node) {
+  const bool equal = node.op() == "Equal";
+  const auto compare = equal ? Equal : NotEqual;
+  const Value a = node.input(0);
+  const Value b = node.input(1);
+  if (node.Bool("incompatible_shape_error") || a == b || CertainlyBroadcast(a.shape(), b.shape())) {
+    return compare(a, b);
+  }
+  return node.builder().Defer({a, b}, {.shapes = true}, {DType::kBool},
+                              [=](Builder& builder, const Values& args) {
+                                return Values{Broadcast(args[0].shape(), args[1].shape()).ok()
+                                                  ? compare(args[0], args[1])
+                                                  : builder.Const(Tensor::Scalar(!equal))};
+                              })[0];
+}
+
+Value LowerApproximateEqual(SourceNode& node) {
+  const Value distance = Abs(node.input(0) - EnsureAlike(node.input(1), node.input(0)));
+  return Less(distance, ScalarLike(distance, node.Float("tolerance")));
+}
+
+}  // namespace
+
+void RegisterLogicOps(OpRegistry& ops) {
+  DefineElementwise<EqualOp>(ops, "Equal");
+  DefineElementwise<NotEqualOp>(ops, "NotEqual");
+  DefineAndLower<LessOp>(ops, "Less");
+  DefineAndLower<LessEqualOp>(ops, "LessEqual");
+  DefineAndLower<IsNanOp>(ops, "IsNan");
+  DefineAndLower<IsFiniteOp>(ops, "IsFinite");
+  DefineElementwise<AndOp>(ops, "And");
+  DefineElementwise<OrOp>(ops, "Or");
+  DefineElementwise<XorOp>(ops, "Xor");
+  DefineElementwise<NotOp>(ops, "Not");
+  DefineAndLower<LeftShiftOp>(ops, "LeftShift");
+  DefineAndLower<RightShiftOp>(ops, "RightShift");
+  DefineAndLower<PopulationCountOp>(ops, "PopulationCount");
+  DefineElementwise<kSelect>(ops, "Select", /*widens=*/false);
+
+  ops.Lower("Equal", LowerEquality);
+  ops.Lower("NotEqual", LowerEquality);
+  ops.Lower("ApproximateEqual", LowerApproximateEqual, {.widens = true});
+  ops.Lower("Greater", [](Value a, Value b) { return Greater(a, b); });
+  ops.Lower("GreaterEqual", [](Value a, Value b) { return GreaterEqual(a, b); });
+  ops.Lower("IsInf",
+            [](Value x) {
+              Require(kFloating.contains(x.dtype()), "x must be floating-point, but it is ", x.dtype());
+              return Equal(Abs(x), ScalarLike(x, std::numeric_limits<double>::infinity()));
+            },
+            {.widens = true});
+  LowerTo(ops, "LogicalAnd", "And");
+  LowerTo(ops, "LogicalOr", "Or");
+  LowerTo(ops, "LogicalNot", "Not");
+  LowerTo(ops, "BitwiseAnd", "And");
+  LowerTo(ops, "BitwiseOr", "Or");
+  LowerTo(ops, "BitwiseXor", "Xor");
+  LowerTo(ops, "Invert", "Not");
+  LowerTo(ops, "SelectV2", "Select");
+  ops.Lower("Select", LowerSelect, {.needs = {.ranks = true}});
+}
+
+}  // namespace runnel

@@ -1,0 +1,201 @@
+// Ops that walk along one axis: running totals, and the positions of extremes.
+#include <cmath>
+#include <functional>
+
+#include "ops/math/combiners.h"
+#include "ops/math/math_ops.h"
+
+namespace runnel {
+namespace {
+
+// A tensor as [outer, length, inner] around one axis.
+struct Lines {
+  int64_t outer;
+  int64_t length;
+  int64_t inner;
+
+  static absl::StatusOr<Lines> Along(const Shape& shape, int64_t axis) {
+    ASSIGN_OR_RETURN(const int at, ResolveAxis(axis, shape.rank()));
+    return Lines{SizeOfAxes(shape, 0, at), shape[at], SizeOfAxes(shape, at + 1, shape.rank())};
+  }
+
+  // Calls visit(line, offset of the line's first element) for every line.
+  void ForEach(Context& context, FunctionRef<void(int64_t, int64_t)> visit) const {
+    context.ParallelFor(outer * inner, static_cast<double>(length), [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line)
+        visit(line, line / inner * length * inner + line % inner);
+    });
+  }
+};
+
+struct LogSumExping {
+  static constexpr DTypeSet kTypes = kFloating;
+  template <class T>
+  static T Neutral() {
+    return -std::numeric_limits<T>::infinity();
+  }
+  template <class T>
+  static T Combine(T a, T b) {
+    const T larger = Larger(a, b);
+    return std::isinf(larger) ? larger : larger + std::log1p(std::exp(Smaller(a, b) - larger));
+  }
+};
+
+using ScanLoop = void (*)(const Tensor& x, Tensor& out, int64_t first, int64_t step, int64_t length,
+                          bool exclusive);
+
+template <class F, class T>
+void ScanLine(const Tensor& x, Tensor& out, int64_t first, int64_t step, int64_t length, bool exclusive) {
+  const T* from = x.data<T>();
+  T* to = out.mutable_data<T>();
+  T total = F::template Neutral<T>();
+  for (int64_t i = 0, at = first; i < length; ++i, at += step) {
+    const T next = F::Combine(total, from[at]);
+    to[at] = exclusive ? total : next;
+    total = next;
+  }
+}
+
+template <class F>
+ScanLoop ScanLoopFor(const NodeSpec& node) {
+  ScanLoop loop = nullptr;
+  OrThrow(Dispatch<F::kTypes>(node.Expect(0, F::kTypes), [&]<class T>() { loop = ScanLine<F, T>; }));
+  return loop;
+}
+
+struct ScanOp {
+  enum Kind : uint8_t { kSum, kProd, kLogSumExp };
+  Kind kind;
+  ScanLoop loop;
+  int64_t axis;
+  bool exclusive;
+  bool reverse;
+
+  static ScanOp Parse(NodeSpec& node) {
+    const auto kind = static_cast<Kind>(node.Choice("kind", {"sum", "prod", "logsumexp"}));
+    const ScanLoop loop = kind == kSum    ? ScanLoopFor<Summing>(node)
+                          : kind == kProd ? ScanLoopFor<Multiplying>(node)
+                                          : ScanLoopFor<LogSumExping>(node);
+    return {kind, loop, node.Int("axis"), node.Bool("exclusive"), node.Bool("reverse")};
+  }
+
+  absl::StatusOr<Shape> Infer(const Shape& x) const {
+    if (x.has_rank()) RETURN_IF_ERROR(ResolveAxis(axis, x.rank()).status());
+    return x;
+  }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& out) const {
+    if (x.size() == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const Lines lines, Lines::Along(x.shape(), axis));
+    const int64_t skip = reverse ? (lines.length - 1) * lines.inner : 0;
+    lines.ForEach(context, [&](int64_t /*line*/, int64_t first) {
+      loop(x, out, first + skip, reverse ? -lines.inner : lines.inner, lines.length, exclusive);
+    });
+    return absl::OkStatus();
+  }
+
+  // The part of the gradient that the positive elements of dy give, summed as logarithms to avoid overflow.
+  Value LogSumExpGrad(Value x, Value y, Value dy) const {
+    const Value positive = Greater(dy, ScalarLike(dy, 0));
+    const double lowest = x.dtype() == DType::kFloat32 ? std::numeric_limits<float>::lowest()
+                                                       : std::numeric_limits<double>::lowest();
+    const Value terms = KeepWhere(And(positive, IsFinite(y)), Log(KeepWhere(positive, dy, 1)) - y, lowest);
+    return Exp(Scan("logsumexp", terms, axis, exclusive, !reverse) + x);
+  }
+
+  void Grad(Backward& backward) const {
+    const Value x = backward.input(0);
+    const Value y = backward.output();
+    const Value dy = backward.cotangent();
+    if (kind == kSum) {
+      backward.Add(0, Scan("sum", dy, axis, exclusive, !reverse));
+    } else if (kind == kProd) {
+      backward.Add(0, DivNoNan(Scan("sum", Conj(y) * dy, axis, exclusive, !reverse), Conj(x)));
+    } else {
+      backward.Add(0, LogSumExpGrad(x, y, dy) - LogSumExpGrad(x, y, -dy));
+    }
+  }
+};
+
+// The first position of the best element. As in TensorFlow, a NaN never wins.
+template <class T, class Better>
+int64_t BestPosition(const T* x, int64_t step, int64_t length, T best, Better better) {
+  int64_t position = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    if (better(x[i * step], best)) {
+      best = x[i * step];
+      position = i;
+    }
+  }
+  return position;
+}
+
+// Attribute "kind" is "max" or "min". The positions are int64.
+struct ArgReduceOp {
+  static constexpr DTypeSet kTypes = kReal | DType::kBool;
+  bool largest;
+  int64_t axis;
+
+  static ArgReduceOp Parse(NodeSpec& node) {
+    node.Expect(0, kTypes);
+    node.Output(DType::kInt64);
+    return {node.Choice("kind", {"max", "min"}) == 0, node.Int("axis")};
+  }
+
+  absl::StatusOr<Shape> Infer(const Shape& x) const {
+    if (!x.has_rank()) return x;
+    ASSIGN_OR_RETURN(const int at, ResolveAxis(axis, x.rank()));
+    if (x[at] == 0) return Invalid("axis ", axis, " of shape ", x, " is empty");
+    return Concatenate(SubShape(x, 0, at), SubShape(x, at + 1));
+  }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& out) const {
+    ASSIGN_OR_RETURN(const Lines lines, Lines::Along(x.shape(), axis));
+    return Dispatch<kTypes>(x.dtype(), [&]<class T>() {
+      using Limits = std::numeric_limits<T>;
+      lines.ForEach(context, [&](int64_t line, int64_t first) {
+        const T* elements = x.data<T>() + first;
+        out.mutable_data<int64_t>()[line] =
+            largest ? BestPosition(elements, lines.inner, lines.length, Limits::lowest(), std::greater<T>())
+                    : BestPosition(elements, lines.inner, lines.length, Limits::max(), std::less<T>());
+      });
+    });
+  }
+};
+
+void LowerScan(OpRegistry& ops, std::string_view name, const char* kind) {
+  ops.Lower(name,
+            [kind](SourceNode& node) {
+              return Scan(kind, node.input(0), node.ConstantInt(1), node.Bool("exclusive"),
+                          node.Bool("reverse"));
+            },
+            {.needs = {.constants = {1}}});
+}
+
+void LowerArgReduce(OpRegistry& ops, std::string_view name, const char* kind) {
+  ops.Lower(name,
+            [kind](SourceNode& node) {
+              const Value positions =
+                  Apply("ArgReduce", {node.input(0)}, {{"kind", kind}, {"axis", node.ConstantInt(1)}});
+              return Cast(positions, node.Type("output_type"));
+            },
+            {.needs = {.constants = {1}}});
+}
+
+}  // namespace
+
+Value Scan(std::string_view kind, Value x, int64_t axis, bool exclusive, bool reverse) {
+  return Apply("Scan", {x}, {{"kind", kind}, {"axis", axis}, {"exclusive", exclusive}, {"reverse", reverse}});
+}
+
+void RegisterScanOps(OpRegistry& ops) {
+  ops.Core<ScanOp>("Scan", {.widens = true});
+  ops.Core<ArgReduceOp>("ArgReduce", {.widens = true});
+  LowerScan(ops, "Cumsum", "sum");
+  LowerScan(ops, "Cumprod", "prod");
+  LowerScan(ops, "CumulativeLogsumexp", "logsumexp");
+  LowerArgReduce(ops, "ArgMax", "max");
+  LowerArgReduce(ops, "ArgMin", "min");
+}
+
+}  // namespace runnel

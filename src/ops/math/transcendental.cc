@@ -1,0 +1,320 @@
+// Roots, exponentials, logarithms and trigonometry.
+#include <cmath>
+#include <numbers>
+
+#include "ops/math/elementwise.h"
+#include "ops/math/math_ops.h"
+
+namespace runnel {
+namespace {
+
+struct Analytic {
+  static constexpr DTypeSet kTypes = kFloating | kComplex;
+  static constexpr float kNanoseconds = 8;
+};
+
+struct RealValued : Analytic {
+  static constexpr DTypeSet kTypes = kFloating;
+};
+
+template <class T>
+T ExpMinusOne(T x) {
+  if constexpr (kIsComplex<T>) {
+    // exp(a) cos(b) - 1, rearranged so that nothing cancels near zero.
+    const auto grown = std::expm1(x.real());
+    const auto half_sine = std::sin(x.imag() / 2);
+    return {grown - 2 * (grown + 1) * half_sine * half_sine, (grown + 1) * std::sin(x.imag())};
+  } else {
+    return std::expm1(x);
+  }
+}
+
+template <class T>
+T LogOnePlus(T x) {
+  if constexpr (kIsComplex<T>) {
+    if (!(std::abs(x) < 0.5F)) return std::log(T(1) + x);
+    return {std::log1p(2 * x.real() + std::norm(x)) / 2, std::arg(T(1) + x)};
+  } else {
+    return std::log1p(x);
+  }
+}
+
+// These read y rather than x, which leaves the forward pass free to overwrite x.
+Value TanhGrad(Value y, Value dy) { return dy * Conj(1 - y * y); }
+Value SigmoidGrad(Value y, Value dy) { return dy * Conj(y * (1 - y)); }
+
+// As in TensorFlow, these three are zero wherever dy is, even at a pole.
+Value SqrtGrad(Value y, Value dy) {
+  return WithElementwiseGradient({y, dy}, ZeroWhere(IsZero(dy), 0.5 * dy / Conj(y)),
+                                 [](const Values& in, Value dx, Value ddx) {
+                                   return Values{-Conj(ddx / in[0]) * dx, 0.5 * ddx / in[0]};
+                                 });
+}
+
+Value RsqrtGrad(Value y, Value dy) {
+  const Value product = -0.5 * (dy * Conj(y)) * Conj(y * y);
+  return WithElementwiseGradient(
+      {y, dy}, ZeroWhere(IsZero(dy), product), [](const Values& in, Value, Value ddx) {
+        return Values{-1.5 * Conj(ddx) * in[1] * Conj(in[0] * in[0]), RsqrtGrad(Conj(in[0]), ddx)};
+      });
+}
+
+Value ReciprocalGrad(Value y, Value dy) {
+  return WithElementwiseGradient(
+      {y, dy}, ZeroWhere(IsZero(dy), -dy * Conj(y * y)), [](const Values& in, Value, Value ddx) {
+        return Values{-2 * Conj(ddx) * in[1] * Conj(in[0]), ReciprocalGrad(Conj(in[0]), ddx)};
+      });
+}
+
+Value Reciprocal(Value x) {
+  return WithElementwiseGradient(
+      {x}, 1 / x, [](const Values&, Value y, Value dy) { return Values{ReciprocalGrad(y, dy)}; });
+}
+
+Value ErfSlope(Value x) { return 2 * std::numbers::inv_sqrtpi * Exp(-(x * x)); }
+
+struct SqrtOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::sqrt(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return SqrtGrad(y, dy); }
+};
+
+struct RsqrtOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return T(1) / std::sqrt(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return RsqrtGrad(y, dy); }
+};
+
+struct ExpOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::exp(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy * Conj(y); }
+};
+
+struct Expm1Op : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return ExpMinusOne(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(Exp(x)); }
+};
+
+struct LogOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::log(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy / Conj(x); }
+};
+
+struct Log1pOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return LogOnePlus(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy / Conj(1 + x); }
+};
+
+struct SinOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::sin(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(Cos(x)); }
+};
+
+struct CosOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::cos(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return -dy * Conj(Sin(x)); }
+};
+
+struct TanOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::tan(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy * Conj(1 + y * y); }
+};
+
+struct AsinOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::asin(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy / Conj(Sqrt(1 - x * x)); }
+};
+
+struct AcosOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::acos(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return -dy / Conj(Sqrt(1 - x * x)); }
+};
+
+struct AtanOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::atan(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy / Conj(1 + x * x); }
+};
+
+struct SinhOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::sinh(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply("Cosh", {x})); }
+};
+
+struct CoshOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::cosh(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply("Sinh", {x})); }
+};
+
+struct TanhOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::tanh(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return TanhGrad(y, dy); }
+};
+
+struct AsinhOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::asinh(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply("Cosh", {y})); }
+};
+
+struct AcoshOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::acosh(x);
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply("Sinh", {y})); }
+};
+
+struct AtanhOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return std::atanh(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy / Conj(1 - x * x); }
+};
+
+struct SigmoidOp : Analytic {
+  template <class T>
+  static T Apply(T x) {
+    return T(1) / (T(1) + std::exp(-x));
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return SigmoidGrad(y, dy); }
+};
+
+struct ErfOp : RealValued {
+  template <class T>
+  static T Apply(T x) {
+    return std::erf(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * ErfSlope(x); }
+};
+
+struct ErfcOp : RealValued {
+  template <class T>
+  static T Apply(T x) {
+    return std::erfc(x);
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return -dy * ErfSlope(x); }
+};
+
+struct Atan2Op : RealValued {
+  template <class T>
+  static T Apply(T rise, T run) {
+    return std::atan2(rise, run);
+  }
+  static Values Grad(Value rise, Value run, Value /*y*/, Value dy) {
+    const Value scale = dy / (rise * rise + run * run);
+    return {run * scale, -rise * scale};
+  }
+};
+
+// x / y, x log(y) and x log(1 + y), but zero wherever x is zero.
+Value Xdivy(Value x, Value y) {
+  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x / y), [](const Values& in, Value, Value dy) {
+    const Value is_used = Cast(Not(IsZero(in[0])), dy.dtype());
+    return Values{dy * Conj(Xdivy(is_used, in[1])), dy * Conj(Xdivy(-in[0], in[1] * in[1]))};
+  });
+}
+
+Value Xlogy(Value x, Value y) {
+  return WithElementwiseGradient(
+      {x, y}, ZeroWhere(IsZero(x), x * Log(y)), [](const Values& in, Value, Value dy) {
+        return Values{dy * Conj(ZeroWhere(IsZero(in[0]), Log(in[1]))), dy * Conj(Xdivy(in[0], in[1]))};
+      });
+}
+
+Value Xlog1py(Value x, Value y) {
+  return WithElementwiseGradient(
+      {x, y}, ZeroWhere(IsZero(x), x * Log1p(y)), [](const Values& in, Value, Value dy) {
+        return Values{dy * Conj(ZeroWhere(IsZero(in[0]), Log1p(in[1]))), dy * Conj(Xdivy(in[0], in[1] + 1))};
+      });
+}
+
+void LowerGradOp(OpRegistry& ops, std::string_view name, Value (*grad)(Value y, Value dy)) {
+  ops.Lower(name, [grad](Value y, Value dy) { return grad(y, EnsureAlike(dy, y)); }, {.widens = true});
+}
+
+}  // namespace
+
+void RegisterTranscendentalOps(OpRegistry& ops) {
+  DefineAndLower<SqrtOp>(ops, "Sqrt");
+  DefineAndLower<RsqrtOp>(ops, "Rsqrt");
+  DefineAndLower<ExpOp>(ops, "Exp");
+  DefineAndLower<Expm1Op>(ops, "Expm1");
+  DefineAndLower<LogOp>(ops, "Log");
+  DefineAndLower<Log1pOp>(ops, "Log1p");
+  DefineAndLower<SinOp>(ops, "Sin");
+  DefineAndLower<CosOp>(ops, "Cos");
+  DefineAndLower<TanOp>(ops, "Tan");
+  DefineAndLower<AsinOp>(ops, "Asin");
+  DefineAndLower<AcosOp>(ops, "Acos");
+  DefineAndLower<AtanOp>(ops, "Atan");
+  DefineAndLower<SinhOp>(ops, "Sinh");
+  DefineAndLower<CoshOp>(ops, "Cosh");
+  DefineAndLower<TanhOp>(ops, "Tanh");
+  DefineAndLower<AsinhOp>(ops, "Asinh");
+  DefineAndLower<AcoshOp>(ops, "Acosh");
+  DefineAndLower<AtanhOp>(ops, "Atanh");
+  DefineAndLower<SigmoidOp>(ops, "Sigmoid");
+  DefineAndLower<ErfOp>(ops, "Erf");
+  DefineAndLower<ErfcOp>(ops, "Erfc");
+  DefineAndLower<Atan2Op>(ops, "Atan2");
+
+  for (const char* name : {"Reciprocal", "Inv"}) {
+    ops.Lower(name, Reciprocal, {.widens = true});
+    LowerGradOp(ops, Cat(name, "Grad"), ReciprocalGrad);
+  }
+  LowerGradOp(ops, "SqrtGrad", SqrtGrad);
+  LowerGradOp(ops, "RsqrtGrad", RsqrtGrad);
+  LowerGradOp(ops, "TanhGrad", TanhGrad);
+  LowerGradOp(ops, "SigmoidGrad", SigmoidGrad);
+  ops.Lower("Xdivy", Xdivy, {.widens = true});
+  ops.Lower("Xlogy", Xlogy, {.widens = true});
+  ops.Lower("Xlog1py", Xlog1py, {.widens = true});
+}
+
+}  // namespace runnel
