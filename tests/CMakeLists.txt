@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 # One program for each folder of tests, so that a change rebuilds and runs only its own.
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc support/*.h)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC .)
 # Tests spend their time in the library, so optimising them would only slow the build.

@@ -1,0 +1,268 @@
+// Making, reading, assigning and destroying variables, both resources and TF1 references.
+#include "core/environment.h"
+#include "graph/define.h"
+#include "ops/state/register.h"
+#include "ops/state/resources.h"
+
+namespace runnel {
+namespace {
+
+absl::Status CheckHolds(const Variable& variable, DType dtype) {
+  if (variable.dtype() == dtype) return absl::OkStatus();
+  return Invalid("variable ", variable.name(), " holds ", variable.dtype(), ", not ", dtype);
+}
+
+// The output's shape is the attribute "shape", which each run checks: an assignment may give a variable
+// another shape than the one that the plan was built on.
+struct Read {
+  static constexpr bool kMakesOwnOutputs = true;
+  DType dtype;
+  Shape shape;
+
+  static Read Parse(NodeSpec& node) {
+    node.Expect(0, DType::kResource);
+    node.Output(node.Type("dtype"));
+    return {node.Type("dtype"), node.GetOr("shape", Shape::UnknownRank())};
+  }
+  absl::StatusOr<Shape> Infer(const Shape& /*handle*/) const { return shape; }
+  Values Simplify(const Values& inputs) const {
+    const TensorType* contents = inputs[0].type().contents.get();
+    if (contents == nullptr || contents->shape == shape || !Refines(contents->shape, shape)) return {};
+    return {Apply("ReadVariable", inputs, {{"dtype", dtype}, {"shape", contents->shape}})};
+  }
+  absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& value) const {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
+    RETURN_IF_ERROR(CheckHolds(*variable, dtype));
+    ASSIGN_OR_RETURN(value, variable->Read());
+    if (Refines(value.shape(), shape)) return absl::OkStatus();
+    return Invalid("variable ", variable->name(), " is declared with shape ", shape, ", but was assigned ",
+                   value.shape());
+  }
+};
+
+struct Assign {
+  bool validate_shape;
+
+  static Assign Parse(NodeSpec& node) {
+    node.Expect(0, DType::kResource);
+    node.NoOutputs();
+    return {node.GetOr("validate_shape", false)};
+  }
+  absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor value) const {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
+    if (!validate_shape) return variable->Assign(std::move(value));
+    RETURN_IF_ERROR(CheckHolds(*variable, value.dtype()));
+    const Shape declared = variable->static_shape();
+    return variable->Update([&](Tensor& held) {
+      const Shape& expected = held.has_value() ? held.shape() : declared;
+      if (!Compatible(value.shape(), expected)) {
+        return Invalid("variable ", variable->name(), " has shape ", expected, " and cannot be assigned ",
+                       value.shape());
+      }
+      held = std::move(value);
+      return absl::OkStatus();
+    });
+  }
+};
+
+// A variable that only its handle keeps alive, made anew by each run.
+struct NewVariable {
+  std::string name;
+  DType dtype;
+
+  static NewVariable Parse(NodeSpec& node) {
+    node.Output(DType::kResource);
+    return {std::string(node.name()), node.Type("dtype")};
+  }
+  absl::StatusOr<TensorType> Infer() const {
+    return TensorType{DType::kResource, {}, std::make_shared<TensorType>(TensorType{.dtype = dtype})};
+  }
+  absl::Status Run(Context& context, Tensor& handle) const {
+    *handle.mutable_data<Handle>() =
+        std::make_shared<Variable>(context.environment().state(), name, dtype, Shape::UnknownRank());
+    return absl::OkStatus();
+  }
+};
+
+struct IsInitialized {
+  static IsInitialized Parse(NodeSpec& node) {
+    node.Output(DType::kBool);
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*handle*/) { return Shape{}; }
+  static absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& answer) {
+    const absl::StatusOr<std::shared_ptr<Variable>> variable = ObjectOf<Variable>(handle);
+    *answer.mutable_data<bool>() = variable.ok() && (*variable)->initialized();
+    return absl::OkStatus();
+  }
+};
+
+struct DestroyResource {
+  bool ignore_lookup_error;
+
+  static DestroyResource Parse(NodeSpec& node) { return {node.Bool("ignore_lookup_error")}; }
+  absl::Status Run(Context& /*context*/, const Tensor& handle) const {
+    ASSIGN_OR_RETURN(const Handle* resource, HandleOf(handle, "a resource"));
+    if (auto* destructible = dynamic_cast<Destructible*>(resource->get())) destructible->Destroy();
+    auto* variable = dynamic_cast<Variable*>(resource->get());
+    if (variable == nullptr) return absl::OkStatus();
+    return variable->Update([&](Tensor& held) {
+      if (std::exchange(held, {}).has_value() || ignore_lookup_error) return absl::OkStatus();
+      return NotFound("variable ", variable->name(), " does not exist");
+    });
+  }
+};
+
+struct CountUpTo {
+  DType dtype;
+  int64_t limit;
+
+  static CountUpTo Parse(NodeSpec& node) {
+    const DType dtype = node.Type("T");
+    Require(kIndices.contains(dtype), "a counter must be int32 or int64, not ", dtype);
+    node.Output(dtype);
+    return {dtype, node.Int("limit")};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*handle*/) { return Shape{}; }
+  absl::Status Run(Context& context, const Tensor& handle, Tensor& before) const {
+    return UpdateInPlace(context, handle, dtype, [&](Tensor& counter) -> absl::Status {
+      ASSIGN_OR_RETURN(const int64_t count, ScalarInt(counter, "the counter"));
+      if (count >= limit) return OutOfRange("reached the limit of ", limit);
+      CopyElements(counter, 0, before, 0, 1);
+      return Dispatch<kIndices>(dtype, [&]<class T>() { *counter.mutable_data<T>() = T(count + 1); });
+    });
+  }
+};
+
+Value FreshVariable(SourceNode& node) {
+  return node.builder().Add("NewVariable", {}, {{"dtype", node.Type("dtype")}})[0];
+}
+
+Value LowerVariable(SourceNode& node) {
+  if (node.String("shared_name") == kAnonymousName) return FreshVariable(node);
+  Shape shape = node.Get<Shape>("shape");
+  // The first version of the op could not tell a scalar from an unknown shape.
+  if (node.op() == "Variable" && shape.rank() == 0) shape = Shape::UnknownRank();
+  State& state = node.builder().context().environment().state();
+  return node.builder().Const(
+      ResourceTensor(Variable::Named(state, SharedName(node), node.Type("dtype"), shape)));
+}
+
+Value LowerTemporaryVariable(SourceNode& node) {
+  const Shape& shape = node.Get<Shape>("shape");
+  Require(shape.is_static(), "a temporary variable needs a fully known shape, not ", shape);
+  const Value handle = FreshVariable(node);
+  const Value zero = node.builder().Const(OrThrow(Tensor::Zeros(node.Type("dtype"), {})));
+  AssignVariable(handle, Fill(IntsConst(node.builder(), {shape.begin(), shape.end()}), zero));
+  return handle;
+}
+
+// Null unless it is known while building.
+std::shared_ptr<Variable> ConstantVariable(Value handle) {
+  return handle.constant() == nullptr ? nullptr : ObjectOf<Variable>(*handle.constant()).value_or(nullptr);
+}
+
+Values LowerAssign(SourceNode& node) {
+  const bool validate_shape = node.Bool("validate_shape");
+  if (const auto variable = ConstantVariable(node.input(0)); variable != nullptr && !validate_shape) {
+    // A reference is validated unless its author means the shape to change. A resource seldom is, as when it
+    // is restored, so a value of unknown shape says nothing there.
+    const Shape declared = variable->static_shape();
+    const Shape& assigned = node.input(1).shape();
+    if (node.op() == "Assign" ? !Refines(assigned, declared) : !Compatible(assigned, declared)) {
+      variable->ForgetShape();
+    }
+  }
+  node.builder().Add("AssignVariable", node.inputs(), {{"validate_shape", validate_shape}});
+  return UpdatedReference(node);
+}
+
+Values LowerStridedSliceAssign(SourceNode& node) {
+  Values inputs = node.inputs();
+  inputs[0] = ReadVariable(node.input(0), node.input("value").dtype());
+  AssignVariable(node.input(0), node.builder().Lower("TensorStridedSliceUpdate", inputs, node.attrs())[0]);
+  return UpdatedReference(node);
+}
+
+Value ReadInput(SourceNode& node) { return ReadVariable(node.input(0), node.Type("dtype")); }
+
+Value LowerResourceGather(SourceNode& node) {
+  int64_t batch_dims = node.Int("batch_dims");
+  Require(batch_dims >= 0, "batch_dims must not be negative, but is ", batch_dims);
+  return Gather(ReadInput(node), node.input("indices"), batch_dims, batch_dims);
+}
+
+struct ShapeOfVariable {
+  DType dtype;
+
+  static ShapeOfVariable Parse(NodeSpec& node) {
+    node.Output(node.Type("dtype"));
+    return {node.Type("dtype")};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*handle*/) { return Shape::OfRank(1); }
+  absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& shape) const {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
+    ASSIGN_OR_RETURN(const Tensor value, variable->Read());
+    shape = IntVector(dtype, value.shape().dims());
+    return absl::OkStatus();
+  }
+};
+
+Value LowerVariableShape(SourceNode& node) {
+  const DType dtype = node.Type("out_type");
+  Require(kIndices.contains(dtype), "out_type must be int32 or int64, not ", dtype);
+  const TensorType* contents = node.input(0).type().contents.get();
+  // The op does not say what the variable holds, and a read must.
+  if (contents == nullptr) return Apply("ShapeOfVariable", node.inputs(), {{"dtype", dtype}});
+  return ShapeOf(ReadVariable(node.input(0), contents->dtype), dtype);
+}
+
+}  // namespace
+
+absl::Status UpdateInPlace(Context& context, const Tensor& handle, DType dtype,
+                           FunctionRef<absl::Status(Tensor&)> change) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
+  RETURN_IF_ERROR(CheckHolds(*variable, dtype));
+  return variable->Update([&](Tensor& held) -> absl::Status {
+    if (!held.has_value()) {
+      return FailedPrecondition("variable ", variable->name(), " is updated before it is initialized");
+    }
+    if (!held.is_exclusive()) {
+      ASSIGN_OR_RETURN(held, MakeExclusive(context, held));
+    }
+    return change(held);
+  });
+}
+
+void RegisterVariableOps(OpRegistry& ops) {
+  ops.Core<Read>("ReadVariable", {.effect = Effect::kReads});
+  ops.Core<Assign>("AssignVariable", {.effect = Effect::kWrites});
+  ops.Core<NewVariable>("NewVariable", {.effect = Effect::kReads});
+  ops.Core<IsInitialized>("IsInitialized", {.effect = Effect::kReads});
+  ops.Core<ShapeOfVariable>("ShapeOfVariable", {.effect = Effect::kReads});
+  ops.Core<CountUpTo>("IncrementVariable", {.effect = Effect::kWrites});
+  ops.Host<DestroyResource>("DestroyResourceOp", {.effect = Effect::kWrites});
+
+  for (const char* name : {"VarHandleOp", "Variable", "VariableV2"}) ops.Lower(name, LowerVariable);
+  ops.Lower("TemporaryVariable", LowerTemporaryVariable);
+  ops.Lower("DestroyTemporaryVariable",
+            [](SourceNode& node) { return ReadVariable(node.input(0), node.Type("T")); });
+  ops.Lower("ReadVariableOp", ReadInput);
+  ops.Lower("ResourceGather", LowerResourceGather);
+  ops.Lower("ResourceGatherNd", [](SourceNode& node) { return GatherNd(ReadInput(node), node.input(1)); });
+  ops.Lower("VariableShape", LowerVariableShape);
+  for (const char* name : {"Assign", "AssignVariableOp"}) ops.Lower(name, LowerAssign);
+  for (const char* name : {"StridedSliceAssign", "ResourceStridedSliceAssign"}) {
+    ops.Lower(name, LowerStridedSliceAssign);
+  }
+  for (const char* name : {"IsVariableInitialized", "VarIsInitializedOp"}) {
+    ops.Lower(name, [](Value handle) { return Apply("IsInitialized", {handle}); });
+  }
+  for (const char* name : {"CountUpTo", "ResourceCountUpTo"}) {
+    ops.Lower(name, [](SourceNode& node) { return Apply("IncrementVariable", node.inputs(), node.attrs()); });
+  }
+  // A read never copies.
+  ops.Lower("DisableCopyOnRead", [](Value /*handle*/) { return Values{}; });
+}
+
+}  // namespace runnel
