@@ -1,7 +1,17 @@
+#include "ops/image/register.h"
+
 #include "ops/families.h"
 
 namespace runnel {
 
-void RegisterImageOps(OpRegistry& /*ops*/) {}
+void RegisterImageOps(OpRegistry& ops) {
+  RegisterColorOps(ops);
+  RegisterCropOps(ops);
+  RegisterImageCodecOps(ops);
+  RegisterPatchOps(ops);
+  RegisterResizeOps(ops);
+  RegisterSuppressionOps(ops);
+  RegisterWarpOps(ops);
+}
 
 }  // namespace runnel

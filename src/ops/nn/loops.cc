@@ -1,5 +1,10 @@
 #include "ops/nn/loops.h"
 
+#include <algorithm>
+#include <mutex>
+
+#include "core/environment.h"
+
 namespace runnel {
 
 absl::Status ParallelEach(Context& context, int64_t count, double nanoseconds_each,
@@ -16,6 +21,23 @@ absl::Status ParallelEach(Context& context, int64_t count, double nanoseconds_ea
     }
   });
   return context.CheckInterrupt();
+}
+
+absl::Status ParallelRanges(Context& context, int64_t count, double nanoseconds_each,
+                            FunctionRef<absl::Status(int64_t, int64_t)> body) {
+  std::mutex mutex;
+  absl::Status result;
+  context.ParallelFor(count, nanoseconds_each, [&](int64_t begin, int64_t end) {
+    const absl::Status status = body(begin, end);
+    const std::lock_guard lock(mutex);
+    result.Update(status);
+  });
+  return result;
+}
+
+absl::Status CheckScratch(Context& context, double bytes) {
+  constexpr double kBeyondAnyBudget = 0x1p62;
+  return context.environment().allocator().CheckRoom(static_cast<size_t>(std::min(bytes, kBeyondAnyBudget)));
 }
 
 }  // namespace runnel

@@ -1,0 +1,272 @@
+// Resizing. Two core ops, each the other's gradient, carry all of TensorFlow's methods (see ResizeMethod):
+//   Resize(images, size [, scale, translation])
+//   ResizeGrad(dy, size of the original images [, scale, translation])
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "graph/define.h"
+#include "ops/image/register.h"
+#include "ops/image/resampling.h"
+#include "ops/image/shape_rules.h"
+#include "ops/nn/loops.h"
+#include "ops/nn/lowering.h"
+
+namespace runnel {
+namespace {
+
+using Taps = std::span<const Resampling::Tap>;
+
+// Reads the rows of float32 or uint8 images as floats.
+class RowReader {
+ public:
+  // `buffer` has room for one row.
+  RowReader(const Tensor& images, float* buffer)
+      : images_(images), size_(images.dim(2) * images.dim(3)), buffer_(buffer) {}
+
+  const float* Read(int64_t row) const {
+    if (images_.dtype() == DType::kFloat32) return images_.data<float>() + row * size_;
+    const uint8_t* from = images_.data<uint8_t>() + row * size_;
+    ForEachLane<16>(size_, [from, to = buffer_](int64_t i) { to[i] = from[i]; });
+    return buffer_;
+  }
+
+ private:
+  const Tensor& images_;
+  int64_t size_;
+  float* buffer_;
+};
+
+// In this form a constant stays exactly constant.
+void Interpolate(const float* a, const float* b, float fraction, int64_t count, float* to) {
+  ForEachLane(count, [=](int64_t i) { to[i] = a[i] + (b[i] - a[i]) * fraction; });
+}
+
+void InterpolateColumns(const Resampling& columns, const float* from, int64_t width, int64_t channels,
+                        float* to) {
+  const int64_t outputs = columns.outputs();
+  const Resampling::Tap* taps = columns[0].data();
+  int64_t x = 0;
+  if (channels == 3) {
+    // A colour pixel goes as one vector, whose fourth lane spills into the next pixel. The last has no next.
+    using Pixel [[gnu::vector_size(16)]] = float;
+    for (; x < outputs - 1 && taps[1].source < width - 1; ++x, taps += 2) {
+      Pixel left, right;
+      std::memcpy(&left, from + taps[0].source * channels, sizeof(Pixel));
+      std::memcpy(&right, from + taps[1].source * channels, sizeof(Pixel));
+      const Pixel mixed = left + (right - left) * taps[1].weight;
+      std::memcpy(to + x * channels, &mixed, sizeof(Pixel));
+    }
+  }
+  for (; x < outputs; ++x, taps += 2) {
+    Interpolate(from + taps[0].source * channels, from + taps[1].source * channels, taps[1].weight, channels,
+                to + x * channels);
+  }
+}
+
+void AddWeighted(const float* from, float weight, int64_t count, float* to) {
+  ForEachLane(count, [=](int64_t i) { to[i] += from[i] * weight; });
+}
+
+// Maps images to images. Its methods compute a range of the output's rows, counted across the batch.
+class Resizer {
+ public:
+  using Method = absl::Status (Resizer::*)(int64_t begin, int64_t end) const;
+
+  Resizer(Context& context, const Tensor& from, Resampling rows, Resampling columns, Tensor& to)
+      : context_(context), from_(from), to_(to), rows_(std::move(rows)), columns_(std::move(columns)) {}
+
+  absl::Status Run(Method method) const {
+    const double products = static_cast<double>(rows_.tap_count()) / static_cast<double>(rows_.outputs()) *
+                                static_cast<double>(input_size_) +
+                            static_cast<double>(columns_.tap_count() * channels_);
+    return ParallelRanges(context_, to_.dim(0) * to_.dim(1), 0.3 * products,
+                          [&](int64_t begin, int64_t end) { return (this->*method)(begin, end); });
+  }
+
+  absl::Status Nearest(int64_t begin, int64_t end) const {
+    const auto pixel_bytes = static_cast<int64_t>(channels_ * ElementSize(from_.dtype()));
+    const int64_t row_bytes = pixel_bytes * columns_.outputs();
+    for (int64_t row = begin; row < end; ++row) {
+      std::byte* to = to_.mutable_data<std::byte>() + row * row_bytes;
+      const int64_t source = SourceRow(row, 0);
+      if (row > begin && source == SourceRow(row - 1, 0)) {
+        std::memcpy(to, to - row_bytes, row_bytes);
+        continue;
+      }
+      const std::byte* from = from_.data<std::byte>() + source * from_.dim(2) * pixel_bytes;
+      for (int64_t x = 0; x < columns_.outputs(); ++x) {
+        std::memcpy(to + x * pixel_bytes, from + columns_[x][0].source * pixel_bytes, pixel_bytes);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Columns before rows, which gives TensorFlow's bits. Each input row is widened once and then kept.
+  absl::Status Bilinear(int64_t begin, int64_t end) const {
+    ASSIGN_OR_RETURN(Tensor scratch, context_.Allocate(DType::kFloat32, {input_size_ + 2 * output_size_}));
+    const RowReader reader(from_, scratch.mutable_data<float>());
+    std::array<int64_t, 2> kept = {-1, -1};
+    const auto widened = [&](int64_t source) {
+      // An output's two rows are equal or adjacent, so they never evict each other.
+      float* slot = scratch.mutable_data<float>() + input_size_ + source % 2 * output_size_;
+      if (std::exchange(kept[source % 2], source) != source) {
+        InterpolateColumns(columns_, reader.Read(source), from_.dim(2), channels_, slot);
+      }
+      return slot;
+    };
+    for (int64_t row = begin; row < end; ++row) {
+      const float* top = widened(SourceRow(row, 0));
+      Interpolate(top, widened(SourceRow(row, 1)), TapsOf(row)[1].weight, output_size_, OutputRow(row));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Weighted(int64_t begin, int64_t end) const {
+    ASSIGN_OR_RETURN(Tensor scratch, context_.Allocate(DType::kFloat32, {2, input_size_}));
+    const RowReader reader(from_, scratch.mutable_data<float>());
+    float* mixed = scratch.mutable_data<float>() + input_size_;
+    for (int64_t row = begin; row < end; ++row) {
+      RETURN_IF_ERROR(context_.CheckInterrupt());
+      std::fill_n(mixed, input_size_, 0.0F);
+      const Taps taps = TapsOf(row);
+      for (size_t i = 0; i < taps.size(); ++i) {
+        AddWeighted(reader.Read(SourceRow(row, i)), taps[i].weight, input_size_, mixed);
+      }
+      float* to = OutputRow(row);
+      std::fill_n(to, output_size_, 0.0F);
+      for (int64_t x = 0; x < columns_.outputs(); ++x, to += channels_) {
+        for (const auto& tap : columns_[x])
+          AddWeighted(mixed + tap.source * channels_, tap.weight, channels_, to);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Taps TapsOf(int64_t row) const { return rows_[row % rows_.outputs()]; }
+  int64_t SourceRow(int64_t row, size_t tap) const {
+    return row / rows_.outputs() * from_.dim(1) + TapsOf(row)[tap].source;
+  }
+  float* OutputRow(int64_t row) const { return to_.mutable_data<float>() + row * output_size_; }
+
+  Context& context_;
+  const Tensor& from_;
+  Tensor& to_;
+  const Resampling rows_;
+  const Resampling columns_;
+  const int64_t channels_ = from_.dim(3);
+  const int64_t input_size_ = from_.dim(2) * channels_;  // Of one row.
+  const int64_t output_size_ = to_.dim(2) * channels_;
+};
+
+Value SizeOf(Value images) {
+  Builder& builder = images.builder();
+  return Slice(ShapeOf(EnsureRank(images, 4)), IntsConst(builder, {1}), IntsConst(builder, {2}));
+}
+
+struct Resize {
+  ResizeMethod method;
+  bool is_grad;
+  Attrs attrs;
+
+  static Resize Parse(NodeSpec& node) {
+    Resize resize{ResizeMethod(node), node.op() == "ResizeGrad", node.attrs()};
+    Require(node.input_count() == (resize.method.is_placed() ? 4 : 2), "this op has no kernel_type \"",
+            node.String("kernel_type"), "\"");
+    const DType dtype = node.Expect(0, resize.copies() ? kPlain : DType::kFloat32 | DType::kUInt8);
+    node.Expect(1, kIndices);
+    for (int input = 2; input < node.input_count(); ++input) node.Expect(input, DType::kFloat32);
+    node.Output(resize.copies() ? dtype : DType::kFloat32);
+    return resize;
+  }
+
+  bool copies() const { return method.is_nearest() && !is_grad; }
+
+  static absl::StatusOr<Shape> Infer(const Shape& any_images, const Operand& size, Operands placement) {
+    ASSIGN_OR_RETURN(const Shape images, AsImages(any_images, "the images"));
+    if (images[3] == 0) return Invalid("the images have no channels; their shape is ", images);
+    for (const Operand& pair : placement) {
+      RETURN_IF_ERROR(WithShape(pair.shape, {2}, "the scale and the translation").status());
+    }
+    return ImagesOfSize(images[0], size, images[3]);
+  }
+
+  absl::StatusOr<Resampling> MapAxis(Context& context, int axis, const Tensor& from, Inputs placement,
+                                     const Tensor& to) const {
+    ResizeMethod::Axis forward{from.dim(axis + 1), to.dim(axis + 1)};
+    if (is_grad) std::swap(forward.inputs, forward.outputs);
+    if (method.is_placed()) {
+      forward.scale = placement[0].data<float>()[axis];
+      forward.translation = placement[1].data<float>()[axis];
+    }
+    ASSIGN_OR_RETURN(Resampling map, method.Sample(context, forward));
+    return is_grad ? map.Transposed(forward.inputs) : std::move(map);
+  }
+
+  absl::Status Run(Context& context, const Tensor& from, const Tensor& /*size*/, Inputs placement,
+                   Tensor& to) const {
+    if (to.size() == 0) return absl::OkStatus();
+    if (method.is_bilinear() && from.dtype() == to.dtype() && from.shape() == to.shape()) {
+      CopyElements(from, 0, to, 0, to.size());  // Interpolating would turn infinities into NaN.
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(Resampling rows, MapAxis(context, 0, from, placement, to));
+    ASSIGN_OR_RETURN(Resampling columns, MapAxis(context, 1, from, placement, to));
+    const Resizer resizer(context, from, std::move(rows), std::move(columns), to);
+    if (copies()) return resizer.Run(&Resizer::Nearest);
+    return resizer.Run(method.is_bilinear() && !is_grad ? &Resizer::Bilinear : &Resizer::Weighted);
+  }
+
+  // Reads bytes where they lie, rather than a float copy of them.
+  Values Simplify(Values inputs) const {
+    if (is_grad || copies() || inputs[0].op() != "Cast" || inputs[0].inputs()[0].dtype() != DType::kUInt8)
+      return {};
+    inputs[0] = inputs[0].inputs()[0];
+    return {Apply("Resize", inputs, attrs)};
+  }
+
+  void Grad(Backward& backward) const {
+    const Value images = backward.input(0);
+    if (!backward.wants(0)) return;
+    Values inputs = backward.inputs();
+    inputs[0] = Cast(backward.cotangent(), DType::kFloat32);
+    inputs[1] = SizeOf(images);
+    backward.Add(0, Cast(Apply(is_grad ? "Resize" : "ResizeGrad", inputs, attrs), images.dtype()));
+  }
+};
+
+// `kernel` is empty for the ops that name theirs in an attribute.
+Value LowerResize(const SourceNode& node, std::string_view op, std::string_view kernel, Value size) {
+  Values inputs = node.inputs();
+  RequireDType(inputs[0], kReal | kHalves);
+  const bool keeps_dtype = op == "Resize" && (kernel == "nearest" || inputs[0].dtype() == DType::kUInt8);
+  if (!keeps_dtype) inputs[0] = Cast(inputs[0], DType::kFloat32);
+  inputs[1] = size;
+  const Attrs attrs = kernel.empty() ? node.attrs() : node.attrs().With("kernel_type", kernel);
+  return Cast(Apply(op, inputs, attrs), node.output_dtypes()[0]);
+}
+
+}  // namespace
+
+void RegisterResizeOps(OpRegistry& ops) {
+  ops.Core<Resize>("Resize");
+  ops.Core<Resize>("ResizeGrad");
+  constexpr std::pair<std::string_view, std::string_view> kKernels[] = {{"ResizeArea", "area"},
+                                                                        {"ResizeBicubic", "bicubic"},
+                                                                        {"ResizeBilinear", "bilinear"},
+                                                                        {"ResizeNearestNeighbor", "nearest"},
+                                                                        {"ScaleAndTranslate", ""}};
+  for (const auto& entry : kKernels) {
+    const std::string_view kernel = entry.second;
+    ops.Lower(entry.first,
+              [kernel](SourceNode& node) { return LowerResize(node, "Resize", kernel, node.input(1)); });
+    if (kernel == "area") continue;
+    ops.Lower(Cat(entry.first, "Grad"), [kernel](SourceNode& node) {
+      return LowerResize(node, "ResizeGrad", kernel,
+                         kernel == "nearest" ? node.input(1) : SizeOf(node.input(1)));
+    });
+  }
+}
+
+}  // namespace runnel
