@@ -3,6 +3,9 @@
 #include <hwy/targets.h>
 
 #include "devices/cpu/claims.h"
+#include "devices/cpu/recurrent/matchers.h"
+#include "devices/cpu/scalar/matchers.h"
+#include "devices/cpu/vector/matchers.h"
 
 namespace runnel {
 namespace {
@@ -17,6 +20,12 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
     cpu::Claims claims(graph, context);
+    cpu::ClaimScans(claims);
+    cpu::ClaimNormalizations(claims);
+    cpu::ClaimReductions(claims);
+    cpu::ClaimTransposes(claims);
+    cpu::ClaimScalars(claims);
+    cpu::ClaimElementwise(claims);
     return claims.Release();
   }
 };

@@ -119,6 +119,26 @@ HWY_INLINE V Log(D d, V x) {
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), hn::Set(d, std::numeric_limits<float>::quiet_NaN()), y);
 }
 
+// Within 5 ULP.
+template <class D, class V>
+HWY_INLINE V Expm1(D d, V x) {
+  const V series =
+      Polynomial(d, x, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.0083687352F, 0.00138145592F);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 0.3466F)), hn::Mul(x, series),
+                        hn::Sub(Exp(d, x), hn::Set(d, 1.0F)));
+}
+
+// Within 3 ULP.
+template <class D, class V>
+HWY_INLINE V Log1p(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V sum = hn::Add(x, one);
+  // The quotient makes up for the rounding of the sum.
+  const V y = hn::Mul(Log(d, sum), hn::Div(x, hn::Sub(sum, one)));
+  return hn::IfThenElse(
+      hn::Or(hn::Eq(sum, one), hn::Eq(x, hn::Set(d, std::numeric_limits<float>::infinity()))), x, y);
+}
+
 // Within 7 ULP, and never outside [-1, 1].
 template <class D, class V>
 HWY_INLINE V Tanh(D d, V x) {

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "devices/cpu/claims.h"
+
+namespace runnel::cpu {
+
+// Counted loops that read and fill tensor lists, and whose step is made of products with constant weights and
+// elementwise ops: recurrent layers, whatever their cell. Takes the list ops around a loop with it.
+void ClaimScans(Claims& claims);
+
+}  // namespace runnel::cpu

@@ -1,0 +1,102 @@
+// A loop over a sequence of [batch, width] matrices, in which the rows of the batch never meet.
+//
+// Each row has a record of floats, with a field for every value of the step, so a step allocates nothing and
+// threads can take different rows through many steps without waiting for each other.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "devices/cpu/dense/gemm.h"
+#include "devices/cpu/vector/program.h"
+#include "runnel/extend/device.h"
+
+namespace runnel::cpu::recurrent {
+
+// A part of each row's record. A program may read or write up to a granule past its end.
+struct Field {
+  int64_t offset = 0;
+  int64_t width = 0;
+};
+
+// One of the cluster's inputs, or a constant.
+struct Source {
+  const Tensor& Get(std::span<const Tensor> inputs) const { return input >= 0 ? inputs[input] : constant; }
+
+  int input = -1;
+  Tensor constant;
+};
+
+// Fills a field before the first step.
+struct Setting {
+  Source source;
+  Field field;
+  bool may_broadcast = false;  // Whether one row may stand for all.
+};
+
+// Fills a field at each step, from [steps, batch, width]. With weights the field gets the product, which does
+// not depend on earlier steps, and so is computed for many of them at once.
+struct Feed {
+  Source sequence;
+  int64_t width = 0;
+  std::optional<dense::PackedMatrix> weights;
+  Field field;
+};
+
+// A source of width 1 is repeated.
+struct CopyStep {
+  Field from;
+  Field to;
+};
+
+struct ProductStep {
+  Field from;
+  dense::PackedMatrix weights;
+  Field to;
+};
+
+struct ProgramStep {
+  Program program;
+  std::vector<int64_t> offsets;  // Of the inputs, then the outputs.
+  int64_t width = 0;
+};
+
+using Step = std::variant<CopyStep, ProductStep, ProgramStep>;
+
+// A counter starts at some value and goes up by one. The loop ends when any of them reaches its limit.
+struct Bound {
+  Source start;
+  Source limit;
+};
+
+struct Result {
+  enum class Kind : uint8_t {
+    kCounter,    // `source` is its start.
+    kState,      // The field at the end.
+    kEveryStep,  // The field at each step, stacked. `source` is the list's length.
+    kLastStep,   // The same for a list of one item, which each step replaces.
+  };
+  Kind kind;
+  Field field;
+  Source source;
+};
+
+struct Scan {
+  std::vector<Bound> bounds;
+  std::vector<Source> index_starts;  // Of the counters that index lists, which must be zero.
+  std::vector<Setting> settings;
+  std::vector<Feed> feeds;  // There is one at least.
+  std::vector<Step> steps;
+  std::vector<CopyStep> carries;  // After each step and its results.
+  std::vector<Result> results;
+  int64_t record_size = 0;
+  int64_t batch = Shape::kUnknown;  // Where a constant of the graph fixes it.
+};
+
+// Runs `cluster` unfused whenever the inputs do not fit the scan.
+std::shared_ptr<const Kernel> MakeScanKernel(Scan scan, const Graph& graph, const Cluster& cluster);
+
+}  // namespace runnel::cpu::recurrent

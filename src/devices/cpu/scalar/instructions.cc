@@ -1,0 +1,252 @@
+#include "devices/cpu/scalar/instructions.h"
+
+#include <cmath>
+#include <cstring>
+#include <functional>
+#include <limits>
+#include <type_traits>
+
+namespace runnel::cpu::scalar {
+namespace {
+
+template <class T>
+T Read(const Register& from) {
+  T value;
+  std::memcpy(&value, from.bytes, sizeof(T));
+  return value;
+}
+
+// Writes the result, and goes on.
+template <class T>
+Exit Finish(const Instruction* at, Register* registers, T result) {
+  std::memcpy(registers[at->out].bytes, &result, sizeof(T));
+  return at[1].run(at + 1, registers);
+}
+
+Exit BranchWhen(bool condition, const Instruction* at, Register* registers) {
+  if (condition) return {at + at->out, false};
+  return at[1].run(at + 1, registers);
+}
+
+// An op is a function object. One with a member Handles leaves other values to the portable kernel.
+template <class Op, class... Args>
+concept Partial = requires(Args... args) {
+  Op::Handles(args...);
+};
+
+template <class Op, class... Args>
+Exit Evaluate(const Instruction* at, Register* registers, Args... args) {
+  if constexpr (Partial<Op, Args...>) {
+    if (!Op::Handles(args...)) return {at, true};
+  }
+  return Finish(at, registers, Op()(args...));
+}
+
+template <class Op, class T>
+Exit RunUnary(const Instruction* at, Register* registers) {
+  return Evaluate<Op>(at, registers, Read<T>(registers[at->a]));
+}
+
+template <class Op, class T>
+Exit RunBinary(const Instruction* at, Register* registers) {
+  return Evaluate<Op>(at, registers, Read<T>(registers[at->a]), Read<T>(registers[at->b]));
+}
+
+template <class Op, class T>
+Exit RunBranch(const Instruction* at, Register* registers) {
+  return BranchWhen(Op()(Read<T>(registers[at->a]), Read<T>(registers[at->b])), at, registers);
+}
+
+template <class T>
+Exit RunSelect(const Instruction* at, Register* registers) {
+  return Finish(at, registers, Read<T>(registers[Read<bool>(registers[at->a]) ? at->b : at->c]));
+}
+
+// Integers wrap around.
+template <class Op>
+struct Wrapping {
+  template <class T, class... Rest>
+  T operator()(T first, Rest... rest) const {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      using Bits = std::make_unsigned_t<T>;
+      return static_cast<T>(Op()(static_cast<Bits>(first), static_cast<Bits>(rest)...));
+    } else {
+      return static_cast<T>(Op()(first, rest...));
+    }
+  }
+};
+
+template <class Op>
+struct Division : Op {
+  // An integer divisor of 0 is an error, and one of -1 may overflow.
+  template <std::integral T>
+  static bool Handles(T /*a*/, T b) {
+    return b != 0 && b != -1;
+  }
+};
+
+struct Remainder {
+  template <class T>
+  T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      return a % b;
+    } else {
+      return std::fmod(a, b);
+    }
+  }
+};
+
+struct FlooredRemainder {
+  template <class T>
+  T operator()(T a, T b) const {
+    const T remainder = Remainder()(a, b);
+    return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
+  }
+};
+
+struct FlooredQuotient {
+  template <class T>
+  T operator()(T a, T b) const {
+    if constexpr (std::is_integral_v<T>) {
+      return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+    } else {
+      return std::floor(a / b);
+    }
+  }
+};
+
+template <class To>
+struct Conversion {
+  template <std::floating_point From>
+  requires(kIndices.contains(kDTypeOf<To>)) static bool Handles(From x) {
+    return std::abs(x) < -static_cast<From>(std::numeric_limits<To>::min());
+  }
+  template <class From>
+  To operator()(From x) const {
+    return static_cast<To>(x);
+  }
+};
+
+template <DTypeSet kTypes, class Choose>
+Implementation ForType(DType dtype, const Choose& choose) {
+  Implementation found;
+  if (kTypes.contains(dtype)) {
+    Dispatch<kTypes>(dtype, [&]<class T>() { found = choose(T()); }).IgnoreError();
+  }
+  return found;
+}
+
+template <DTypeSet kTypes, class Op>
+Implementation Unary(DType dtype) {
+  return ForType<kTypes>(dtype, []<class T>(T) { return Implementation{RunUnary<Op, T>, Partial<Op, T>}; });
+}
+
+template <DTypeSet kTypes, class Op>
+Implementation Binary(DType dtype) {
+  return ForType<kTypes>(dtype, []<class T>(T) {
+    return Implementation{RunBinary<Op, T>, Partial<Op, T, T>};
+  });
+}
+
+template <DTypeSet kTypes, class Op>
+Implementation Comparison(DType dtype) {
+  return ForType<kTypes>(dtype, []<class T>(T) {
+    return Implementation{RunBinary<Op, T>, false, RunBranch<Op, T>};
+  });
+}
+
+Implementation Selection(DType dtype) {
+  return ForType<kRegisterTypes>(dtype, []<class T>(T) { return Implementation{RunSelect<T>}; });
+}
+
+constexpr auto kMaximum = [](auto a, auto b) { return b < a || std::isnan(a) ? a : b; };
+constexpr auto kMinimum = [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; };
+constexpr auto kAbs = []<class T>(T x) -> T {
+  if constexpr (std::is_integral_v<T>) {
+    return x < 0 ? Wrapping<std::negate<>>()(x) : x;
+  } else {
+    return std::abs(x);
+  }
+};
+
+struct Entry {
+  std::string_view op;
+  Implementation (*find)(DType);
+};
+
+constexpr DTypeSet kNumbers = kFloating | kIndices;
+constexpr DTypeSet kBits = kIndices | DType::kBool;
+
+#define RUNNEL_OF_FLOAT(...) Unary<kFloating, decltype([](auto x) { return __VA_ARGS__; })>
+constexpr Entry kEntries[] = {
+    {"Add", Binary<kNumbers, Wrapping<std::plus<>>>},
+    {"Sub", Binary<kNumbers, Wrapping<std::minus<>>>},
+    {"Mul", Binary<kNumbers, Wrapping<std::multiplies<>>>},
+    {"Div", Binary<kNumbers, Division<std::divides<>>>},
+    {"FloorDiv", Binary<kNumbers, Division<FlooredQuotient>>},
+    {"FloorMod", Binary<kNumbers, Division<FlooredRemainder>>},
+    {"Rem", Binary<kNumbers, Division<Remainder>>},
+    {"Maximum", Binary<kNumbers, decltype(kMaximum)>},
+    {"Minimum", Binary<kNumbers, decltype(kMinimum)>},
+    {"Equal", Comparison<kRegisterTypes, std::equal_to<>>},
+    {"NotEqual", Comparison<kRegisterTypes, std::not_equal_to<>>},
+    {"Less", Comparison<kNumbers, std::less<>>},
+    {"LessEqual", Comparison<kNumbers, std::less_equal<>>},
+    {"And", Binary<kBits, Wrapping<std::bit_and<>>>},
+    {"Or", Binary<kBits, Wrapping<std::bit_or<>>>},
+    {"Xor", Binary<kBits, Wrapping<std::bit_xor<>>>},
+    {"Not", Unary<DType::kBool, std::logical_not<>>},
+    {"Select", Selection},
+    {"Neg", Unary<kNumbers, Wrapping<std::negate<>>>},
+    {"Abs", Unary<kNumbers, decltype(kAbs)>},
+    {"IsNan", RUNNEL_OF_FLOAT(std::isnan(x))},
+    {"IsFinite", RUNNEL_OF_FLOAT(std::isfinite(x))},
+    {"Floor", RUNNEL_OF_FLOAT(std::floor(x))},
+    {"Ceil", RUNNEL_OF_FLOAT(std::ceil(x))},
+    {"Round", RUNNEL_OF_FLOAT(std::rint(x))},
+    {"Sqrt", RUNNEL_OF_FLOAT(std::sqrt(x))},
+    {"Rsqrt", RUNNEL_OF_FLOAT(1 / std::sqrt(x))},
+    {"Exp", RUNNEL_OF_FLOAT(std::exp(x))},
+    {"Expm1", RUNNEL_OF_FLOAT(std::expm1(x))},
+    {"Log", RUNNEL_OF_FLOAT(std::log(x))},
+    {"Log1p", RUNNEL_OF_FLOAT(std::log1p(x))},
+    {"Sin", RUNNEL_OF_FLOAT(std::sin(x))},
+    {"Cos", RUNNEL_OF_FLOAT(std::cos(x))},
+    {"Tanh", RUNNEL_OF_FLOAT(std::tanh(x))},
+    {"Sigmoid", RUNNEL_OF_FLOAT(1 / (1 + std::exp(-x)))},
+    {"Erf", RUNNEL_OF_FLOAT(std::erf(x))},
+    {"Erfc", RUNNEL_OF_FLOAT(std::erfc(x))},
+};
+#undef RUNNEL_OF_FLOAT
+
+}  // namespace
+
+Implementation FindImplementation(std::string_view op, DType operand, DType result) {
+  if (op == "Cast") {
+    return ForType<kRegisterTypes>(
+        result, [&]<class To>(To) { return Unary<kRegisterTypes, Conversion<To>>(operand); });
+  }
+  for (const Entry& entry : kEntries) {
+    if (entry.op == op) return entry.find(operand);
+  }
+  return {};
+}
+
+// A load that is wider than the store before it would stall, so moves have types too.
+Handler MoveHandler(DType dtype) { return Unary<kRegisterTypes, std::identity>(dtype).compute; }
+
+Exit Jump(const Instruction* at, Register* registers) { return BranchWhen(true, at, registers); }
+
+Exit BranchIf(const Instruction* at, Register* registers) {
+  return BranchWhen(Read<bool>(registers[at->a]), at, registers);
+}
+
+Exit BranchIfIndexIs(const Instruction* at, Register* registers) {
+  return BranchWhen(Read<int32_t>(registers[at->a]) == at->b, at, registers);
+}
+
+Exit Trap(const Instruction* at, Register* /*registers*/) { return {at, true}; }
+
+Exit Stop(const Instruction* /*at*/, Register* /*registers*/) { return {nullptr, false}; }
+
+}  // namespace runnel::cpu::scalar

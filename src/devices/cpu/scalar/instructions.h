@@ -1,0 +1,54 @@
+// A register machine for scalars. Each instruction's handler ends by calling the next one's, which compilers
+// turn into a jump; only a branch that is taken returns to the caller.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include "core/dtypes.h"
+
+namespace runnel::cpu::scalar {
+
+inline constexpr DTypeSet kRegisterTypes = kFloating | kIndices | DType::kBool;
+
+// Holds one element at its start.
+struct alignas(8) Register {
+  std::byte bytes[8];
+};
+
+struct Instruction;
+
+struct Exit {
+  const Instruction* at;  // Where to go on, or null at the end.
+  bool trapped;           // That instruction left its work to the node's portable kernel.
+};
+
+using Handler = Exit (*)(const Instruction*, Register*);
+
+struct Instruction {
+  Handler run;
+  int32_t out = 0;  // A register; for a jump or a branch, the distance to its target.
+  int32_t a = 0;
+  int32_t b = 0;
+  int32_t c = 0;  // Select's third register. Otherwise free for the one who handles a trap.
+};
+
+struct Implementation {
+  Handler compute = nullptr;  // Null when there is none.
+  bool may_trap = false;      // At rare values, such as a divisor of zero.
+  Handler branch = nullptr;   // For a comparison: jumps when it holds, and writes nothing.
+};
+
+// For a core op whose last input has dtype `operand`.
+Implementation FindImplementation(std::string_view op, DType operand, DType result);
+
+Handler MoveHandler(DType dtype);
+Exit Jump(const Instruction* at, Register* registers);
+Exit BranchIf(const Instruction* at, Register* registers);
+Exit BranchIfIndexIs(const Instruction* at,
+                     Register* registers);  // The int32 in register a, against b itself.
+Exit Trap(const Instruction* at, Register* registers);
+Exit Stop(const Instruction* at, Register* registers);
+
+}  // namespace runnel::cpu::scalar

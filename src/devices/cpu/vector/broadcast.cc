@@ -1,0 +1,49 @@
+#include "devices/cpu/vector/broadcast.h"
+
+#include <algorithm>
+
+#include "devices/cpu/vector/rows.h"
+
+namespace runnel::cpu {
+
+Broadcaster::Broadcaster(const float* data, const Shape& shape, const Shape& full) : data_(data) {
+  int64_t stride = 1;
+  int64_t covered = 1;
+  for (int back = 1; back <= full.rank(); ++back) {
+    const int64_t size = full[full.rank() - back];
+    if (size == 1) continue;
+    const bool repeats = back > shape.rank() || shape[shape.rank() - back] == 1;
+    if (sizes_.empty() || repeats != (strides_.back() == 0)) {
+      sizes_.push_back(1);
+      strides_.push_back(repeats ? 0 : stride);
+    }
+    sizes_.back() *= size;
+    covered *= size;
+    if (!repeats) {
+      stride *= size;
+      period_ = covered;
+    }
+  }
+}
+
+void Broadcaster::Read(int64_t position, int64_t count, float* buffer) const {
+  const int64_t length = sizes_[0];
+  while (count > 0) {
+    const int64_t column = position % length;
+    const int64_t row = position / length % sizes_[1];
+    int64_t offset = column * strides_[0] + row * strides_[1];
+    int64_t outer = position / length / sizes_[1];
+    for (size_t axis = 2; axis < sizes_.size(); outer /= sizes_[axis++]) {
+      offset += outer % sizes_[axis] * strides_[axis];
+    }
+    // Whole rows as far as the second axis goes, or else a part of one.
+    const int64_t run = std::min(count, length - column);
+    const int64_t rows = run == length ? std::min(count / length, sizes_[1] - row) : 1;
+    ExpandRows(data_ + offset, strides_[1], strides_[0] == 0, rows, run, buffer);
+    position += rows * run;
+    buffer += rows * run;
+    count -= rows * run;
+  }
+}
+
+}  // namespace runnel::cpu

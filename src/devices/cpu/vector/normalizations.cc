@@ -1,0 +1,254 @@
+// Layer and RMS normalisation. Libraries agree on how the variance is written, but each arranges the rest in
+// its own way, so the matcher does the algebra: it takes any expression that works out to
+// scale * (x - mean) / deviation + offset.
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <set>
+
+#include "core/shapes.h"
+#include "core/status.h"
+#include "devices/cpu/vector/groups.h"
+#include "devices/cpu/vector/matchers.h"
+#include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/singles.h"
+
+namespace runnel::cpu {
+namespace {
+
+using Axes = std::vector<int64_t>;
+
+// A value for each column, or one for all of them. None stands for zero.
+using Coefficients = std::vector<float>;
+
+// A sum of products of x, its mean, and the inverse of its deviation, indexed by which of them take part.
+using Form = std::array<Coefficients, 8>;
+constexpr int kX = 1;
+constexpr int kMean = 2;
+constexpr int kInverse = 4;
+
+Form Term(int factors, Coefficients coefficients = {1}) {
+  Form form;
+  form[factors] = std::move(coefficients);
+  return form;
+}
+
+float At(const Coefficients& values, size_t column) {
+  return values.empty() ? 0 : values[values.size() == 1 ? 0 : column];
+}
+
+// sum += a * b
+void Accumulate(Coefficients& sum, const Coefficients& a, const Coefficients& b) {
+  if (a.empty() || b.empty()) return;
+  Coefficients total(std::max({sum.size(), a.size(), b.size()}));
+  for (size_t i = 0; i < total.size(); ++i) total[i] = At(sum, i) + At(a, i) * At(b, i);
+  sum = std::move(total);
+}
+
+Form Plus(Form a, const Form& b, float sign) {
+  for (size_t factors = 0; factors < a.size(); ++factors) Accumulate(a[factors], b[factors], {sign});
+  return a;
+}
+
+std::optional<Form> Times(const Form& a, const Form& b) {
+  Form product;
+  for (size_t i = 0; i < a.size(); ++i) {
+    for (size_t j = 0; j < b.size(); ++j) {
+      if ((i & j) != 0 && !a[i].empty() && !b[j].empty()) return std::nullopt;
+      Accumulate(product[i | j], a[i], b[j]);
+    }
+  }
+  return product;
+}
+
+class NormalizationKernel final : public Kernel {
+ public:
+  NormalizationKernel(bool centered, float epsilon, const Form& form, int64_t columns)
+      : centered_(centered), epsilon_(epsilon), scale_(columns), offset_(columns) {
+    for (int64_t column = 0; column < columns; ++column) {
+      scale_[column] = At(form[kX | kInverse], column);
+      offset_[column] = At(form[0], column);
+    }
+  }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
+    const Tensor& x = inputs[0];
+    ASSIGN_OR_RETURN(outputs[0], ReuseOrAllocate(context, x));
+    float* y = outputs[0].mutable_data<float>();
+    const int64_t columns = std::ssize(scale_);
+    const RowNormalization how{centered_, epsilon_, scale_.data(), offset_.data()};
+    context.ParallelFor(
+        x.size() / columns, 15 + 0.15 * static_cast<double>(columns), [&](int64_t begin, int64_t end) {
+          NormalizeRows(how, x.data<float>() + begin * columns, end - begin, columns, y + begin * columns);
+        });
+    return absl::OkStatus();
+  }
+
+ private:
+  bool centered_;
+  float epsilon_;
+  std::vector<float> scale_;
+  std::vector<float> offset_;
+};
+
+// One attempt, which starts from a Sqrt or an Rsqrt.
+class Matcher {
+ public:
+  Matcher(const Claims& claims, int root) : claims_(claims), graph_(claims.graph()), root_(root) {}
+
+  std::optional<Cluster> Match() {
+    if (!MatchStatistics()) return std::nullopt;
+    // The furthest result within a few nodes of the root takes in the most.
+    constexpr size_t kMostCandidates = 10;
+    std::set<int> candidates = {root_};
+    for (int id : candidates) {
+      for (int user : claims_.users({id, 0})) {
+        if (candidates.size() == kMostCandidates) break;
+        if (user != Claims::kResult && IsArithmetic(graph_.nodes[user])) candidates.insert(user);
+      }
+    }
+    for (auto last = candidates.rbegin(); last != candidates.rend(); ++last) {
+      if (std::optional<Cluster> cluster = MatchResult(*last)) return cluster;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static bool IsArithmetic(const Node& node) {
+    return node.op == "Add" || node.op == "Sub" || node.op == "Mul" || node.op == "Div" || node.op == "Neg";
+  }
+
+  const Node* Producer(Edge edge, std::string_view op) const {
+    const Node& node = graph_.nodes[edge.node];
+    return node.op == op && !claims_.is_taken(edge.node) ? &node : nullptr;
+  }
+
+  // Keras 2 normalises [1, rows, columns, 1] as a batch with a channel for each row, which reaches the device
+  // between two transpositions.
+  bool IsMeanOfRows(const Node& node) const {
+    const int rank = graph_.type(node.inputs[0]).shape.rank();
+    const Axes& axes = *node.attrs.Get<Axes>("axes");
+    const bool keeps = *node.attrs.Get<bool>("keep_dims");
+    if (*node.attrs.Get<std::string>("kind") != "mean" || rank < 1) return false;
+    if (transposed_) return axes == Axes{0, 1, 2};
+    return keeps && (axes == Axes{-1} || axes == Axes{rank - 1});
+  }
+
+  bool MatchStatistics() {
+    const Node* sum = Producer(graph_.nodes[root_].inputs[0], "Add");
+    if (sum == nullptr) return false;
+    const int side = graph_.constant(sum->inputs[0]) != nullptr ? 0 : 1;
+    const Tensor* epsilon = graph_.constant(sum->inputs[side]);
+    const Node* variance = Producer(sum->inputs[1 - side], "Reduce");
+    if (epsilon == nullptr || epsilon->size() != 1 || variance == nullptr) return false;
+    const Node* square = Producer(variance->inputs[0], "Mul");
+    if (square == nullptr || square->inputs[0] != square->inputs[1]) return false;
+    epsilon_ = *epsilon->data<float>();
+    x_ = square->inputs[0];
+    statistics_ = {root_, graph_.nodes[root_].inputs[0].node, sum->inputs[1 - side].node,
+                   variance->inputs[0].node};
+
+    const Node* difference = Producer(x_, "Sub");
+    const Node* mean = difference != nullptr ? Producer(difference->inputs[1], "Reduce") : nullptr;
+    if (mean != nullptr && mean->inputs[0] == difference->inputs[0]) {
+      statistics_.insert({x_.node, difference->inputs[1].node});
+      x_ = difference->inputs[0];
+      mean_ = difference->inputs[1];
+    }
+    input_ = x_;
+    if (const Node* transpose = Producer(x_, "Transpose"); transpose != nullptr && !IsMeanOfRows(*variance)) {
+      input_ = transpose->inputs[0];
+      const Shape& shape = graph_.type(input_).shape;
+      transposed_ = *transpose->attrs.Get<Axes>("perm") == Axes{0, 2, 3, 1} && shape.rank() == 4 &&
+                    shape[0] == 1 && shape[3] == 1;
+      statistics_.insert(x_.node);
+    }
+    if (!IsMeanOfRows(*variance) || (mean_ && !IsMeanOfRows(*mean))) return false;
+    const Shape& shape = graph_.type(input_).shape;
+    constexpr int64_t kMostColumns = int64_t{1} << 20;
+    columns_ = transposed_ ? shape[2] : shape.back();
+    return columns_ > 0 && columns_ <= kMostColumns && epsilon->rank() <= shape.rank();
+  }
+
+  std::optional<Form> FormOfConstant(const Tensor& constant) const {
+    if (constant.rank() > graph_.type(x_).shape.rank()) return std::nullopt;
+    const bool per_column = !transposed_ && constant.size() == columns_ && constant.rank() > 0 &&
+                            constant.shape().back() == columns_;
+    if (constant.size() != 1 && !per_column) return std::nullopt;
+    return Term(0, {constant.values<float>().begin(), constant.values<float>().end()});
+  }
+
+  // Adds the nodes that it looks through to `nodes`.
+  std::optional<Form> FormOf(Edge edge, int depth, std::set<int>& nodes) const {
+    const Node& node = graph_.nodes[edge.node];
+    if (edge == x_) return Term(kX);
+    if (edge == mean_) return Term(kMean);
+    if (edge.node == root_ && node.op == "Rsqrt") return Term(kInverse);
+    if (const Tensor* constant = graph_.constant(edge)) return FormOfConstant(*constant);
+    if (depth == 0 || !IsArithmetic(node) || claims_.is_taken(edge.node)) return std::nullopt;
+    nodes.insert(edge.node);
+    const std::optional<Form> a = FormOf(node.inputs[0], depth - 1, nodes);
+    if (!a) return std::nullopt;
+    if (node.op == "Neg") return Plus({}, *a, -1);
+    if (node.op == "Div") {
+      if (node.inputs[1].node != root_ || graph_.nodes[root_].op != "Sqrt") return std::nullopt;
+      return Times(*a, Term(kInverse));
+    }
+    const std::optional<Form> b = FormOf(node.inputs[1], depth - 1, nodes);
+    if (!b) return std::nullopt;
+    return node.op == "Mul" ? Times(*a, *b) : Plus(*a, *b, node.op == "Add" ? 1 : -1);
+  }
+
+  bool IsNormalized(Form form) const {
+    if (form[kX | kInverse].empty()) return false;
+    if (mean_) Accumulate(form[kMean | kInverse], form[kX | kInverse], {1});
+    form[0] = form[kX | kInverse] = {};
+    return std::all_of(form.begin(), form.end(), [](const Coefficients& rest) {
+      return std::all_of(rest.begin(), rest.end(), [](float value) { return value == 0; });
+    });
+  }
+
+  std::optional<Cluster> MatchResult(int last) const {
+    constexpr int kDeepest = 5;
+    std::set<int> nodes = statistics_;
+    const std::optional<Form> form = FormOf({last, 0}, kDeepest, nodes);
+    if (!form || !IsNormalized(*form)) return std::nullopt;
+    if (transposed_) {
+      last = claims_.users({last, 0}).front();
+      const Node* back = last == Claims::kResult ? nullptr : Producer({last, 0}, "Transpose");
+      if (back == nullptr || *back->attrs.Get<Axes>("perm") != Axes{0, 3, 1, 2}) return std::nullopt;
+      nodes.insert(last);
+    }
+    Cluster cluster{.nodes = {nodes.begin(), nodes.end()}, .inputs = {input_}};
+    cluster.outputs = OutputsOf(claims_, cluster.nodes);
+    if (cluster.outputs.size() != 1) return std::nullopt;
+    cluster.kernel = std::make_shared<NormalizationKernel>(mean_.has_value(), epsilon_, *form, columns_);
+    cluster.label = mean_ ? "layer-norm" : "rms-norm";
+    cluster.flops = 8.0 * static_cast<double>(std::max<int64_t>(graph_.type(x_).shape.num_elements(), 0));
+    return cluster;
+  }
+
+  const Claims& claims_;
+  const Graph& graph_;
+  const int root_;
+  std::set<int> statistics_;
+  Edge input_;
+  Edge x_;  // The input, or its transposition.
+  std::optional<Edge> mean_;
+  bool transposed_ = false;
+  float epsilon_ = 0;
+  int64_t columns_ = 0;
+};
+
+}  // namespace
+
+void ClaimNormalizations(Claims& claims) {
+  for (int id = 0; id < std::ssize(claims.graph().nodes); ++id) {
+    const Node& node = claims.node(id);
+    if (claims.is_taken(id) || (node.op != "Rsqrt" && node.op != "Sqrt")) continue;
+    if (node.outputs[0].dtype != DType::kFloat32) continue;
+    if (std::optional<Cluster> cluster = Matcher(claims, id).Match()) claims.Add(*std::move(cluster));
+  }
+}
+
+}  // namespace runnel::cpu

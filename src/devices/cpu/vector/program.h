@@ -1,0 +1,66 @@
+// Elementwise nodes, compiled for the machine of instructions.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "devices/cpu/vector/instructions.h"
+#include "runnel/extend/graph.h"
+
+namespace runnel::cpu {
+
+// Every value is a float to a program: its caller widens the inputs, and narrows outputs that are bool.
+class Program {
+ public:
+  static constexpr int kMaxNodes = 48;
+  // Each node reads three values at most, and gives one.
+  static constexpr int kMaxOperands = 4 * kMaxNodes;
+
+  static bool Takes(const Graph& graph, const Node& node);
+
+  // `nodes` are in the graph's order, and `outputs` are among their values.
+  Program(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs);
+
+  // What it reads from other nodes, but for constants of one element, which it holds.
+  const std::vector<Edge>& inputs() const { return inputs_; }
+  // Whether an output may take the memory of an input, since it is written after the last read.
+  bool MayOverwrite(int input, int output) const { return last_read_[input] < written_at_[output]; }
+  // A rough cost of one element.
+  double nanoseconds() const { return nanoseconds_; }
+
+  // One thread's operands: the inputs, then the outputs. Bind each of them before running.
+  class Frame {
+   public:
+    explicit Frame(const Program& program);
+    Frame(const Frame&) = delete;
+    Frame& operator=(const Frame&) = delete;
+
+    void Bind(size_t index, Operand operand) { operands_[index] = operand; }
+    void Run(int64_t count) const { Interpret(code_, operands_.data(), count); }
+
+   private:
+    std::span<const Instruction> code_;
+    std::array<Operand, kMaxOperands> operands_;
+    alignas(64) std::array<float, kMaxNodes * kMaxBlock> temporaries_;
+  };
+
+ private:
+  friend class ProgramCompiler;
+  struct alignas(64) Constant {
+    std::array<float, kMaxLanes> lanes;
+  };
+
+  std::vector<Instruction> code_;
+  std::vector<Edge> inputs_;
+  std::vector<Constant>
+      constants_;  // Their operands follow the outputs', and the temporaries' follow theirs.
+  int temporary_count_ = 0;
+  std::vector<int> last_read_;
+  std::vector<int> written_at_;
+  double nanoseconds_ = 0;
+};
+
+}  // namespace runnel::cpu
