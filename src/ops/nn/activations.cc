@@ -25,12 +25,9 @@ struct Activation {
 
 constexpr Activation kActivations[] = {
     {"Relu", kReal, [](Value x) { return Maximum(x, 0); },
-     [](Value dy, Value y) { return Select(IsPositive(y), dy, ScalarLike(dy, 0)); }, true},
+     [](Value dy, Value y) { return KeepWhere(IsPositive(y), dy); }, true},
     {"Relu6", kReal, [](Value x) { return Minimum(Maximum(x, 0), 6); },
-     [](Value dy, Value y) {
-       return Select(And(IsPositive(y), Less(y, ScalarLike(y, 6))), dy, ScalarLike(dy, 0));
-     },
-     true},
+     [](Value dy, Value y) { return KeepWhere(And(IsPositive(y), Less(y, ScalarLike(y, 6))), dy); }, true},
     {"Elu", kFloating, [](Value x) { return Select(IsNegative(x), Expm1(x), x); },
      [](Value dy, Value y) { return Select(IsNegative(y), dy * (y + 1), dy); }, true},
     {"Selu", kFloating,
@@ -51,9 +48,10 @@ Value LowerActivation(const Activation& activation, Value x) {
   })[0];
 }
 
-void CheckGradInputs(const SourceNode& node, DTypeSet dtypes) {
+// The second input of a gradient op, whose two inputs have one shape.
+Value SecondInput(const SourceNode& node, DTypeSet dtypes) {
   RequireDType(node.input(0), dtypes);
-  CheckSameShape(node.input(0), node.input(1), "the two inputs must have one shape");
+  return EnsureAlike(node.input(1), node.input(0));
 }
 
 // x where `sign` is positive, and a multiple of it elsewhere.
@@ -86,23 +84,20 @@ void RegisterActivations(OpRegistry& ops) {
   for (const Activation& activation : kActivations) {
     const auto lower = [&activation](Value x) { return LowerActivation(activation, x); };
     const auto lower_grad = [&activation](SourceNode& node) {
-      CheckGradInputs(node, activation.dtypes);
-      return activation.grad(node.input(0), node.input(1));
+      return activation.grad(node.input(0), SecondInput(node, activation.dtypes));
     };
     ops.Lower(activation.name, lower, widens);
     ops.Lower(Cat(activation.name, "Grad"), lower_grad, widens);
   }
   for (const Derivative& derivative : kDerivatives) {
     const auto lower = [&derivative](SourceNode& node) {
-      CheckGradInputs(node, kFloating | kComplex);
-      return derivative.grad(Conj(node.input(0)), node.input(1));
+      return derivative.grad(Conj(node.input(0)), SecondInput(node, kFloating | kComplex));
     };
     ops.Lower(derivative.name, lower, widens);
   }
   const auto leaky_relu = [](SourceNode& node) { return Leak(node, node.input(0), node.input(0)); };
   const auto leaky_relu_grad = [](SourceNode& node) {
-    CheckGradInputs(node, kFloating);
-    return Leak(node, node.input(0), node.input(1));
+    return Leak(node, node.input(0), SecondInput(node, kFloating));
   };
   ops.Lower("LeakyRelu", leaky_relu, widens);
   ops.Lower("LeakyReluGrad", leaky_relu_grad, widens);

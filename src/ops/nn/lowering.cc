@@ -6,21 +6,10 @@
 
 namespace runnel {
 
-Value EnsureRank(Value x, int rank) { return x.rank() == rank ? x : EnsureShape(x, Shape::OfRank(rank)); }
-
 void CheckSameSize(Value a, int64_t a_axis, Value b, int64_t b_axis, std::string_view rule) {
   const int64_t size = DimOrUnknown(a.shape(), a_axis);
   if (Known(size) && size == DimOrUnknown(b.shape(), b_axis)) return;
   Check(Equal(DimOf(a, a_axis), DimOf(b, b_axis)),
-        Cat(rule, "; the shapes are ", a.shape(), " and ", b.shape()));
-}
-
-void CheckSameShape(Value a, Value b, std::string_view rule) {
-  if (a == b || (a.shape().is_static() && a.shape() == b.shape())) return;
-  const Value a_shape = ShapeOf(a), b_shape = ShapeOf(b);
-  // Joined in both orders, so that the two have one length even if the ranks differ.
-  const auto joined = [](Value first, Value second) { return Concat({ShapeOf(first), first, second}, 0); };
-  Check(Equal(joined(a_shape, b_shape), joined(b_shape, a_shape)),
         Cat(rule, "; the shapes are ", a.shape(), " and ", b.shape()));
 }
 

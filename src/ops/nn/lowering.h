@@ -9,14 +9,13 @@
 #include "core/dtypes.h"
 #include "graph/core_ops.h"
 #include "graph/source_node.h"
+#include "ops/math/math_ops.h"
 
 namespace runnel {
 
 // These checks cost nothing where the shapes are known, and otherwise fail when the graph runs.
-Value EnsureRank(Value x, int rank);
 // `rule` says why the two sizes must be equal.
 void CheckSameSize(Value a, int64_t a_axis, Value b, int64_t b_axis, std::string_view rule);
-void CheckSameShape(Value a, Value b, std::string_view rule);
 // `vector`, checked to have one value for each index of x's last axis.
 Value PerChannel(Value vector, Value x, std::string_view name);
 

@@ -84,8 +84,8 @@ Values LowerFusedBatchNorm(SourceNode& node) {
 
 Values LowerFusedBatchNormGrad(SourceNode& node) {
   const ImageLayout layout = BatchNormLayout(node, node.input("x"));
-  const Value x = layout.ToCore(node.input("x")), dy = layout.ToCore(node.input("y_backprop"));
-  CheckSameShape(dy, x, "y_backprop must have the shape of x");
+  const Value x = layout.ToCore(node.input("x"));
+  const Value dy = EnsureAlike(layout.ToCore(node.input("y_backprop")), x);
   const auto channels = [&](std::string_view name) { return PerChannel(node.input(name), x, name); };
   const Axes axes = layout.OtherAxes();
   const Value centered = x - channels("reserve_space_1");
@@ -123,8 +123,7 @@ Value LowerGlobalNormalization(SourceNode& node) {
 
 Values LowerGlobalNormalizationGrad(SourceNode& node) {
   const GlobalNormalization norm(node);
-  const Value dy = node.input("backprop");
-  CheckSameShape(dy, norm.x, "backprop must have the input's shape");
+  const Value dy = EnsureAlike(node.input("backprop"), norm.x);
   const Value dbeta = Reduce("sum", dy, {0, 1, 2}),
               dfactor = Reduce("sum", dy * (norm.x - norm.mean), {0, 1, 2});
   return {dy * norm.factor, -dbeta * norm.factor,
@@ -190,9 +189,8 @@ Value LowerLrn(SourceNode& node) {
 }
 
 Value LowerLrnGrad(SourceNode& node) {
-  const Value dy = node.input(0), x = EnsureRank(node.input(1), 4), y = node.input(2);
-  CheckSameShape(dy, x, "the gradient must have the input's shape");
-  CheckSameShape(y, x, "the output must have the input's shape");
+  const Value x = EnsureRank(node.input(1), 4);
+  const Value dy = EnsureAlike(node.input(0), x), y = EnsureAlike(node.input(2), x);
   const Value energy = LocalEnergy(node, x);
   const float beta = node.Float("beta");
   return dy * InversePower(energy, beta) -

@@ -308,8 +308,7 @@ Value LowerMaxPoolGrad(SourceNode& node) {
 template <int kRank>
 Value LowerMaxPoolGradGrad(SourceNode& node) {
   const SourcePool pool(node, kRank);
-  const Value x = pool.layout.ToCore(node.input(0)), ddx = pool.layout.ToCore(node.input(2));
-  CheckSameShape(ddx, x, "the gradient must have the input's shape");
+  const Value x = pool.layout.ToCore(node.input(0)), ddx = EnsureAlike(pool.layout.ToCore(node.input(2)), x);
   return pool.layout.FromCore(AtPositions(ddx, Apply("MaxPoolArgmax", {AsFloating(x)}, pool.attrs(node))));
 }
 
@@ -333,8 +332,7 @@ Value GivenPositions(const SourceNode& node) {
 }
 
 Value LowerMaxPoolGradWithArgmax(SourceNode& node) {
-  const Value x = node.input(0), dy = node.input(1);
-  CheckSameShape(dy, node.input(2), "the gradient must have the shape of argmax");
+  const Value x = node.input(0), dy = EnsureAlike(node.input(1), node.input(2));
   const Value sums = ScatterNd("add", Reshape(ZerosLike(x), {-1}), Reshape(GivenPositions(node), {-1, 1}),
                                Reshape(dy, {-1}));
   return Reshape(sums, ShapeOf(x));
