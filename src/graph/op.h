@@ -87,6 +87,8 @@ struct OpTraits {
   bool slow = false;
 };
 
+class Op;
+
 struct OpDef {
   std::string name;
   OpTraits traits;

@@ -1,7 +1,12 @@
 #include "ops/families.h"
+#include "ops/flow/flow.h"
 
 namespace runnel {
 
-void RegisterFlowOps(OpRegistry& /*ops*/) {}
+void RegisterFlowOps(OpRegistry& ops) {
+  RegisterBasicOps(ops);
+  RegisterCheckOps(ops);
+  RegisterFunctionalOps(ops);
+}
 
 }  // namespace runnel

@@ -1,7 +1,11 @@
 #include "ops/families.h"
+#include "ops/lists/lists.h"
 
 namespace runnel {
 
-void RegisterListOps(OpRegistry& /*ops*/) {}
+void RegisterListOps(OpRegistry& ops) {
+  RegisterOptionalOps(ops);
+  RegisterVariantArithmeticOps(ops);
+}
 
 }  // namespace runnel

@@ -1,0 +1,45 @@
+// Where the time of runs goes. Pass one in RunOptions.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runnel/export.h"
+
+namespace runnel {
+
+// Thread-safe. It adds up over any number of runs.
+class RUNNEL_API Profile {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  // The sums for one kernel.
+  struct Row {
+    std::string node;    // The model's own name for the first node that it computes.
+    std::string kernel;  // An op, or a fused pattern such as "conv+bias+relu".
+    int64_t calls = 0;
+    double seconds = 0;
+    double flops = 0;  // 0 when unknown.
+    double bytes = 0;  // Of its inputs and outputs; packed weights are not counted.
+  };
+
+  Profile();
+  ~Profile();
+
+  void Record(std::string_view node, std::string_view kernel, Time start, Time end, double flops,
+              double bytes);
+
+  std::vector<Row> rows() const;  // The slowest first.
+  // The first 200,000 calls, in the JSON trace format that Perfetto and chrome://tracing open.
+  std::string Trace() const;
+
+ private:
+  struct Records;
+  std::unique_ptr<Records> records_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,222 @@
+#include "graph/importer.h"
+
+#include <algorithm>
+
+#include "graph/attr_proto.h"
+#include "graph/core_ops.h"
+#include "graph/import.h"
+#include "graph/signature.h"
+#include "runnel/proto/graph.pb.h"
+
+namespace runnel {
+
+using Kind = Step::Kind;
+
+Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds) {
+  Require(feeds.size() == cut.feeds.size(), "the request has ", cut.feeds.size(), " feeds, but got ",
+          feeds.size());
+  const SourceBody& body = source.main_body();
+  return Importer(builder, source, body, OrThrow(body.Resolve(cut)), "", {}).Run(feeds);
+}
+
+Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args) {
+  if (function.library->FindFunction(function.name) == nullptr && FindSignature(function.name) != nullptr) {
+    return builder.Lower(function.name, args, function.attrs);
+  }
+  const SourceBody& body = *OrThrow(function.library->FunctionBody(function.name));
+  Require(args.size() == body.call().feeds.size(), "function ", function.name, " takes ",
+          body.call().feeds.size(), " arguments, but got ", args.size());
+  const std::string& caller = builder.origin()->name;
+  std::string prefix = (caller.empty() ? function.name : caller) + '/';
+  return Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs).Run(args);
+}
+
+Importer::Importer(Builder& builder, const SourceGraph& source, const SourceBody& body, const BodyCut& cut,
+                   std::string prefix, Attrs bound)
+    : builder_(builder),
+      source_(source),
+      outline_(body, cut),
+      prefix_(std::move(prefix)),
+      bound_(std::move(bound)),
+      outputs_(outline_.steps.size()),
+      visited_(outline_.steps.size()) {}
+
+Values Importer::Run(const Values& feeds) {
+  outputs_[outline_.feeds] = feeds;
+  Evaluate(0, outline_.fetches, outline_.targets);
+  Values results;
+  for (Edge fetch : outline_.fetches) results.push_back(Fetch(fetch));
+  return results;
+}
+
+Value Importer::Fetch(Edge edge) {
+  const Step& step = outline_.steps[edge.node];
+  const Value value = At(edge);
+  if (step.node == nullptr) return value;
+  const Builder::OriginScope origin(builder_, OriginOf(step));
+  const Guard guard = outline_.GuardOf(edge);
+  constexpr const char* kDead = "it has no value, as its branch was not taken";
+  if (!value)
+    Throw(AtNode(step.node->name, step.node->op, Invalid(guard.empty() ? "it has no output" : kDead)));
+  if (!guard.empty()) Check(IsAlive(guard, {}), kDead);
+  if (value.dtype() != DType::kResource) return value;
+  const std::vector<DType> declared =
+      DeclaredOutputs(*step.node->def, source_).value_or(std::vector<DType>());
+  return edge.index < static_cast<int>(declared.size()) ? Dereference(value, declared[edge.index]) : value;
+}
+
+void Importer::Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets) {
+  const int evaluation = ++evaluations_;
+  std::vector<int> steps;
+  const auto visit = [&](int id) {
+    const Step& step = outline_.steps[id];
+    if (step.frame != frame || step.kind == Kind::kGiven || visited_[id] == evaluation) return;
+    visited_[id] = evaluation;
+    steps.push_back(id);
+  };
+  for (Edge tensor : tensors) visit(tensor.node);
+  for (int target : targets) visit(target);
+  bool has_forks = false;
+  for (size_t next = 0; next < steps.size(); ++next) {  // NOLINT(modernize-loop-convert): the list grows.
+    const Step& step = outline_.steps[steps[next]];
+    for (Edge input : step.inputs) visit(input.node);
+    for (int control : step.controls) visit(control);
+    has_forks |= step.kind == Kind::kSwitch;
+    outputs_[steps[next]].clear();
+  }
+  std::sort(steps.begin(), steps.end(),
+            [&](int a, int b) { return outline_.steps[a].rank < outline_.steps[b].rank; });
+
+  Uses uses;
+  if (has_forks) {
+    for (int id : steps) {
+      for (Edge read : Reads(outline_.steps[id])) uses[read.node].push_back({id, read.index});
+    }
+    for (Edge tensor : tensors) {
+      uses[tensor.node].push_back({Use::kCaller, tensor.index});
+      for (const Turn& turn : outline_.GuardOf(tensor))
+        uses[turn.choice.node].push_back({Use::kCaller, turn.choice.index});
+    }
+  }
+  BuildGuarded(steps, {}, uses);
+}
+
+std::shared_ptr<const Origin> Importer::OriginOf(const Step& step) const {
+  if (step.node == nullptr)
+    return std::make_shared<Origin>(Origin{prefix_ + outline_.frames[step.inner_frame].name, "While"});
+  return std::make_shared<Origin>(Origin{Cat(prefix_, step.node->name), std::string(step.node->op)});
+}
+
+Value Importer::At(Edge edge) const {
+  const Values& outputs = outputs_[edge.node];
+  if (outputs.empty()) return {};
+  if (edge.index >= static_cast<int>(outputs.size())) {
+    Throw(Invalid("node ", outline_.steps[edge.node].node->name, " has no output ", edge.index));
+  }
+  return outputs[edge.index];
+}
+
+Value Importer::PassedTo(const Step& consumer, Edge edge) const {
+  const Value value = At(edge);
+  if (!value || value.dtype() != DType::kResource || consumer.node->op.starts_with("Ref")) return value;
+  return Dereference(value, AttrReader(TypeAttrs(*consumer.node->def)).GetOr("T", DType::kBool));
+}
+
+void Importer::BuildStep(int id) {
+  const Step& step = outline_.steps[id];
+  const Builder::OriginScope origin(builder_, OriginOf(step));
+  try {
+    OrThrow(builder_.context().CheckInterrupt());
+    Values inputs;
+    inputs.reserve(step.inputs.size());
+    for (Edge input : step.inputs) inputs.push_back(At(input));
+    if (step.kind != Kind::kMerge && std::find(inputs.begin(), inputs.end(), Value()) != inputs.end()) {
+      Require(!step.guard.empty(), "one of its inputs has no value");
+      return;
+    }
+    switch (step.kind) {
+      case Kind::kOp:
+        outputs_[id] = BuildNode(step, inputs);
+        break;
+      case Kind::kPass:
+        outputs_[id].assign(step.inputs.size(), PassedTo(step, step.inputs[0]));
+        break;
+      case Kind::kSwitch:
+        outputs_[id] = BuildSwitch(step);
+        break;
+      case Kind::kMerge:
+        outputs_[id] = BuildMerge(step);
+        break;
+      default:
+        outputs_[id] = BuildLoop(outline_.frames[step.inner_frame]);
+    }
+  } catch (const BuildError& error) {
+    Throw(AtNode(builder_.origin()->name, builder_.origin()->op, error.status()));
+  }
+}
+
+Values Importer::BuildNode(const Step& step, const Values& inputs) {
+  const proto::NodeDef& node = *step.node->def;
+  try {
+    const Attrs attrs = OrThrow(AttrsFromProto(node, source_, bound_, builder_.context()));
+    if (source_.FindFunction(node.op()) == nullptr) return builder_.Lower(node.op(), inputs, attrs);
+    std::vector<DType> arguments;
+    for (const auto& argument : source_.FindFunction(node.op())->signature().input_arg()) {
+      const size_t i = arguments.size();
+      const DType given = i < inputs.size() ? inputs[i].dtype() : DType::kInvalid;
+      // Only a reference has another dtype than its argument, and the call reads it.
+      const bool is_reference =
+          given == DType::kResource && argument.type() != proto::DT_RESOURCE && inputs[i].type().contents;
+      arguments.push_back(is_reference ? inputs[i].type().contents->dtype : given);
+    }
+    return builder_.Lower("PartitionedCall", inputs,
+                          {{"f", SourceFunction{node.op(), attrs, source_.shared_from_this()}},
+                           {"Tin", arguments},
+                           {"Tout", OrThrow(DeclaredOutputs(node, source_))}});
+  } catch (const BuildError& error) {
+    // In a branch or a loop, a node is wrong only if it runs.
+    const absl::StatusOr<std::vector<DType>> declared = DeclaredOutputs(node, source_);
+    if (!builder_.in_body() || !absl::IsInvalidArgument(error.status()) || !declared.ok()) throw;
+    return builder_.Fail(error.status(), *declared);
+  }
+}
+
+Values Importer::BuildLoop(const Frame& frame) {
+  const int frame_id = outline_.steps[frame.loop].inner_frame;
+  for (int enter : frame.enters)
+    outputs_[enter] = {PassedTo(outline_.steps[enter], outline_.steps[enter].inputs[0])};
+  Values initial;
+  std::vector<Edge> next;
+  for (const Frame::Variable& variable : frame.variables) {
+    initial.push_back(PassedTo(outline_.steps[variable.merge], {variable.enter, 0}));
+    next.push_back({variable.next, 0});
+  }
+  const auto evaluate = [&](const Values& carried, bool goes_on, const std::vector<Edge>& tensors,
+                            const std::vector<int>& targets) {
+    for (size_t i = 0; i < carried.size(); ++i) outputs_[frame.variables[i].merge] = {carried[i]};
+    outputs_[frame.loop_cond] = {builder_.Const(Tensor::Scalar(goes_on))};
+    Evaluate(frame_id, tensors, targets);
+    Values values;
+    for (Edge tensor : tensors) {
+      values.push_back(At(tensor));
+      Require(static_cast<bool>(values.back()), "a value of the loop is in a branch that is never taken");
+    }
+    return values;
+  };
+  const Values last = builder_.While(
+      initial,
+      [&](const Values& carried) {
+        const Values goes_on =
+            evaluate(carried, true, {frame.condition}, outline_.steps[frame.loop_cond].controls);
+        return Dereference(goes_on.front(), DType::kBool);
+      },
+      [&](const Values& carried) {
+        Values values = evaluate(carried, true, next, {});
+        for (size_t i = 0; i < values.size(); ++i)
+          values[i] = PassedTo(outline_.steps[frame.variables[i].merge], next[i]);
+        return values;
+      });
+  return evaluate(last, false, frame.exits, {});
+}
+
+}  // namespace runnel

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "graph/builder.h"
+#include "graph/outline.h"
+
+namespace runnel {
+
+// Builds one cut of one body. importer.cc has nodes and loops, and import_branches.cc has Switch and Merge.
+class Importer {
+ public:
+  // `prefix` goes before the nodes' names, and `bound` fills their "$name" attributes.
+  Importer(Builder& builder, const SourceGraph& source, const SourceBody& body, const BodyCut& cut,
+           std::string prefix, Attrs bound);
+
+  Values Run(const Values& feeds);
+
+ private:
+  // Who reads each step's outputs, among the steps that one Evaluate builds.
+  struct Use {
+    static constexpr int kCaller = -1;
+    int step = kCaller;
+    int index = 0;
+  };
+  using Uses = absl::flat_hash_map<int, std::vector<Use>>;
+
+  // Builds the steps of one frame that those tensors and targets need.
+  void Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets);
+  void BuildStep(int id);
+  Values BuildNode(const Step& step, const Values& inputs);
+  Values BuildLoop(const Frame& frame);
+  // Null when the tensor is known to be dead.
+  Value At(Edge edge) const;
+  // The same, with a reference read unless `consumer` is the Ref form of its op.
+  Value PassedTo(const Step& consumer, Edge edge) const;
+  std::shared_ptr<const Origin> OriginOf(const Step& step) const;
+  Value Fetch(Edge edge);
+
+  // `steps` are in order, and all have the turns of `taken` in their guards.
+  void BuildGuarded(const std::vector<int>& steps, const Guard& taken, const Uses& uses);
+  void BuildFork(const std::vector<int>& steps, const Turn& fork, const Guard& taken, const Uses& uses);
+  Values BuildSwitch(const Step& step);
+  Values BuildMerge(const Step& step);
+  // The tensors that building a step reads: its inputs, and the choices that say what is alive.
+  std::vector<Edge> Reads(const Step& step) const;
+  // Whether the turns of `guard` that are not in `taken` are taken too, as a bool scalar.
+  Value IsAlive(const Guard& guard, const Guard& taken);
+
+  Builder& builder_;
+  const SourceGraph& source_;
+  const Outline outline_;
+  const std::string prefix_;
+  const Attrs bound_;
+  std::vector<Values> outputs_;  // Of each step, as last built.
+  std::vector<int> visited_;     // The Evaluate that last reached each step.
+  int evaluations_ = 0;
+};
+
+}  // namespace runnel

@@ -1,0 +1,56 @@
+// Ops that the Builder makes itself, outside the registry, because they hold code or exist only for it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "graph/builder.h"
+#include "graph/op.h"
+
+namespace runnel {
+
+// "CustomGradient": its inputs are some outputs, which it passes on, and then the inputs that they came from.
+class CustomGradientOp final : public Op {
+ public:
+  CustomGradientOp(const Values& outputs, GradientRule rule);
+  const GradientRule& rule() const { return rule_; }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Outputs outputs) const override;
+  absl::Status Infer(Operands inputs, std::span<TensorType> outputs) const override;
+  Values Simplify(const Values& /*inputs*/) const override { return {}; }
+  void Grad(Backward& backward) const override;
+
+ private:
+  GradientRule rule_;
+};
+
+// "Deferred": a piece of graph that is built once its Needs are met, which running always does.
+class DeferredOp final : public Op {
+ public:
+  DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe, Effect effect,
+             std::shared_ptr<const Origin> origin);
+  const Needs& needs() const { return needs_; }
+  const Recipe& recipe() const { return recipe_; }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Outputs outputs) const override;
+  absl::Status Infer(Operands /*inputs*/, std::span<TensorType> /*outputs*/) const override { return {}; }
+  Values Simplify(const Values& /*inputs*/) const override { return {}; }
+  void Grad(Backward& /*backward*/) const override {}
+
+ private:
+  struct Built {
+    std::vector<TensorType> types;
+    std::vector<Tensor> constants;  // In the order of Needs::constants.
+    std::shared_ptr<const Kernel> plan;
+  };
+  absl::StatusOr<std::shared_ptr<const Kernel>> PlanFor(Inputs inputs, Context& context) const;
+
+  const Needs needs_;
+  const Recipe recipe_;
+  const std::shared_ptr<const Origin> origin_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Built> built_;  // The newest last.
+};
+
+}  // namespace runnel

@@ -1,0 +1,88 @@
+// Building a finished graph again, which is how every pass rewrites one.
+#include "core/environment.h"
+#include "graph/builder.h"
+#include "graph/marks.h"
+#include "runnel/extend/device.h"
+
+namespace runnel {
+namespace {
+
+constexpr auto kNoRewrite = [](const Node& /*node*/, const Values& /*inputs*/) {
+  return std::optional<Values>();
+};
+
+}  // namespace
+
+Values Builder::Inline(const Graph& graph, const Values& args) { return Inline(graph, args, kNoRewrite); }
+
+Values Builder::Replay(const Node& node, const Values& inputs) { return Replay(node, inputs, kNoRewrite); }
+
+Values Builder::Inline(const Graph& graph, const Values& args, Rewrite rewrite) {
+  Require(static_cast<int>(args.size()) == graph.arg_count, "the graph takes ", graph.arg_count,
+          " arguments, but got ", args.size());
+  std::vector<Values> outputs;
+  outputs.reserve(graph.nodes.size());
+  for (Value arg : args) {
+    const DType expected = graph.nodes[outputs.size()].outputs[0].dtype;
+    Require(arg.dtype() == expected, "argument ", outputs.size(), " must be ", expected, ", but is ",
+            arg.dtype());
+    outputs.push_back({arg});
+  }
+  const auto values_of = [&](const std::vector<Edge>& edges) {
+    Values values;
+    values.reserve(edges.size());
+    for (Edge edge : edges) values.push_back(outputs[edge.node][edge.index]);
+    return values;
+  };
+  for (const Node& node : std::span(graph.nodes).subspan(args.size())) {
+    OrThrow(context_.CheckInterrupt());
+    const OriginScope origin(*this, node.origin ? node.origin : origin_);
+    const Values inputs = values_of(node.inputs);
+    std::optional<Values> rewritten = rewrite(node, inputs);
+    outputs.push_back(rewritten ? *std::move(rewritten) : Replay(node, inputs, rewrite));
+  }
+  return values_of(graph.results);
+}
+
+Values Builder::Replay(const Node& node, const Values& inputs, Rewrite rewrite) {
+  if (node.op == "Const") return {Const(*node.attrs.Get<Tensor>("value"))};
+  if (node.op == "If" || node.op == "Case") {
+    const Values args(inputs.begin() + 1, inputs.end());
+    return Branches(node.op, inputs[0], static_cast<int>(node.bodies.size()),
+                    [&](int branch) { return Inline(*node.bodies[branch], args, rewrite); });
+  }
+  if (node.op == "While") {
+    const auto invariants = inputs.begin() + static_cast<int64_t>(node.outputs.size());
+    const auto run = [&](int body, Values args) {
+      args.insert(args.end(), invariants, inputs.end());
+      return Inline(*node.bodies[body], args, rewrite);
+    };
+    return While(
+        Values(inputs.begin(), invariants), [&](const Values& carried) { return run(0, carried).front(); },
+        [&](const Values& carried) { return run(1, carried); });
+  }
+
+  auto op = std::dynamic_pointer_cast<const Op>(node.kernel);
+  if (op == nullptr) Throw(Internal("a graph that is placed on a device cannot be rebuilt"));
+  if (node.op == "CustomGradient" && !options_.keep_gradient_marks) {
+    return {inputs.begin(), inputs.begin() + static_cast<int64_t>(node.outputs.size())};
+  }
+  if (node.op == "Deferred") {
+    const auto& deferred = static_cast<const DeferredOp&>(*op);
+    return Defer(inputs, deferred.needs(), op->output_dtypes, deferred.recipe(), node.effect);
+  }
+  return AddParsed(std::move(op), inputs, node.attrs);
+}
+
+absl::StatusOr<std::shared_ptr<const Graph>> Specialize(const Graph& graph, std::span<const TensorType> types,
+                                                        std::span<const Tensor> constants, Context& context) {
+  const auto recipe = [&](Builder& builder, Values args) {
+    for (size_t i = 0; i < constants.size() && i < args.size(); ++i) {
+      if (constants[i].has_value()) args[i] = builder.Const(constants[i]);
+    }
+    return builder.Inline(graph, args);
+  };
+  return BuildGraph(context, types, recipe, {});
+}
+
+}  // namespace runnel

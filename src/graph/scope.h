@@ -1,0 +1,61 @@
+// The Builder's working form of a graph or a body.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "graph/builder.h"
+
+namespace runnel {
+
+struct Draft {
+  Builder* builder = nullptr;
+  Scope* scope = nullptr;
+  int id = 0;
+  Node node;  // Its edges are set when the scope is finished.
+  Values inputs;
+  const Tensor* constant = nullptr;
+  std::vector<Tensor> partials;  // See folding.h. Empty, or one for each output.
+};
+
+// The values that the bodies of one node use from around it.
+class Captures {
+ public:
+  int IndexOf(Value value);
+  const Values& values() const { return values_; }
+
+ private:
+  Values values_;
+  absl::flat_hash_map<const TensorType*, int> indices_;  // A Value's type has an address of its own.
+};
+
+// Constants all lie in the outermost scope, and each body that uses one gets a copy.
+struct Scope {
+  // Decides which nodes stay, and records what they capture.
+  void MarkLive(Captures& captures);
+  // After MarkLive on every scope that shares `captures`, which become its last arguments.
+  std::shared_ptr<const Graph> Finish(Captures& captures);
+
+  bool is_loop = false;
+  int depth = 0;
+  int arg_count = 0;
+  std::deque<Draft> drafts;  // Arguments first.
+  Values results;
+  std::unordered_multimap<size_t, const Draft*> by_hash;  // The nodes that a duplicate may merge into.
+  std::vector<bool> live;
+};
+
+// While one lives, nodes go into its scope.
+class Builder::OpenScope {
+ public:
+  OpenScope(Builder& builder, Scope& scope);
+  ~OpenScope() { builder_.open_.pop_back(); }
+
+ private:
+  Builder& builder_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,138 @@
+// Ops that look at values, to fail on them or to print them.
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#include "core/environment.h"
+#include "graph/define.h"
+#include "ops/flow/flow.h"
+
+namespace runnel {
+namespace {
+
+bool AllTrue(const Tensor& flags) {
+  const std::span<const bool> values = flags.values<bool>();
+  return std::find(values.begin(), values.end(), false) == values.end();
+}
+
+// As TensorFlow shows the data of an Assert or a Print: "[text][1 2 3 ...]".
+std::string ShowData(Inputs data, int64_t summarize) {
+  std::string text;
+  for (const Tensor& tensor : data) {
+    const std::string summary = tensor.dtype() == DType::kString && tensor.rank() == 0
+                                    ? *tensor.data<std::string>()
+                                    : Summarize(tensor, summarize < 0 ? tensor.size() : summarize);
+    text += Cat(text.empty() ? "" : " ", tensor.rank() == 0 ? Cat('[', summary, ']') : summary);
+  }
+  return text;
+}
+
+struct CheckOp {
+  std::string message;
+
+  static CheckOp Parse(NodeSpec& node) {
+    node.Expect(0, DType::kBool);
+    node.NoOutputs();
+    return {node.String("message")};
+  }
+  absl::Status Run(Context& /*context*/, const Tensor& condition) const {
+    return AllTrue(condition) ? absl::OkStatus() : Invalid(message);
+  }
+};
+
+struct Assert {
+  int64_t summarize;
+
+  static Assert Parse(NodeSpec& node) {
+    node.Expect(0, DType::kBool);
+    node.NoOutputs();
+    return {node.Int("summarize")};
+  }
+  absl::Status Run(Context& /*context*/, const Tensor& condition, Inputs data) const {
+    if (condition.size() != 1 || condition.rank() > 1)
+      return WithRank(condition.shape(), 0, "the condition").status();
+    return AllTrue(condition) ? absl::OkStatus() : Invalid("assertion failed: ", ShowData(data, summarize));
+  }
+};
+
+// One that is known to hold goes, and with it the work of making its message.
+Values LowerAssert(SourceNode& node) {
+  const Tensor* known = node.input(0).constant();
+  if (known != nullptr && known->rank() == 0 && AllTrue(*known)) return {};
+  return node.builder().Add("Assert", node.inputs(), node.attrs());
+}
+
+Value LowerCheckNumerics(SourceNode& node) {
+  const Value x = node.input(0);
+  const std::string& message = node.String("message");
+  Check(Not(IsNan(x)), Cat(message, " : the tensor has NaN values"));
+  Check(IsFinite(x), Cat(message, " : the tensor has Inf values"));
+  return x;
+}
+
+void WriteToStandardError(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+struct PrintCount : Object {
+  static constexpr std::string_view kKind = "a count of prints";
+  std::string_view kind() const override { return kKind; }
+  std::atomic<int64_t> count = 0;
+};
+
+struct PrintData {
+  std::string name;
+  std::string message;
+  int64_t first_n;
+  int64_t summarize;
+
+  static PrintData Parse(NodeSpec& node) {
+    node.NoOutputs();
+    return {std::string(node.name()), node.String("message"), node.Int("first_n"), node.Int("summarize")};
+  }
+  absl::Status Run(Context& context, Inputs data) const {
+    const auto make = [] { return std::make_shared<PrintCount>(); };
+    if (first_n < 0 ||
+        context.environment().state().FindOrCreate<PrintCount>(name, make)->count++ < first_n) {
+      WriteToStandardError(Cat(message, ShowData(data, summarize), '\n'));
+    }
+    return absl::OkStatus();
+  }
+};
+
+// Every stream is standard error, so that a model cannot mix its text into the results on standard output.
+struct PrintV2 {
+  std::string end;
+
+  static PrintV2 Parse(NodeSpec& node) { return {node.String("end")}; }
+  absl::Status Run(Context& /*context*/, const Tensor& input) const {
+    ASSIGN_OR_RETURN(const std::string_view text, ScalarString(input, "the text"));
+    WriteToStandardError(Cat(text, end));
+    return absl::OkStatus();
+  }
+};
+
+struct Timestamp {
+  static absl::StatusOr<Shape> Infer() { return Shape{}; }
+  static absl::Status Run(Context& /*context*/, Tensor& seconds) {
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    *seconds.mutable_data<double>() = std::chrono::duration<double>(now).count();
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+void RegisterCheckOps(OpRegistry& ops) {
+  ops.Core<CheckOp>("Check", {.effect = Effect::kChecks});
+  ops.Core<Assert>("Assert", {.effect = Effect::kChecks});
+  ops.Lower("Assert", LowerAssert);
+  for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) ops.Lower(name, LowerCheckNumerics);
+  ops.Core<PrintData>("PrintData", {.effect = Effect::kWrites});
+  ops.Lower("Print", [](SourceNode& node) {
+    node.builder().Add("PrintData", node.list("data"), node.attrs());
+    return node.input(0);
+  });
+  ops.Host<PrintV2>("PrintV2", {.effect = Effect::kWrites});
+  ops.Host<Timestamp>("Timestamp", {.effect = Effect::kReads});
+}
+
+}  // namespace runnel

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace runnel {
+
+class OpRegistry;
+
+void RegisterBasicOps(OpRegistry& ops);
+void RegisterCheckOps(OpRegistry& ops);
+void RegisterFunctionalOps(OpRegistry& ops);
+
+}  // namespace runnel
