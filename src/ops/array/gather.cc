@@ -79,7 +79,7 @@ struct GatherOp {
     const Value count = SizeOfAxes(indices, at.batch_rank, indices.rank());
     const Value inner = SizeOfAxes(x, at.along + 1, x.rank());
     const Value one = ScalarLike(rows, 1);
-    const Value targets = Reshape(Cast(indices, DType::kInt64), Stack({batches, count, one})) +
+    const Value targets = Reshape(Int64(indices), Stack({batches, count, one})) +
                           Reshape(Iota(batches) * rows, Stack({batches, one, one}));
     const Value updates = Transpose(Reshape(dy, Stack({batches, outer, count, inner})), {0, 2, 1, 3});
     const Value sums =
@@ -203,12 +203,12 @@ bool IgnoresBadIndices(const SourceNode& node) {
 struct GoodIndices {
   GoodIndices(Value x, Value all) {
     Builder& builder = x.builder();
-    const Value wide = Cast(all, DType::kInt64);
+    const Value wide = Int64(all);
     const Value depth = Flatten(DimOf(wide, -1));
     const Value limits = Slice(ShapeOf(x), IntsConst(builder, {0}), depth);
     const Value within = And(GreaterEqual(wide, ScalarLike(wide, 0)), Less(wide, limits));
     const Value good = Reduce("min", within, {-1});
-    places = builder.Lower("Where", {good})[0];
+    places = Where(good);
     indices = GatherNd(wide, places);
     slices_shape = Concat({ShapeOf(good), Slice(ShapeOf(x), depth, IntsConst(builder, {-1}))}, 0);
   }

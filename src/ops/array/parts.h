@@ -10,5 +10,17 @@ void RegisterRearrangeOps(OpRegistry& ops);
 void RegisterSliceOps(OpRegistry& ops);
 void RegisterStridedSliceOps(OpRegistry& ops);
 void RegisterGatherOps(OpRegistry& ops);
+void RegisterBlockOps(OpRegistry& ops);
+void RegisterDiagonalOps(OpRegistry& ops);
+void RegisterEdgeOps(OpRegistry& ops);
+void RegisterSearchOps(OpRegistry& ops);
+void RegisterPartitionOps(OpRegistry& ops);
+void RegisterShapeArithmeticOps(OpRegistry& ops);
+void RegisterSparseLayoutOps(OpRegistry& ops);
+void RegisterSparseMathOps(OpRegistry& ops);
+void RegisterSparseSerializationOps(OpRegistry& ops);
+void RegisterSetOps(OpRegistry& ops);
+void RegisterRaggedOps(OpRegistry& ops);
+void RegisterRaggedVariantOps(OpRegistry& ops);
 
 }  // namespace runnel

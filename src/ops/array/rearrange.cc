@@ -49,7 +49,7 @@ struct BroadcastToOp {
 Value SumTiles(Value tiled, Value multiples, Value shape) {
   Axes copies(tiled.rank());
   for (int i = 0; i < tiled.rank(); ++i) copies[i] = int64_t{2} * i;
-  const Value interleaved = Flatten(Stack({Cast(multiples, DType::kInt64), shape}, 1));
+  const Value interleaved = Flatten(Stack({Int64(multiples), shape}, 1));
   return Reduce("sum", Reshape(tiled, interleaved), copies);
 }
 
@@ -251,7 +251,7 @@ void RegisterRearrangeOps(OpRegistry& ops) {
   ops.Lower("Tile", [](Value x, Value multiples) { return Tile(x, multiples); });
   ops.Lower("TileGrad",
             [](Value tiled, Value multiples) {
-              return SumTiles(tiled, multiples, ShapeOf(tiled) / Cast(multiples, DType::kInt64));
+              return SumTiles(tiled, multiples, ShapeOf(tiled) / Int64(multiples));
             },
             {.needs = {.ranks = true}});
   ops.Lower("Pad", [](Value x, Value paddings) { return Pad(x, paddings, ZeroOf(x.builder(), x.dtype())); });

@@ -9,6 +9,18 @@ void RegisterArrayOps(OpRegistry& ops) {
   RegisterSliceOps(ops);
   RegisterStridedSliceOps(ops);
   RegisterGatherOps(ops);
+  RegisterBlockOps(ops);
+  RegisterDiagonalOps(ops);
+  RegisterEdgeOps(ops);
+  RegisterSearchOps(ops);
+  RegisterPartitionOps(ops);
+  RegisterShapeArithmeticOps(ops);
+  RegisterSparseLayoutOps(ops);
+  RegisterSparseMathOps(ops);
+  RegisterSparseSerializationOps(ops);
+  RegisterSetOps(ops);
+  RegisterRaggedOps(ops);
+  RegisterRaggedVariantOps(ops);
 }
 
 }  // namespace runnel

@@ -103,6 +103,52 @@ Value SizeOfAxes(Value x, int begin, int end) { return Reduce("prod", ShapeOfAxe
 
 Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
 
+Value SliceAxis(Value x, int axis, Value begin, Value size) {
+  Values begins(x.rank(), IntScalar(x.builder(), 0));
+  Values sizes(x.rank(), IntScalar(x.builder(), -1));
+  begins[axis] = begin;
+  sizes[axis] = size;
+  return Slice(x, Stack(begins), Stack(sizes));
+}
+
+Value SubVector(Value vector, int64_t begin, std::optional<int64_t> end) {
+  Builder& builder = vector.builder();
+  return Apply(
+      "StridedSlice",
+      {vector, IntsConst(builder, {begin}), IntsConst(builder, {end.value_or(0)}), IntsConst(builder, {1})},
+      {{"end_mask", end ? 0 : 1}});
+}
+
+Value Where(Value mask) { return Apply("Where", {mask}); }
+
+Value ScatterRows(std::string_view kind, Value x, Value rows, Value updates) {
+  return ScatterNd(kind, x, ExpandDims(rows, -1), updates);
+}
+
+Value AxisMask(Value shape, Value axes) {
+  const Value rank = DimOf(OfRank(shape, 1), 0);
+  const Value named = Flatten(Int64(axes));
+  Check(And(GreaterEqual(named, -rank), Less(named, rank)), "an axis is out of range");
+  return Reduce("max", Equal(ExpandDims(FloorMod(named, rank), 1), Iota(rank)), {0});
+}
+
+void CheckSame(Value shape, Value other) {
+  CheckSameBut(shape.builder().Const(Tensor::Scalar(false)), shape, other);
+}
+
+void CheckSameBut(Value mask, Value shape, Value other) {
+  // Stacking them checks their lengths, which Equal would broadcast.
+  const Values both = Split(Stack({Int64(shape), Int64(other)}), 0, 2);
+  Check(Or(mask, Equal(both[0], both[1])), "the operands' shapes differ");
+}
+
+Distinct::Distinct(Value x) {
+  const Values outputs = x.builder().Add("Distinct", {x});
+  firsts = outputs[0];
+  ids = outputs[1];
+  counts = outputs[2];
+}
+
 Value ColumnOf(Value matrix, int64_t column) {
   return Gather(matrix, IntScalar(matrix.builder(), column), 1);
 }

@@ -46,6 +46,30 @@ Value ShapeOfAxes(Value x, int begin, int end);
 Value SizeOfAxes(Value x, int begin, int end);
 // 0, 1, ..., count - 1.
 Value Iota(Value count);
+inline Value Int64(Value x) { return Cast(x, DType::kInt64); }
+// x, or an error unless it has that rank.
+inline Value OfRank(Value x, int rank) { return EnsureShape(x, Shape::OfRank(rank)); }
+// `size` items of one axis from `begin` on. Both are int64 scalars, and x's rank is known.
+Value SliceAxis(Value x, int axis, Value begin, Value size);
+// Items [begin, end) of a vector. A negative `end` counts from the end, and none goes to it.
+Value SubVector(Value vector, int64_t begin, std::optional<int64_t> end = std::nullopt);
+// The coordinates of the true elements of `mask`, as rows; and their positions in a vector.
+Value Where(Value mask);
+inline Value PositionsOf(Value mask) { return Flatten(Where(mask)); }
+// ScatterNd into the first axis, at a vector of indices.
+Value ScatterRows(std::string_view kind, Value x, Value rows, Value updates);
+// For each size of the vector `shape`, whether its axis is among `axes`, which may be negative.
+Value AxisMask(Value shape, Value axes);
+// Checks that two vectors of sizes are equal; or are so wherever `mask` is false.
+void CheckSame(Value shape, Value other);
+void CheckSameBut(Value mask, Value shape, Value other);
+// The distinct items of x's first axis, numbered in the order in which they appear. All are int64 vectors.
+struct Distinct {
+  explicit Distinct(Value x);
+  Value firsts;  // Where each distinct item first appears.
+  Value ids;     // The number of each item of x.
+  Value counts;
+};
 // Column `column` of a matrix.
 Value ColumnOf(Value matrix, int64_t column);
 

@@ -91,7 +91,7 @@ struct UpdateSliceOp {
   }
   static void Grad(Backward& backward) {
     const Value update = backward.input(1);
-    const Value begin = Cast(backward.input(2), DType::kInt64);
+    const Value begin = Int64(backward.input(2));
     if (backward.wants(0)) backward.Add(0, UpdateSlice(backward.cotangent(), ZerosLike(update), begin));
     if (backward.wants(1)) backward.Add(1, Slice(backward.cotangent(), begin, ShapeOf(update)));
   }
@@ -246,8 +246,8 @@ Values LowerUnpack(SourceNode& node) {
 
 // XLA moves a box that would stick out until it lies within the tensor.
 Value ClampBegin(Value x, Value begin, Value sizes) {
-  const Value checked = Reshape(Cast(begin, DType::kInt64), ShapeOf(ShapeOf(x)));
-  return Maximum(Minimum(checked, ShapeOf(x) - Cast(sizes, DType::kInt64)), 0);
+  const Value checked = Reshape(Int64(begin), ShapeOf(ShapeOf(x)));
+  return Maximum(Minimum(checked, ShapeOf(x) - Int64(sizes)), 0);
 }
 
 }  // namespace
@@ -260,7 +260,7 @@ void RegisterSliceOps(OpRegistry& ops) {
 
   ops.Lower("Slice", [](Value x, Value begin, Value size) { return Slice(x, begin, size); });
   ops.Lower("XlaDynamicSlice", [](Value x, Value begin, Value size) {
-    return Slice(x, ClampBegin(x, begin, size), Cast(size, DType::kInt64));
+    return Slice(x, ClampBegin(x, begin, size), Int64(size));
   });
   ops.Lower("XlaDynamicUpdateSlice", [](Value x, Value update, Value begin) {
     return UpdateSlice(x, update, ClampBegin(x, begin, ShapeOf(update)));

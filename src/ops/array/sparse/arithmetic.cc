@@ -1,0 +1,228 @@
+// Arithmetic on sparse tensors.
+#include "graph/define.h"
+#include "ops/array/parts.h"
+#include "ops/array/rules.h"
+#include "ops/array/sparse/indices.h"
+
+namespace runnel {
+namespace {
+
+// Entries that have equal keys, numbered in the keys' row-major order.
+struct Groups {
+  explicit Groups(Value entry_keys) {
+    const Value order = SparseOrder(entry_keys);
+    const Value sorted = Gather(entry_keys, order);
+    const Distinct distinct(sorted);
+    keys = Gather(sorted, distinct.firsts);
+    ids = ScatterRows("set", order, order, distinct.ids);
+    counts = distinct.counts;
+  }
+  // `values` belong to the groups `members`; a group without any gets zero.
+  Value Combine(std::string_view kind, Value members, Value values) const {
+    return CombineEntries(kind, ShapeOf(counts), ExpandDims(members, 1), values);
+  }
+  static Value CombineEntries(std::string_view kind, Value shape, Value indices, Value values) {
+    Value start = Zeros(shape, values.dtype());
+    if (kind == "max") start = ScatterNd("set", start, indices, values);
+    return ScatterNd(kind, start, indices, values);
+  }
+
+  Value keys;
+  Value ids;
+  Value counts;
+};
+
+// Two sparse tensors' values at all the indices of either.
+struct Aligned {
+  Aligned(Value a_indices, Value a_values, Value b_indices, Value b_values)
+      : groups(Concat({a_indices, b_indices}, 0)) {
+    const Values ids = Split(groups.ids, 0, 2, Stack({DimOf(a_indices, 0), DimOf(b_indices, 0)}));
+    b_ids = ids[1];
+    a = groups.Combine("add", ids[0], a_values);
+    if (b_values) b = groups.Combine("add", ids[1], b_values);
+  }
+  static Aligned OfInputs(const SourceNode& node) {
+    const Sparse a = Sparse::Of(node.inputs(), 0);
+    const Sparse b = Sparse::Of(node.inputs(), 3);
+    CheckSame(a.shape, b.shape);
+    return {a.indices, a.values, b.indices, b.values};
+  }
+
+  Groups groups;
+  Value b_ids;
+  Value a;
+  Value b;
+};
+
+// A sparse tensor's values at `wanted`.
+Value LookUp(Value indices, Value values, Value wanted) {
+  const Aligned aligned(OfRank(indices, 2), OfRank(values, 1), wanted, {});
+  return Gather(aligned.a, aligned.b_ids);
+}
+
+Values LowerSparseAdd(SourceNode& node) {
+  const Aligned aligned = Aligned::OfInputs(node);
+  const Value sums = aligned.a + aligned.b;
+  // The threshold drops only entries that both operands have.
+  const Value alone = Equal(aligned.groups.counts, IntScalar(node.builder(), 1));
+  const Value kept = PositionsOf(Or(alone, LessEqual(OfRank(node.input(6), 0), Abs(sums))));
+  return Sparse{aligned.groups.keys, sums, node.input(2)}.Select(kept).parts();
+}
+
+// The index within the result of each entry of a reduction's input.
+Sparse Project(const SourceNode& node) {
+  const Sparse x = Sparse::Of(node.inputs(), 0).InRange();
+  const Value reduced = AxisMask(x.shape, node.input(3));
+  if (node.Bool("keep_dims")) {
+    return {Select(reduced, ScalarLike(x.shape, 0), x.indices), x.values,
+            Select(reduced, ScalarLike(x.shape, 1), x.shape)};
+  }
+  const Value kept = PositionsOf(Not(reduced));
+  return {Gather(x.indices, kept, 1), x.values, Gather(x.shape, kept)};
+}
+
+// As in TensorFlow, the result is in row-major order whatever the order of the input.
+Value LowerSparseSoftmax(SourceNode& node) {
+  const Sparse x = Sparse::Of(node.inputs(), 0).Ordered();
+  const Value rank = DimOf(x.shape, 0);
+  Check(Greater(rank, ScalarLike(rank, 1)), "the sparse tensor must have rank 2 or more");
+  const Groups rows(LeadingColumns(x.indices));
+  const Value weights =
+      Exp(x.values - Gather(rows.Combine("max", rows.ids, StopGradient(x.values)), rows.ids));
+  return weights / Gather(rows.Combine("add", rows.ids, weights), rows.ids);
+}
+
+// The elements of the dense operand, broadcast to the sparse one's shape, at its entries.
+Value DenseAtEntries(const SourceNode& node) {
+  const Sparse x = Sparse::Of(node.inputs(), 0).InRange();
+  const Value dense = node.input(3);
+  const Value one = ScalarLike(x.shape, 1);
+  const Value added = ShapeOf(x.shape) - ShapeOf(ShapeOf(dense));
+  const Value sizes = Reshape(Concat({Fill(added, one), ShapeOf(dense)}, 0), ShapeOf(x.shape));
+  const Value repeated = Equal(sizes, one);
+  CheckSameBut(repeated, x.shape, sizes);
+  return GatherNd(Reshape(dense, sizes), Select(repeated, ScalarLike(one, 0), x.indices));
+}
+
+// Multiplies a matrix with `rows` rows, whose entries are `values` at `indices`, by the dense matrix `b`.
+Value SparseMatMul(Value indices, Value values, Value rows, Value b) {
+  return Apply("SparseDenseMatMul", {values, indices, Flatten(rows), b});
+}
+
+template <class T>
+void AddScaled(T scale, const T* __restrict from, int64_t count, T* __restrict to) {
+  // The compiler vectorises blocks of a fixed size.
+  constexpr int64_t kBlock = 8;
+  int64_t i = 0;
+  for (; std::is_floating_point_v<T> && i + kBlock <= count; i += kBlock) {
+    for (int64_t lane = 0; lane < kBlock; ++lane) to[i + lane] += scale * from[i + lane];
+  }
+  for (; i < count; ++i) {
+    if constexpr (std::is_integral_v<T>) {
+      to[i] = static_cast<T>(static_cast<uint64_t>(to[i]) + static_cast<uint64_t>(scale) * from[i]);
+    } else {
+      to[i] += scale * from[i];
+    }
+  }
+}
+
+struct SparseDenseMatMulOp {
+  static constexpr DTypeSet kTypes = kFloating | kComplex | DType::kInt32;
+
+  static SparseDenseMatMulOp Parse(NodeSpec& node) {
+    node.Expect(0, kTypes);
+    node.ExpectSame(0, 3);
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& values, const Shape& indices, const Operand& rows,
+                                     const Shape& b) {
+    RETURN_IF_ERROR(MeasureSparse(indices, values, {2}).status());
+    ASSIGN_OR_RETURN(const Shape matrix, WithRank(b, 2, "b"));
+    ASSIGN_OR_RETURN(const Shape height, ShapeFromSizes(rows, "the dense shape"));
+    return Shape{DimOrUnknown(height, 0), matrix[1]};
+  }
+  static absl::Status Run(Context& context, const Tensor& values, const Tensor& indices,
+                          const Tensor& /*rows*/, const Tensor& b, Tensor& out) {
+    RETURN_IF_ERROR(
+        CheckSparse(indices, values.shape(), IntVector(DType::kInt64, Dims{out.dim(0), b.dim(0)})));
+    std::fill(out.mutable_bytes().begin(), out.mutable_bytes().end(), std::byte{0});
+    if (out.size() == 0) return absl::OkStatus();
+    const int64_t width = out.dim(1);
+    const double cost = 0.3 * static_cast<double>(values.size() * width) / static_cast<double>(out.dim(0));
+    return Dispatch<kTypes>(values.dtype(), [&]<class T>() {
+      // Each thread owns some rows of the result, so the order of the sums does not depend on the threads.
+      context.ParallelFor(out.dim(0), width < 32 ? 0 : cost, [&](int64_t begin, int64_t end) {
+        const auto* index = indices.data<int64_t>();
+        for (int64_t entry = 0; entry < values.size(); ++entry, index += 2) {
+          if (index[0] < begin || index[0] >= end) continue;
+          AddScaled(values.data<T>()[entry], b.data<T>() + index[1] * width, width,
+                    out.mutable_data<T>() + index[0] * width);
+        }
+      });
+    });
+  }
+  static void Grad(Backward& backward) {
+    const Value indices = backward.input(1);
+    const Value b = backward.input(3);
+    const Value dy = backward.cotangent();
+    if (backward.wants(0)) {
+      backward.Add(
+          0, Reduce("sum", Gather(dy, ColumnOf(indices, 0)) * Conj(Gather(b, ColumnOf(indices, 1))), {1}));
+    }
+    backward.Add(3, SparseMatMul(Reverse(indices, {1}), Conj(backward.input(0)), DimOf(b, 0), dy));
+  }
+};
+
+Value LowerSparseTensorDenseMatMul(SourceNode& node) {
+  Sparse a = Sparse::Of(node.input(0), node.input(1), EnsureShape(node.input(2), {2}));
+  if (node.Bool("adjoint_a")) a = {Reverse(a.indices, {1}), Conj(a.values), Reverse(a.shape, {0})};
+  const Value b = node.Bool("adjoint_b") ? Conj(Transpose(node.input(3), {1, 0})) : OfRank(node.input(3), 2);
+  const Values sizes = Split(a.shape, 0, 2);
+  Check(Equal(sizes[1], DimOf(b, 0)), "the inner sizes of the two matrices differ");
+  return SparseMatMul(a.indices, a.values, sizes[0], b);
+}
+
+}  // namespace
+
+void RegisterSparseMathOps(OpRegistry& ops) {
+  ops.Core<SparseDenseMatMulOp>("SparseDenseMatMul", {.widens = true});
+  ops.Lower("SparseTensorDenseMatMul", LowerSparseTensorDenseMatMul);
+  ops.Lower("SparseTensorDenseAdd", [](SourceNode& node) {
+    const Sparse a = Sparse::Of(node.inputs(), 0);
+    CheckSame(a.shape, ShapeOf(node.input(3)));
+    return ScatterNd("add", node.input(3), a.indices, a.values);
+  });
+  ops.Lower("SparseDenseCwiseAdd", [](SourceNode& node) { return node.input(1) + DenseAtEntries(node); });
+  ops.Lower("SparseDenseCwiseMul", [](SourceNode& node) { return node.input(1) * DenseAtEntries(node); });
+  ops.Lower("SparseDenseCwiseDiv", [](SourceNode& node) { return node.input(1) / DenseAtEntries(node); });
+
+  ops.Lower("SparseAdd", LowerSparseAdd);
+  for (const bool maximum : {false, true}) {
+    ops.Lower(maximum ? "SparseSparseMaximum" : "SparseSparseMinimum", [maximum](SourceNode& node) {
+      const Aligned both = Aligned::OfInputs(node);
+      return Values{both.groups.keys, maximum ? Maximum(both.a, both.b) : Minimum(both.a, both.b)};
+    });
+    const std::string name = maximum ? "SparseReduceMax" : "SparseReduceSum";
+    const char* kind = maximum ? "max" : "add";
+    ops.Lower(name, [kind](SourceNode& node) {
+      const Sparse x = Project(node);
+      return Groups::CombineEntries(kind, x.shape, x.indices, x.values);
+    });
+    ops.Lower(name + "Sparse", [kind](SourceNode& node) {
+      const Sparse x = Project(node);
+      const Groups groups(x.indices);
+      return Values{groups.keys, groups.Combine(kind, groups.ids, x.values), x.shape};
+    });
+  }
+  ops.Lower("SparseSoftmax", LowerSparseSoftmax, {.widens = true});
+
+  ops.Lower("SparseAddGrad", [](SourceNode& node) {
+    return Values{LookUp(node.input(3), node.input(0), node.input(1)),
+                  LookUp(node.input(3), node.input(0), node.input(2))};
+  });
+  ops.Lower("SparseSliceGrad", [](SourceNode& node) {
+    return LookUp(node.input(3) + node.input(2), node.input(0), node.input(1));
+  });
+}
+
+}  // namespace runnel
