@@ -148,7 +148,7 @@ class RUNNEL_API Model {
   class Impl;
 
   // `path` is a SavedModel's folder or file, a GraphDef, or a TF1 .meta file; binary or text, whatever its
-  // suffix. Variables are restored and tables filled, as by TensorFlow's loader.
+  // suffix. The checkpoint is opened and checked against the graph now, and read as Compile needs it.
   static absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {},
                                     const RunOptions& run = {});
   // The same from the bytes of such a file. Variables come from LoadOptions::checkpoint.
@@ -157,8 +157,8 @@ class RUNNEL_API Model {
 
   const std::vector<Signature>& signatures() const;  // Sorted by key. A bare graph has none.
 
-  // Checks the request's names, and reads the weights that it needs. One UNIMPLEMENTED error lists every op
-  // that it needs and Runnel lacks; ops elsewhere in the model do not matter.
+  // Checks the request's names, reads the weights that it needs and fills the tables. One UNIMPLEMENTED error
+  // lists every op that it needs and Runnel lacks; ops elsewhere in the model do not matter.
   absl::StatusOr<Plan> Compile(const Request& request = {}, const RunOptions& run = {}) const;
 
   // These two read no weights.

@@ -104,6 +104,10 @@ RUNNEL_CRC_TARGET uint32_t ExtendByWords(uint32_t state, std::string_view bytes)
 
 uint32_t PortableCrc32c(std::string_view bytes, uint32_t before) { return ~ExtendByBytes(~before, bytes); }
 
+uint32_t JoinCrcs(uint32_t first, uint32_t second, uint64_t second_size) {
+  return Multiply(first, ZeroBytes(second_size)) ^ second;
+}
+
 uint32_t Crc32c(std::string_view bytes, uint32_t before) {
 #ifdef RUNNEL_CRC_TARGET
   if (HasInstruction()) return ~ExtendByWords(~before, bytes);

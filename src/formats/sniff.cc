@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/files.h"
+
 namespace runnel {
 namespace {
 
@@ -58,6 +60,12 @@ std::optional<std::string_view> DescribeForeignFile(std::string_view bytes) {
     return "a checkpoint, which holds weights but no graph; give the SavedModel or .meta file";
   }
   return std::nullopt;
+}
+
+std::optional<std::string_view> DescribeForeignFile(const InputFile& file) {
+  std::array<char, 512> start{};
+  const absl::StatusOr<size_t> count = file.Read(0, start);
+  return count.ok() ? DescribeForeignFile({start.data(), *count}) : std::nullopt;
 }
 
 }  // namespace runnel

@@ -1,27 +1,14 @@
 #include "runnel/model.h"
 
+#include <map>
+
+#include "graph/builder.h"
+#include "graph/registry.h"
 #include "runnel/proto/meta_graph.pb.h"
 #include "runtime/model_impl.h"
 #include "runtime/plan_impl.h"
 
 namespace runnel {
-
-absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file, const LoadOptions& options,
-                                                                 const RunOptions& /*run*/) {
-  auto model = std::make_shared<Impl>();
-  ASSIGN_OR_RETURN(model->names_.source, SourceGraph::Create(file.graph));
-  ASSIGN_OR_RETURN(model->session_, Session::Create(options.session));
-  model->file_ = std::move(file);
-  return model;
-}
-
-absl::StatusOr<ResolvedRequest> Model::Impl::Resolve(const Request& request) const {
-  return names_.Resolve(request, session_->environment().ops());
-}
-
-absl::Status Model::Impl::Prepare(const ResolvedRequest& request, const RunOptions& /*run*/) {
-  return request.survey.RequireOps();
-}
 
 absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& options,
                                   const RunOptions& run) {
@@ -50,6 +37,31 @@ absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& ru
     return Plan(std::make_shared<Plan::Impl>(impl_->session(), resolved.inputs, resolved.outputs,
                                              RecipeOf(impl_->source(), resolved)));
   });
+}
+
+ModelInfo Model::Describe() const {
+  const proto::GraphDef& graph = *impl_->file().graph;
+  const auto& facts = impl_->file().meta->meta_info_def();
+  ModelInfo info{.format = std::string(FormatName(impl_->file().format)),
+                 .tags = {facts.tags().begin(), facts.tags().end()},
+                 .written_by = facts.tensorflow_version(),
+                 .functions = graph.library().function_size()};
+  std::map<std::string, int64_t> counts;
+  for (const proto::NodeDef& node : graph.node()) {
+    ++counts[node.op()];
+    if (const std::optional<VariableNode> variable = VariableNode::From(node)) {
+      info.variables.push_back({variable->name, node.name() + ":0", variable->dtype, variable->shape});
+    }
+  }
+  for (const proto::FunctionDef& function : graph.library().function()) {
+    for (const proto::NodeDef& node : function.node_def()) ++counts[node.op()];
+  }
+  for (const auto& [op, nodes] : counts) {
+    if (impl_->source()->FindFunction(op) != nullptr) continue;  // A call.
+    const Lowering* lowering = impl_->session()->environment().ops().FindLowering(op);
+    info.ops.push_back({op, nodes, lowering != nullptr && lowering->refusal.empty()});
+  }
+  return info;
 }
 
 absl::StatusOr<RequestInfo> Model::Describe(const Request& request) const {

@@ -3,16 +3,18 @@
 
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "formats/model_file.h"
 #include "runnel/model.h"
 #include "runtime/request.h"
 #include "runtime/session.h"
+#include "runtime/weights.h"
 
 namespace runnel {
 
+// Thread-safe.
 class Model::Impl {
  public:
   static absl::StatusOr<std::shared_ptr<Impl>> Create(ModelFile file, const LoadOptions& options,
@@ -22,21 +24,39 @@ class Model::Impl {
   const Namespace& names() const { return names_; }
   const std::shared_ptr<const SourceGraph>& source() const { return names_.source; }
   const std::shared_ptr<Session>& session() const { return session_; }
+  const VariableBindings& bindings() const { return weights_.bindings(); }
 
+  // The survey's missing ops include those of the initializers that the request depends on.
   absl::StatusOr<ResolvedRequest> Resolve(const Request& request) const;
-  // Checks that Runnel has the request's ops, and readies the weights and tables that it uses.
+  // Checks that Runnel has the request's ops, and readies the variables and tables that it uses.
   absl::Status Prepare(const ResolvedRequest& request, const RunOptions& run);
 
  private:
-  absl::Status RunOnce(const ResolvedRequest& request, std::span<const Tensor> feeds, const RunOptions& run);
-  absl::Status FillTables(const ResolvedRequest& request, const RunOptions& run);
+  // A node that gives variables or tables their contents.
+  struct Initializer {
+    std::string node;
+    std::vector<int> resources;  // The nodes of the graph whose state it may touch, sorted.
+    std::vector<std::string> missing_ops;
+  };
+
+  absl::Status FindInitializers();
+  absl::StatusOr<Initializer> Examine(const std::string& node, const std::vector<std::string>& feeds) const;
+  absl::Status Start(Context& context);
+  absl::Status FillTables(const ResolvedRequest& request, Context& context);
+  absl::Status RunOnce(const Request& request, std::span<const Tensor> feeds, Context& context);
 
   ModelFile file_;
   Namespace names_;
   std::shared_ptr<Session> session_;
+  // The init op's nodes that can run. One that lacks an op fails only the requests that share its state.
+  std::vector<std::string> init_nodes_;
+  std::vector<Initializer> blocked_;
+  bool can_run_saver_ = false;
 
-  std::mutex mutex_;
-  std::set<std::string> table_initializers_;  // Those of init_all_tables that no request has run yet.
+  std::mutex mutex_;  // Guards the rest.
+  Weights weights_;
+  bool started_ = false;
+  std::vector<Initializer> table_fillers_;  // Those of init_all_tables that nothing has run yet.
 };
 
 }  // namespace runnel

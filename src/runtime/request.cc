@@ -205,8 +205,10 @@ std::string ListTensors(const std::vector<TensorInfo>& tensors) {
   return ListSome(items);
 }
 
-absl::StatusOr<ResolvedRequest> Namespace::Resolve(const Request& request, const OpRegistry& ops) const {
-  ASSIGN_OR_RETURN(Signature signature, ChooseSignature(signatures, request));
+absl::StatusOr<ResolvedRequest> Namespace::Resolve(const Request& request, const OpRegistry& ops,
+                                                   Keys keys) const {
+  ASSIGN_OR_RETURN(Signature signature,
+                   keys == Keys::kNone ? Signature() : ChooseSignature(signatures, request));
   return Resolver(*this, std::move(signature)).Resolve(request, ops);
 }
 

@@ -28,10 +28,14 @@ std::string WithOutputIndex(std::string_view tensor);
 // The node of "node", "node:1" or "^node".
 std::string_view NodeOf(std::string_view tensor);
 
+// Which names a request may use besides those of the graph's tensors.
+enum class Keys { kOfSignature, kNone };
+
 // All that a model's tensors are called.
 struct Namespace {
   // Fails with a suggestion for a name that is not there, and for a placeholder that is needed but not fed.
-  absl::StatusOr<ResolvedRequest> Resolve(const Request& request, const OpRegistry& ops) const;
+  absl::StatusOr<ResolvedRequest> Resolve(const Request& request, const OpRegistry& ops,
+                                          Keys keys = Keys::kOfSignature) const;
 
   std::shared_ptr<const SourceGraph> source;
   std::vector<Signature> signatures;

@@ -1,0 +1,88 @@
+// TensorFlow's checkpoints: V2, an index beside shards of raw bytes, and V1, tables of protobufs.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+#include "formats/tensor_slice.h"
+#include "runnel/extend/context.h"
+
+namespace runnel {
+
+// A tensor in a checkpoint, or a part of one.
+struct CheckpointItem {
+  std::string key;
+  std::string slice = {};  // As TensorSlice::Parse takes it; empty for the whole.
+  DType dtype = DType::kInvalid;
+};
+
+// An open checkpoint. It holds its files, so it is unaffected when they are replaced. Thread-safe.
+class Checkpoint {
+ public:
+  // `prefix` is what precedes ".index", or else a V1 checkpoint's file or pattern. NOT_FOUND if it is
+  // neither.
+  static absl::StatusOr<Checkpoint> Open(const FileSystem& files, const std::string& prefix);
+
+  const std::string& prefix() const { return prefix_; }
+  bool Has(const std::string& key) const { return entries_.contains(key); }
+  // The shape that reading gives. Fails as reading would, unless the stored bytes are themselves damaged.
+  absl::StatusOr<Shape> ShapeOf(const CheckpointItem& item) const;
+
+  // Both check every byte against its checksum, and spread over the context's threads.
+  absl::StatusOr<Tensor> Read(Context& context, const CheckpointItem& item) const;
+  absl::StatusOr<std::vector<Tensor>> ReadAll(Context& context, std::span<const CheckpointItem> items) const;
+
+  // The rest is for the two formats.
+  struct Part {
+    TensorSlice slice;
+    // The slice's values. An error in its place says why they are not there, such as a file cut short.
+    absl::StatusOr<std::function<absl::StatusOr<Tensor>(Context&)>> read;
+  };
+  struct Entry {
+    absl::StatusOr<DType> dtype;
+    Shape shape;
+    std::vector<Part> parts = {};
+  };
+  using Entries = std::map<std::string, Entry>;
+
+ private:
+  struct Lookup {
+    TensorSlice wanted;
+    std::vector<const Part*> parts;
+  };
+  absl::StatusOr<Lookup> Find(const CheckpointItem& item) const;
+
+  std::string prefix_;
+  Entries entries_;
+};
+
+// A tensor to save, which is the whole of `key` or that slice of it.
+struct SavedTensor {
+  // Checks that `values` fill the slice, which is spelled as in CheckpointItem.
+  static absl::StatusOr<SavedTensor> Create(std::string key, const std::string& slice, Tensor values);
+
+  std::string key;
+  TensorSlice slice;
+  Tensor values;
+};
+
+// Each file appears whole or not at all.
+absl::Status WriteCheckpointV2(const FileSystem& files, const std::string& prefix,
+                               std::span<const SavedTensor> tensors);
+absl::Status WriteCheckpointV1(const FileSystem& files, const std::string& path,
+                               std::span<const SavedTensor> tensors);
+// Makes one V2 checkpoint of several, by moving their shards.
+absl::Status MergeCheckpointsV2(const FileSystem& files, std::span<const std::string> prefixes,
+                                const std::string& merged);
+
+// What Checkpoint::Open calls.
+absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix);
+absl::StatusOr<Checkpoint::Entries> ReadEntriesV1(const FileSystem& files,
+                                                  std::span<const std::string> paths);
+
+}  // namespace runnel

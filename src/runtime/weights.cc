@@ -1,0 +1,101 @@
+#include "runtime/weights.h"
+
+#include <filesystem>
+
+#include "core/environment.h"
+#include "core/shapes.h"
+#include "core/variable.h"
+#include "runnel/proto/meta_graph.pb.h"
+
+namespace runnel {
+namespace {
+
+std::string OwnPrefix(const ModelFile& file) {
+  if (file.path.empty() || file.format == ModelFormat::kGraphDef) return "";
+  std::filesystem::path path = file.path;
+  return file.format == ModelFormat::kMetaGraph ? path.replace_extension()
+                                                : path.replace_filename("variables/variables");
+}
+
+std::shared_ptr<Variable> VariableOf(const VariableBinding& binding, Context& context) {
+  const VariableNode& node = binding.variable;
+  return Variable::Named(context.environment().state(), node.name, node.dtype, node.shape);
+}
+
+absl::Status CheckFit(const VariableBinding& binding, const Checkpoint& checkpoint) {
+  ASSIGN_OR_RETURN(const Shape saved, checkpoint.ShapeOf(binding.item));
+  if (!binding.must_fit || Compatible(saved, binding.variable.shape)) return absl::OkStatus();
+  return Invalid("variable ", binding.variable.name, " has shape ", binding.variable.shape,
+                 ", but checkpoint ", checkpoint.prefix(), " has ", saved, " for it");
+}
+
+}  // namespace
+
+absl::StatusOr<Weights> Weights::Open(const ModelFile& file, const SourceGraph& source,
+                                      const std::string& prefix, Context& context) {
+  Weights weights;
+  weights.prefix_ = prefix.empty() ? OwnPrefix(file) : prefix;
+  if (weights.prefix_.empty()) return weights;
+  const std::optional<Saver> saver = Saver::Find(source, *file.meta);
+  const std::optional<VariableBindings> copies = saver ? BindBySaver(source, *saver) : std::nullopt;
+  if (copies) weights.bindings_ = *copies;
+
+  weights.checkpoint_ = Checkpoint::Open(FileSystem(), weights.prefix_);
+  // Models do ship without a checkpoint, and some need none.
+  if (prefix.empty() && absl::IsNotFound(weights.checkpoint_.status())) return weights;
+  RETURN_IF_ERROR(weights.checkpoint_.status());
+  const Checkpoint& checkpoint = *weights.checkpoint_;
+  if (!saver) weights.bindings_ = BindByName(source, checkpoint);
+  if (!copies) weights.saver_to_run_ = saver;
+  RETURN_IF_ERROR(BindByObjectGraph(source, *file.meta, checkpoint, context, weights.bindings_));
+  for (const auto& [name, binding] : weights.bindings_) RETURN_IF_ERROR(CheckFit(binding, checkpoint));
+
+  for (const proto::FunctionDef& function : source.proto().library().function()) {
+    for (const proto::NodeDef& node : function.node_def()) {
+      if (std::optional<VariableNode> variable = VariableNode::From(node))
+        weights.named_in_functions_.insert(variable->name);
+    }
+  }
+  return weights;
+}
+
+std::vector<const VariableBinding*> Weights::Unset(const SourceGraph& source, std::span<const int> nodes,
+                                                   Context& context) const {
+  std::vector<const VariableBinding*> unset;
+  if (restored_.size() == bindings_.size()) return unset;
+  std::set<std::string> names = named_in_functions_;
+  for (const int node : nodes) {
+    if (std::optional<VariableNode> variable = VariableNode::From(source.proto().node(node)))
+      names.insert(variable->name);
+  }
+  for (const std::string& name : names) {
+    const auto found = bindings_.find(name);
+    if (found == bindings_.end() || restored_.contains(name)) continue;
+    if (!VariableOf(found->second, context)->initialized()) unset.push_back(&found->second);
+  }
+  return unset;
+}
+
+absl::Status Weights::Restore(const SourceGraph& source, std::span<const int> nodes, Context& context) {
+  if (!checkpoint_.ok()) return absl::OkStatus();
+  const std::vector<const VariableBinding*> unset = Unset(source, nodes, context);
+  std::vector<CheckpointItem> items;
+  items.reserve(unset.size());
+  for (const VariableBinding* binding : unset) items.push_back(binding->item);
+  ASSIGN_OR_RETURN(std::vector<Tensor> values, checkpoint_->ReadAll(context, items));
+  for (size_t i = 0; i < unset.size(); ++i) {
+    RETURN_IF_ERROR(VariableOf(*unset[i], context)->Assign(std::move(values[i])));
+    restored_.insert(unset[i]->variable.name);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Weights::RequireValues(const SourceGraph& source, std::span<const int> nodes,
+                                    Context& context) const {
+  if (checkpoint_.ok()) return absl::OkStatus();
+  const std::vector<const VariableBinding*> unset = Unset(source, nodes, context);
+  return unset.empty() ? absl::OkStatus()
+                       : Within(Cat("variable ", unset[0]->variable.name), checkpoint_.status());
+}
+
+}  // namespace runnel
