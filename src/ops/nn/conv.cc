@@ -1,8 +1,8 @@
 // The core ops Conv, ConvInputGrad and ConvFilterGrad. Each one's gradients are the other two.
 #include <algorithm>
-#include <type_traits>
 
 #include "graph/define.h"
+#include "ops/math/map_elements.h"
 #include "ops/nn/loops.h"
 #include "ops/nn/register.h"
 #include "ops/nn/window.h"
@@ -14,16 +14,14 @@ constexpr DTypeSet kConvTypes = kFloating | DType::kInt32;
 constexpr double kNanosecondsPerProduct = 0.15;
 constexpr double kNanosecondsPerTap = 8;
 
-// The type to compute in, so that integers wrap around.
+// The elements as the type to compute in, so that integers wrap around.
 template <class T>
-using Wrapping = std::conditional_t<std::is_integral_v<T>, uint32_t, T>;
-template <class T>
-const Wrapping<T>* Elements(const Tensor& tensor) {
-  return reinterpret_cast<const Wrapping<T>*>(tensor.data<T>());
+const auto* Elements(const Tensor& tensor) {
+  return reinterpret_cast<const decltype(Wrapping(T{}))*>(tensor.data<T>());
 }
 template <class T>
-Wrapping<T>* MutableElements(Tensor& tensor) {
-  return reinterpret_cast<Wrapping<T>*>(tensor.mutable_data<T>());
+auto* MutableElements(Tensor& tensor) {
+  return reinterpret_cast<decltype(Wrapping(T{}))*>(tensor.mutable_data<T>());
 }
 
 // How one tap of a filter, a matrix of [group_inputs, groups * group_outputs], maps a pixel's channels.

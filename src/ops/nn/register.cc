@@ -8,8 +8,11 @@ void RegisterNnOps(OpRegistry& ops) {
   RegisterActivations(ops);
   RegisterConvKernels(ops);
   RegisterConvLowerings(ops);
+  RegisterCtcOps(ops);
+  RegisterMorphologyOps(ops);
   RegisterNormalizations(ops);
   RegisterPoolOps(ops);
+  RegisterRecurrentOps(ops);
   RegisterSoftmaxOps(ops);
 }
 

@@ -8,8 +8,11 @@ class OpRegistry;
 void RegisterActivations(OpRegistry& ops);
 void RegisterConvKernels(OpRegistry& ops);
 void RegisterConvLowerings(OpRegistry& ops);
+void RegisterCtcOps(OpRegistry& ops);
+void RegisterMorphologyOps(OpRegistry& ops);
 void RegisterNormalizations(OpRegistry& ops);
 void RegisterPoolOps(OpRegistry& ops);
+void RegisterRecurrentOps(OpRegistry& ops);
 void RegisterSoftmaxOps(OpRegistry& ops);
 
 }  // namespace runnel
