@@ -329,6 +329,13 @@ Value LowerClipByValue(Value x, Value low, Value high) {
                  LowerClipByValue(Imag(x), Imag(low), Imag(high)));
 }
 
+Value LowerCross(Value a, Value b) {
+  const Value sizes = IntsConst(a.builder(), {1, 1, 1});
+  const Values u = Split(a, -1, 3, sizes);
+  const Values v = Split(EnsureAlike(b, a), -1, 3, sizes);
+  return Concat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, -1);
+}
+
 // For the ops whose attribute "Tout" has only one right value.
 Value WithDeclaredDType(const SourceNode& node, Value y) {
   Require(y.dtype() == node.output_dtypes()[0], "Tout must be ", y.dtype(), " for an input of ",
@@ -395,6 +402,7 @@ void RegisterArithmeticOps(OpRegistry& ops) {
   ops.Lower("AccumulateNV2", LowerAddN, {.widens = true});
   ops.Lower("TruncateDiv", LowerTruncateDiv, {.widens = true});
   ops.Lower("ClipByValue", LowerClipByValue, {.widens = true});
+  ops.Lower("Cross", LowerCross, {.widens = true});
   ops.Lower("MulNoNan", MulNoNan, {.widens = true});
   ops.Lower("DivNoNan", DivNoNan, {.widens = true});
   ops.Lower("Square", [](Value x) { return x * x; }, {.widens = true});

@@ -92,8 +92,8 @@ inline constexpr ElementwiseRule kRuleOf = MakeRule<F>();
 }  // namespace elementwise_internal
 
 template <class F>
-void DefineElementwise(OpRegistry& ops, std::string_view name) {
-  DefineElementwise<elementwise_internal::kRuleOf<F>>(ops, name);
+void DefineElementwise(OpRegistry& ops, std::string_view name, bool widens = true) {
+  DefineElementwise<elementwise_internal::kRuleOf<F>>(ops, name, widens);
 }
 
 // Has TensorFlow's op `name` build the core op `core` on the same inputs.

@@ -191,9 +191,7 @@ Value LowerSelect(Value condition, Value a, Value b) {
   b = EnsureAlike(b, a);
   Likeness likeness = {.or_scalar = true};
   if (condition.rank() == 1 && a.rank() > 1) {
-    std::vector<int64_t> column(a.rank(), 1);
-    column[0] = -1;
-    condition = Reshape(condition, column);
+    condition = AppendAxes(condition, a.rank() - 1);
     likeness.ignored_axes = a.rank() - 1;
   }
   return Select(EnsureAlike(condition, a, likeness), a, b);

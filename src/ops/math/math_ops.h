@@ -6,13 +6,18 @@
 namespace runnel {
 
 void RegisterArithmeticOps(OpRegistry& ops);
+void RegisterBinOps(OpRegistry& ops);
 void RegisterCastOps(OpRegistry& ops);
+void RegisterEinsumOps(OpRegistry& ops);
+void RegisterFourierOps(OpRegistry& ops);
 void RegisterLogicOps(OpRegistry& ops);
 void RegisterMatMulOps(OpRegistry& ops);
 void RegisterRangeOps(OpRegistry& ops);
 void RegisterReduceOps(OpRegistry& ops);
 void RegisterScanOps(OpRegistry& ops);
+void RegisterSegmentOps(OpRegistry& ops);
 void RegisterShapeCheckOps(OpRegistry& ops);
+void RegisterSpecialOps(OpRegistry& ops);
 void RegisterTranscendentalOps(OpRegistry& ops);
 
 // How two shapes must agree, for the TensorFlow ops that do not broadcast.
@@ -24,6 +29,14 @@ struct Likeness {
 Value EnsureAlike(Value x, Value like, const Likeness& likeness = {});
 // x itself; an error unless it has that rank.
 Value EnsureRank(Value x, int rank);
+
+// x with that many axes of size 1 at its end.
+inline Value AppendAxes(Value x, int count) {
+  for (int i = 0; i < count; ++i) x = ExpandDims(x, -1);
+  return x;
+}
+// 0, 1, ... up to an int64 scalar.
+inline Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
 
 // The running "sum", "prod" or "logsumexp" along an axis.
 Value Scan(std::string_view kind, Value x, int64_t axis, bool exclusive = false, bool reverse = false);

@@ -5,13 +5,18 @@ namespace runnel {
 
 void RegisterMathOps(OpRegistry& ops) {
   RegisterArithmeticOps(ops);
+  RegisterBinOps(ops);
   RegisterCastOps(ops);
+  RegisterEinsumOps(ops);
+  RegisterFourierOps(ops);
   RegisterLogicOps(ops);
   RegisterMatMulOps(ops);
   RegisterRangeOps(ops);
   RegisterReduceOps(ops);
   RegisterScanOps(ops);
+  RegisterSegmentOps(ops);
   RegisterShapeCheckOps(ops);
+  RegisterSpecialOps(ops);
   RegisterTranscendentalOps(ops);
 }
 

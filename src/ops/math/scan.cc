@@ -3,30 +3,11 @@
 #include <functional>
 
 #include "ops/math/combiners.h"
+#include "ops/math/lines.h"
 #include "ops/math/math_ops.h"
 
 namespace runnel {
 namespace {
-
-// A tensor as [outer, length, inner] around one axis.
-struct Lines {
-  int64_t outer;
-  int64_t length;
-  int64_t inner;
-
-  static absl::StatusOr<Lines> Along(const Shape& shape, int64_t axis) {
-    ASSIGN_OR_RETURN(const int at, ResolveAxis(axis, shape.rank()));
-    return Lines{SizeOfAxes(shape, 0, at), shape[at], SizeOfAxes(shape, at + 1, shape.rank())};
-  }
-
-  // Calls visit(line, offset of the line's first element) for every line.
-  void ForEach(Context& context, FunctionRef<void(int64_t, int64_t)> visit) const {
-    context.ParallelFor(outer * inner, static_cast<double>(length), [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line)
-        visit(line, line / inner * length * inner + line % inner);
-    });
-  }
-};
 
 struct LogSumExping {
   static constexpr DTypeSet kTypes = kFloating;
@@ -94,6 +75,16 @@ struct ScanOp {
     return absl::OkStatus();
   }
 
+  // A zero factor cannot be divided out. It matters only to the products in which it is the one zero.
+  Value ProdGrad(Value x, Value y, Value dy) const {
+    const Value is_zero = IsZero(x);
+    const Value nonzero = Select(is_zero, ScalarLike(x, 1), x);
+    const Value zeros = Scan("sum", Cast(is_zero, DType::kInt64), axis, exclusive, reverse);
+    const Value others = KeepWhere(IsZero(zeros - 1), Scan("prod", nonzero, axis, exclusive, reverse) * dy);
+    return Select(is_zero, Scan("sum", others, axis, exclusive, !reverse),
+                  Scan("sum", y * dy, axis, exclusive, !reverse) / nonzero);
+  }
+
   // The part of the gradient that the positive elements of dy give, summed as logarithms to avoid overflow.
   Value LogSumExpGrad(Value x, Value y, Value dy) const {
     const Value positive = Greater(dy, ScalarLike(dy, 0));
@@ -110,7 +101,7 @@ struct ScanOp {
     if (kind == kSum) {
       backward.Add(0, Scan("sum", dy, axis, exclusive, !reverse));
     } else if (kind == kProd) {
-      backward.Add(0, DivNoNan(Scan("sum", Conj(y) * dy, axis, exclusive, !reverse), Conj(x)));
+      backward.Add(0, ProdGrad(Conj(x), Conj(y), dy));
     } else {
       backward.Add(0, LogSumExpGrad(x, y, dy) - LogSumExpGrad(x, y, -dy));
     }

@@ -261,17 +261,17 @@ Value Xdivy(Value x, Value y) {
 }
 
 Value Xlogy(Value x, Value y) {
-  return WithElementwiseGradient(
-      {x, y}, ZeroWhere(IsZero(x), x * Log(y)), [](const Values& in, Value, Value dy) {
-        return Values{dy * Conj(ZeroWhere(IsZero(in[0]), Log(in[1]))), dy * Conj(Xdivy(in[0], in[1]))};
-      });
+  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x * Log(y)),
+                                 [](const Values& in, Value, Value dy) {
+                                   return Values{dy * Conj(Log(in[1])), dy * Conj(Xdivy(in[0], in[1]))};
+                                 });
 }
 
 Value Xlog1py(Value x, Value y) {
-  return WithElementwiseGradient(
-      {x, y}, ZeroWhere(IsZero(x), x * Log1p(y)), [](const Values& in, Value, Value dy) {
-        return Values{dy * Conj(ZeroWhere(IsZero(in[0]), Log1p(in[1]))), dy * Conj(Xdivy(in[0], in[1] + 1))};
-      });
+  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x * Log1p(y)),
+                                 [](const Values& in, Value, Value dy) {
+                                   return Values{dy * Conj(Log1p(in[1])), dy * Conj(Xdivy(in[0], in[1] + 1))};
+                                 });
 }
 
 void LowerGradOp(OpRegistry& ops, std::string_view name, Value (*grad)(Value y, Value dy)) {

@@ -1,0 +1,168 @@
+// The Fourier ops, as transforms along one axis at a time.
+#include <mutex>
+
+#include "ops/math/fft.h"
+#include "ops/math/math_ops.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t kWholeAxis = -1;
+
+// Transforms the first `length` elements along an axis; for "real_inverse", the bins of as many.
+Value Fourier(std::string_view kind, Value x, int64_t axis, int64_t length = kWholeAxis) {
+  return Apply("Fourier", {x}, {{"kind", kind}, {"axis", axis}, {"length", length}});
+}
+
+// x with zeros at the end of an axis, up to `size`.
+Value PadAxis(Value x, int64_t axis, Value size) {
+  Values pads(2 * static_cast<size_t>(x.rank()), ScalarLike(size, 0));
+  pads[2 * OrThrow(ResolveAxis(axis, x.rank())) + 1] = size - DimOf(x, axis);
+  return Pad(x, Reshape(Stack(pads), {x.rank(), 2}), ScalarLike(x, 0));
+}
+
+// Keeps the last plan, since making one costs as much as several transforms.
+class PlanCache {
+ public:
+  absl::StatusOr<std::shared_ptr<const FourierPlan>> Get(Context& context, FourierKind kind, DType precision,
+                                                         int64_t length) {
+    constexpr int64_t kLongestKept = 1 << 16;
+    std::unique_lock lock(mutex_);
+    if (length == length_) return plan_;
+    lock.unlock();
+    ASSIGN_OR_RETURN(std::shared_ptr<const FourierPlan> plan,
+                     FourierPlan::Make(context, kind, precision, length));
+    if (length <= kLongestKept) {
+      lock.lock();
+      plan_ = plan;
+      length_ = length;
+    }
+    return plan;
+  }
+
+ private:
+  std::mutex mutex_;
+  int64_t length_ = 0;
+  std::shared_ptr<const FourierPlan> plan_;
+};
+
+struct FourierOp {
+  FourierKind kind;
+  int64_t axis;
+  int64_t length;
+  std::shared_ptr<PlanCache> plans;
+
+  static FourierOp Parse(NodeSpec& node) {
+    const auto kind =
+        static_cast<FourierKind>(node.Choice("kind", {"forward", "inverse", "real", "real_inverse"}));
+    const DType precision = RealPartOf(node.Expect(0, kind == FourierKind::kReal ? kFloating : kComplex));
+    const DType complex = precision == DType::kFloat32 ? DType::kComplex64 : DType::kComplex128;
+    node.Output(kind == FourierKind::kRealInverse ? precision : complex);
+    const int64_t length = node.Int("length");
+    Require(length >= 0 || kind == FourierKind::kForward || kind == FourierKind::kInverse,
+            "a real transform needs a length");
+    return {kind, node.Int("axis"), length, std::make_shared<PlanCache>()};
+  }
+
+  int64_t Bins() const { return length == 0 ? 0 : length / 2 + 1; }
+
+  absl::StatusOr<Shape> Infer(const Shape& x) const {
+    if (!x.has_rank()) return x;
+    ASSIGN_OR_RETURN(const int at, ResolveAxis(axis, x.rank()));
+    if (length < 0) return x;
+    const int64_t needed = kind == FourierKind::kRealInverse ? Bins() : length;
+    if (x[at] > 0 && x[at] < needed) {
+      return Invalid("a transform of length ", length, " needs ", needed, " elements along axis ", at, " of ",
+                     x);
+    }
+    Shape shape = x;
+    shape[at] = kind == FourierKind::kReal ? Bins() : length;
+    return shape;
+  }
+
+  absl::Status Run(Context& context, const Tensor& x, Tensor& out) const {
+    if (x.size() == 0 || out.size() == 0) {
+      FillElements(ScalarOf(out.dtype(), 0), out, 0, out.size());
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Lines from, Lines::Along(x.shape(), axis));
+    ASSIGN_OR_RETURN(const Lines to, Lines::Along(out.shape(), axis));
+    ASSIGN_OR_RETURN(const auto plan,
+                     plans->Get(context, kind, RealPartOf(x.dtype()), length < 0 ? from.length : length));
+    return plan->Run(context, x, from, out, to);
+  }
+
+  // The transform is linear, so this is its adjoint.
+  Value Adjoint(Value dy, Value size) const {
+    const Value scale = Cast(size, dy.dtype());
+    if (kind == FourierKind::kForward) return Fourier("inverse", dy, axis) * scale;
+    if (kind == FourierKind::kInverse) return Fourier("forward", dy, axis) / scale;
+    if (kind == FourierKind::kReal) return Real(Fourier("inverse", PadAxis(dy, axis, size), axis) * scale);
+    // Each bin but the first, and the middle one of an even length, also stands for its mirror image.
+    const Value twice_bin = 2 * Iota(IntScalar(dy.builder(), Bins()));
+    const Value spectrum = Fourier("real", dy / scale, axis, length);
+    const Value weights = 2 - Cast(Or(IsZero(twice_bin), Equal(twice_bin, size)), spectrum.dtype());
+    return spectrum * AppendAxes(weights, dy.rank() - 1 - OrThrow(ResolveAxis(axis, dy.rank())));
+  }
+
+  void Grad(Backward& backward) const {
+    const Value x = backward.input(0);
+    const Value size = DimOf(x, axis);
+    if (length < 0) return backward.Add(0, Adjoint(backward.cotangent(), size));
+    backward.Add(0, PadAxis(Adjoint(backward.cotangent(), IntScalar(x.builder(), length)), axis, size));
+  }
+};
+
+// The real transform is along the last of the axes.
+Value Transform(const SourceNode& node, bool inverse, bool real, const Axes& axes, const Axes& lengths) {
+  Require(!axes.empty() && lengths.size() == axes.size(), "fft_length ", lengths, " must have ", axes.size(),
+          " entries");
+  Value x = node.input(0);
+  if (real && !inverse) x = Fourier("real", x, axes.back(), lengths.back());
+  for (size_t i = 0; i < axes.size() - (real ? 1 : 0); ++i)
+    x = Fourier(inverse ? "inverse" : "forward", x, axes[i], lengths[i]);
+  if (real && inverse) x = Fourier("real_inverse", x, axes.back(), lengths.back());
+  Require(x.dtype() == node.output_dtypes()[0], "Treal and Tcomplex must have the same precision");
+  return x;
+}
+
+Axes GivenLengths(const SourceNode& node) {
+  Axes lengths = node.ConstantInts(1);
+  Require(node.constant(1).rank() == 1, "fft_length must be a vector, but its shape is ",
+          node.constant(1).shape());
+  for (const int64_t length : lengths) Require(length >= 0, "fft_length ", lengths, " must not be negative");
+  return lengths;
+}
+
+void RegisterDirection(OpRegistry& ops, bool inverse) {
+  const std::string prefix = inverse ? "I" : "";
+  Axes axes;
+  for (const char* suffix : {"FFT", "FFT2D", "FFT3D"}) {
+    axes.insert(axes.begin(), -1 - std::ssize(axes));
+    for (const char* legacy : {"", "Batch"}) {
+      ops.Lower(Cat(legacy, prefix, suffix), [=](SourceNode& node) {
+        return Transform(node, inverse, false, axes, Axes(axes.size(), kWholeAxis));
+      });
+    }
+    ops.Lower(Cat(prefix, "R", suffix),
+              [=](SourceNode& node) { return Transform(node, inverse, true, axes, GivenLengths(node)); },
+              {.needs = {.constants = {1}}});
+  }
+  for (const bool real : {false, true}) {
+    ops.Lower(Cat(prefix, real ? "RFFTND" : "FFTND"),
+              [=](SourceNode& node) {
+                return Transform(node, inverse, real, node.ConstantInts(2), GivenLengths(node));
+              },
+              {.needs = {.constants = {1, 2}}});
+  }
+}
+
+}  // namespace
+
+void RegisterFourierOps(OpRegistry& ops) {
+  ops.Core<FourierOp>("Fourier");
+  RegisterDirection(ops, /*inverse=*/false);
+  RegisterDirection(ops, /*inverse=*/true);
+}
+
+}  // namespace runnel

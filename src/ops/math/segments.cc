@@ -1,0 +1,283 @@
+// Reductions of rows that are grouped by ids.
+#include <limits>
+
+#include "ops/math/combiners.h"
+#include "ops/math/math_ops.h"
+
+namespace runnel {
+namespace {
+
+// Inputs: data, ids, the number of segments, and optionally a vector of the rows of data that the ids stand
+// for. Row i of the result reduces the rows whose id is i. With "sorted", the ids are an ascending vector;
+// without it they have any leading part of data's shape, and negative ones are left out.
+Value Segment(std::string_view kind, const Values& inputs, bool sorted) {
+  return Apply("Segment", inputs, {{"kind", kind}, {"sorted", sorted}});
+}
+
+// The row of `segments` for each id, and zeros for a negative one.
+Value Spread(Value segments, Value ids) {
+  const Value kept = AppendAxes(GreaterEqual(ids, ScalarLike(ids, 0)), segments.rank() - 1);
+  return KeepWhere(kept, Gather(segments, Maximum(ids, 0)));
+}
+
+// How many ids each segment has, at least 1, in a shape that broadcasts with `segments`.
+Value SegmentSizes(Value segments, Value ids) {
+  const Value sizes = Segment("sum", {OnesLike(ids), ids, DimOf(segments, 0)}, false);
+  return AppendAxes(Cast(Maximum(sizes, 1), segments.dtype()), segments.rank() - 1);
+}
+
+struct SegmentOp {
+  Reducer reducer;
+  bool sorted;
+  Tensor initial;  // The value of an empty segment, unless that is the reduction's neutral element.
+
+  static SegmentOp Parse(NodeSpec& node) {
+    SegmentOp op = {ParseReducer(node), node.Bool("sorted"), {}};
+    node.Expect(0, kNumeric);
+    for (int i = 1; i < node.input_count(); ++i) node.Expect(i, kIntegers);
+    const ReduceKind kind = op.reducer.kind;
+    Require(op.sorted || kind != ReduceKind::kMean, "a mean needs sorted segments");
+    if (kind != ReduceKind::kMax && kind != ReduceKind::kMin) return op;
+    const DType dtype = node.dtype(0);
+    const double largest =
+        dtype == DType::kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+    if (op.sorted) {
+      op.initial = ScalarOf(dtype, 0);
+    } else if (kFloating.contains(dtype)) {
+      op.initial = ScalarOf(dtype, kind == ReduceKind::kMax ? -largest : largest);
+    }
+    return op;
+  }
+
+  absl::StatusOr<Shape> Infer(const Shape& data, const Shape& given_ids, const Operand& count,
+                              Operands rows) const {
+    int64_t segments = Shape::kUnknown;
+    if (count.value != nullptr) {
+      ASSIGN_OR_RETURN(segments, ScalarInt(*count.value, "num_segments"));
+      if (segments < 0) return Invalid("num_segments must not be negative, but it is ", segments);
+    }
+    ASSIGN_OR_RETURN(const Shape ids,
+                     sorted || !rows.empty() ? WithRank(given_ids, 1, "segment_ids") : given_ids);
+    if (!data.has_rank() || !ids.has_rank()) return Shape::UnknownRank();
+    RETURN_IF_ERROR(RequireRankAtLeast(data, ids.rank(), "data"));
+    if (!rows.empty() && !Compatible(rows[0].shape, ids)) {
+      return Invalid("indices ", rows[0].shape, " and segment_ids ", ids, " must have one shape");
+    }
+    if (rows.empty() && !Compatible(SubShape(data, 0, ids.rank()), ids)) {
+      return Invalid("the shape of data, ", data, ", does not start with that of segment_ids, ", ids);
+    }
+    return Concatenate({segments}, SubShape(data, ids.rank()));
+  }
+
+  absl::Status CheckIds(std::span<const int64_t> ids, int64_t segments) const {
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] >= segments || (sorted && ids[i] < 0)) {
+        return Invalid("segment_ids[", i, "] = ", ids[i], " is not in [0, ", segments, ")");
+      }
+      if (sorted && i > 0 && ids[i] < ids[i - 1]) {
+        return Invalid("segment_ids must be sorted, but ", ids[i], " follows ", ids[i - 1]);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // The rows to reduce, and the results.
+  struct Table {
+    const std::byte* data;
+    const int64_t* picked;  // Null when the rows are taken in order.
+    std::byte* out;
+    int64_t row_size;
+    int64_t row_bytes;
+
+    const std::byte* Row(int64_t i) const { return data + (picked == nullptr ? i : picked[i]) * row_bytes; }
+    std::byte* Total(int64_t segment) const { return out + segment * row_bytes; }
+  };
+
+  // These two compute the segments [begin, end).
+  void ReduceSorted(const Table& table, std::span<const int64_t> ids, int64_t begin, int64_t end) const {
+    int64_t i = std::lower_bound(ids.begin(), ids.end(), begin) - ids.begin();
+    while (i < std::ssize(ids) && ids[i] < end) {
+      const int64_t first = i;
+      std::byte* total = table.Total(ids[first]);
+      std::memcpy(total, table.Row(first), table.row_bytes);
+      for (++i; i < std::ssize(ids) && ids[i] == ids[first]; ++i)
+        reducer.accumulate(total, table.Row(i), table.row_size);
+      if (reducer.kind == ReduceKind::kMean) reducer.divide(total, table.row_size, i - first);
+    }
+  }
+
+  void ReduceUnsorted(const Table& table, std::span<const int64_t> ids, int64_t begin, int64_t end) const {
+    for (int64_t i = 0; i < std::ssize(ids); ++i) {
+      if (ids[i] >= begin && ids[i] < end)
+        reducer.accumulate(table.Total(ids[i]), table.Row(i), table.row_size);
+    }
+  }
+
+  absl::Status Run(Context& context, const Tensor& data, const Tensor& given_ids, const Tensor& /*count*/,
+                   Inputs rows, Tensor& out) const {
+    const int64_t segments = out.dim(0);
+    ASSIGN_OR_RETURN(const Tensor wide_ids, AsInt64(context, given_ids));
+    const std::span<const int64_t> ids = wide_ids.values<int64_t>();
+    RETURN_IF_ERROR(CheckIds(ids, segments));
+    Tensor picked;
+    if (!rows.empty()) {
+      ASSIGN_OR_RETURN(picked, AsInt64(context, rows[0]));
+      for (const int64_t row : picked.values<int64_t>()) {
+        if (row < 0 || row >= data.dim(0)) return Invalid("index ", row, " is not in [0, ", data.dim(0), ")");
+      }
+    }
+    if (out.size() == 0) return absl::OkStatus();
+
+    if (initial.has_value()) {
+      FillElements(initial, out, 0, out.size());
+    } else {
+      reducer.fill_neutral(out.mutable_data<std::byte>(), out.size());
+    }
+    const int64_t row_size = out.size() / segments;
+    const Table table = {data.data<std::byte>(), picked.has_value() ? picked.data<int64_t>() : nullptr,
+                         out.mutable_data<std::byte>(), row_size, row_size * reducer.width};
+    // Every task reads all the unsorted ids, which only wide rows repay.
+    constexpr int64_t kWideRow = 32;
+    const double work =
+        sorted || row_size >= kWideRow ? static_cast<double>(ids.size()) * static_cast<double>(row_size) : 0;
+    context.ParallelFor(
+        segments, kVectorNanoseconds * work / static_cast<double>(segments), [&](int64_t begin, int64_t end) {
+          sorted ? ReduceSorted(table, ids, begin, end) : ReduceUnsorted(table, ids, begin, end);
+        });
+    return absl::OkStatus();
+  }
+
+  // How each element of data counts toward its segment's product, without dividing by a zero.
+  static Value OtherFactors(Value data, Value ids, Value count) {
+    const Value is_zero = IsZero(data);
+    const Value nonzero = Select(is_zero, ScalarLike(data, 1), data);
+    const Value own_zeros = Cast(is_zero, DType::kInt64);
+    const Value other_zeros = Spread(Segment("sum", {own_zeros, ids, count}, false), ids) - own_zeros;
+    return KeepWhere(IsZero(other_zeros),
+                     Spread(Segment("prod", {nonzero, ids, count}, false), ids) / nonzero);
+  }
+
+  void Grad(Backward& backward) const {
+    const Value data = backward.input(0);
+    const Value ids = backward.input(1);
+    const Value count = backward.input(2);
+    const bool picks_rows = backward.inputs().size() > 3;
+    const auto spread = [&](Value segments) {
+      return sorted ? Gather(segments, ids) : Spread(segments, ids);
+    };
+    const Value dy = backward.cotangent();
+    const Value rows = picks_rows ? Gather(data, backward.input(3)) : data;
+    Value drows;
+    if (reducer.kind == ReduceKind::kSum) {
+      drows = spread(dy);
+    } else if (reducer.kind == ReduceKind::kMean) {
+      drows = spread(dy / SegmentSizes(dy, ids));
+    } else if (reducer.kind == ReduceKind::kProd) {
+      drows = spread(dy) * Conj(OtherFactors(rows, ids, count));
+    } else {
+      const Value chosen = Equal(rows, spread(backward.output()));
+      const Value ties = Segment("sum", {Cast(chosen, dy.dtype()), ids, count}, sorted);
+      drows = KeepWhere(chosen, spread(dy / Maximum(ties, 1)));
+    }
+    picks_rows ? backward.AddRows(0, backward.input(3), drows) : backward.Add(0, drows);
+  }
+};
+
+// One more than the largest id.
+Value CountSegments(Value ids) { return Maximum(Cast(ReduceAll("max", ids), DType::kInt64), -1) + 1; }
+
+// An empty segment's extreme is the largest finite number, which a half would otherwise round to infinity.
+Value LowerUnsorted(std::string_view kind, const Values& inputs) {
+  const Value result = Segment(kind, inputs, false);
+  if (!kHalves.contains(result.dtype()) || (kind != "max" && kind != "min")) return result;
+  const double largest = result.dtype() == DType::kFloat16 ? 0x1.ffcp15 : 0x1.fep127;
+  return kind == "max" ? Maximum(result, -largest) : Minimum(result, largest);
+}
+
+enum class Combiner : uint8_t { kSum, kMean, kSqrtN };
+
+Value LowerSparse(Combiner combiner, const Values& inputs) {
+  const Value ids = inputs[2];
+  const Value count = inputs.size() > 3 ? inputs[3] : CountSegments(ids);
+  const Value result =
+      Segment(combiner == Combiner::kMean ? "mean" : "sum", {inputs[0], ids, count, inputs[1]}, true);
+  return combiner == Combiner::kSqrtN ? result / Sqrt(SegmentSizes(result, ids)) : result;
+}
+
+// The cotangent of each row that a sparse reduction picked.
+Value PickedRowsGrad(Combiner combiner, Value dy, Value ids) {
+  if (combiner != Combiner::kSum) {
+    const Value sizes = SegmentSizes(dy, ids);
+    dy = dy / (combiner == Combiner::kMean ? sizes : Sqrt(sizes));
+  }
+  return Gather(dy, EnsureRank(ids, 1));
+}
+
+void CheckIndices(Value indices, Value count) {
+  const Value wide = Cast(indices, DType::kInt64);
+  Check(And(GreaterEqual(wide, ScalarLike(wide, 0)), Less(wide, Cast(count, DType::kInt64))),
+        "an index is outside the rows of the output");
+}
+
+Value LowerSparseGrad(Combiner combiner, const Values& inputs) {
+  const Value indices = EnsureRank(inputs[1], 1);
+  CheckIndices(indices, inputs[3]);
+  return Segment("sum", {PickedRowsGrad(combiner, inputs[0], inputs[2]), indices, inputs[3]}, false);
+}
+
+// Gives only the rows that were picked, and their sorted indices.
+Values LowerSparseGradV2(Combiner combiner, const Values& inputs) {
+  Builder& builder = inputs[0].builder();
+  const Value indices = EnsureRank(inputs[1], 1);
+  CheckIndices(indices, inputs[3]);
+  const Value unique = builder.Lower("Unique", {indices})[0];
+  const Value count = Cast(DimOf(unique, 0), DType::kInt32);
+  const Value ascending = -builder.Lower("TopKV2", {-unique, count})[0];
+  const Value places = builder.Lower("LowerBound", {ExpandDims(ascending, 0), ExpandDims(indices, 0)})[0];
+  return {
+      Segment("sum", {PickedRowsGrad(combiner, inputs[0], inputs[2]), Squeeze(places, {0}), count}, false),
+      ascending};
+}
+
+void RegisterSparseSegmentOps(OpRegistry& ops, const std::string& name, Combiner combiner) {
+  const LowerOptions ranked = {.needs = {.ranks = true}, .widens = true};
+  const LowerOptions checked = {.needs = {.ranks = true}, .widens = true, .effect = Effect::kChecks};
+  for (const char* suffix : {"", "WithNumSegments"}) {
+    ops.Lower(
+        name + suffix, [=](SourceNode& node) { return LowerSparse(combiner, node.inputs()); },
+        combiner == Combiner::kSqrtN ? ranked : LowerOptions{});
+  }
+  ops.Lower(
+      name + "Grad", [=](SourceNode& node) { return LowerSparseGrad(combiner, node.inputs()); }, checked);
+  ops.Lower(
+      name + "GradV2", [=](SourceNode& node) { return LowerSparseGradV2(combiner, node.inputs()); }, checked);
+}
+
+}  // namespace
+
+void RegisterSegmentOps(OpRegistry& ops) {
+  ops.Core<SegmentOp>("Segment", {.widens = true});
+  struct Family {
+    const char* name;
+    std::string_view kind;
+  };
+  for (const Family family : {Family{"SegmentSum", "sum"},
+                              {"SegmentMean", "mean"},
+                              {"SegmentProd", "prod"},
+                              {"SegmentMax", "max"},
+                              {"SegmentMin", "min"}}) {
+    const std::string_view kind = family.kind;
+    ops.Lower(family.name, [=](Value data, Value ids) {
+      return Segment(kind, {data, ids, CountSegments(ids)}, true);
+    });
+    if (kind == "mean") continue;
+    for (const std::string& name : {Cat("Unsorted", family.name), Cat(family.name, "V2")}) {
+      ops.Lower(name, [=](SourceNode& node) { return LowerUnsorted(kind, node.inputs()); });
+    }
+  }
+  RegisterSparseSegmentOps(ops, "SparseSegmentSum", Combiner::kSum);
+  RegisterSparseSegmentOps(ops, "SparseSegmentMean", Combiner::kMean);
+  RegisterSparseSegmentOps(ops, "SparseSegmentSqrtN", Combiner::kSqrtN);
+}
+
+}  // namespace runnel
