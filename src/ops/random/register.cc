@@ -1,7 +1,14 @@
+#include "ops/random/register.h"
+
 #include "ops/families.h"
 
 namespace runnel {
 
-void RegisterRandomOps(OpRegistry& /*ops*/) {}
+void RegisterRandomOps(OpRegistry& ops) {
+  RegisterCandidateOps(ops);
+  RegisterRejectionOps(ops);
+  RegisterSamplerOps(ops);
+  RegisterStreamOps(ops);
+}
 
 }  // namespace runnel

@@ -5,6 +5,8 @@
 namespace runnel {
 
 void RegisterStateOps(OpRegistry& ops) {
+  RegisterOptimizerOps(ops);
+  RegisterTableOps(ops);
   RegisterVariableOps(ops);
   RegisterVariableUpdateOps(ops);
 }

@@ -5,6 +5,8 @@ namespace runnel {
 
 class OpRegistry;
 
+void RegisterOptimizerOps(OpRegistry& ops);
+void RegisterTableOps(OpRegistry& ops);
 void RegisterVariableOps(OpRegistry& ops);
 void RegisterVariableUpdateOps(OpRegistry& ops);
 

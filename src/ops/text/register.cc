@@ -1,7 +1,22 @@
+#include "ops/text/register.h"
+
 #include "ops/families.h"
 
 namespace runnel {
 
-void RegisterTextOps(OpRegistry& /*ops*/) {}
+void RegisterTextOps(OpRegistry& ops) {
+  RegisterByteOps(ops);
+  RegisterCrossOps(ops);
+  RegisterCsvOps(ops);
+  RegisterExampleOps(ops);
+  RegisterFeatureOps(ops);
+  RegisterFileOps(ops);
+  RegisterFormatOps(ops);
+  RegisterHashOps(ops);
+  RegisterRegexOps(ops);
+  RegisterSplitOps(ops);
+  RegisterStringOps(ops);
+  RegisterUnicodeOps(ops);
+}
 
 }  // namespace runnel

@@ -1,0 +1,13 @@
+// The files of the random family.
+#pragma once
+
+namespace runnel {
+
+class OpRegistry;
+
+void RegisterCandidateOps(OpRegistry& ops);
+void RegisterRejectionOps(OpRegistry& ops);
+void RegisterSamplerOps(OpRegistry& ops);
+void RegisterStreamOps(OpRegistry& ops);
+
+}  // namespace runnel

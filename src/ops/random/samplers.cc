@@ -1,0 +1,312 @@
+// Uniform, normal and categorical samples, and shuffles: TensorFlow's, number for number.
+#include <algorithm>
+#include <numeric>
+
+#include "ops/random/register.h"
+#include "ops/random/streams.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t kBlockBytes = sizeof(Philox::Block);
+
+// Fills `out` with groups of as many elements as one block gives. Group g starts g * `stride` blocks into the
+// stream, so the result does not depend on the threads. `make` returns a group from its stream.
+template <class T, class Make>
+void FillGroups(Context& context, const Philox& start, int64_t stride, double nanoseconds_each, Tensor& out,
+                const Make& make) {
+  constexpr int64_t kGroup = kBlockBytes / sizeof(T);
+  T* const elements = static_cast<T*>(static_cast<void*>(out.mutable_bytes().data()));
+  context.ParallelFor(CeilDiv(out.size(), kGroup), nanoseconds_each, [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group) {
+      Philox philox = start;
+      philox.Skip(group * stride);
+      const std::array<T, kGroup> made = make(philox);
+      const int64_t count = std::min(kGroup, out.size() - group * kGroup);
+      for (int64_t i = 0; i < count; ++i) elements[group * kGroup + i] = made[i];
+    }
+  });
+}
+
+// The words of a block, or its pairs of words.
+template <class Word>
+auto WordsOf(const Philox::Block& block) {
+  return std::bit_cast<std::array<Word, kBlockBytes / sizeof(Word)>>(block);
+}
+
+// Inputs: a stream and a shape. Attribute "distribution" is "uniform", "normal" or "truncated". The attribute
+// "dtype" is what the samples are meant for: those for a 16-bit float come as float32.
+struct RandomReals {
+  enum class Distribution : uint8_t { kUniform, kNormal, kTruncated };
+  Distribution distribution;
+  int mantissa_bits;
+
+  static RandomReals Parse(NodeSpec& node) {
+    ExpectStream(node);
+    node.Expect(1, kIndices);
+    const DType dtype = node.Type("dtype");
+    Require((kFloating | kHalves).contains(dtype), "dtype must be a floating-point type, not ", dtype);
+    node.Output(dtype == DType::kFloat64 ? dtype : DType::kFloat32);
+    return {static_cast<Distribution>(node.Choice("distribution", {"uniform", "normal", "truncated"})),
+            dtype == DType::kFloat16    ? 10
+            : dtype == DType::kBFloat16 ? 7
+                                        : 23};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Operand& shape) {
+    return shape.AsShape();
+  }
+
+  // Draws pairs until the group is full of numbers within `bound`.
+  template <class T>
+  static auto Normals(const Philox& philox, T bound) {
+    std::array<T, kBlockBytes / sizeof(T)> group;
+    PhiloxWords words(philox);
+    for (size_t count = 0; count < group.size();) {
+      for (const T x : NextNormalPair<T>(words)) {
+        if (std::abs(x) < bound && count < group.size()) group[count++] = x;
+      }
+    }
+    return group;
+  }
+
+  template <class T>
+  void FillNormal(Context& context, const Philox& start, Tensor& out) const {
+    const bool truncated = distribution == Distribution::kTruncated;
+    const int64_t stride = truncated ? kBlocksPerOutput * sizeof(uint32_t) / sizeof(T) : 1;
+    const T bound = truncated ? 2 : std::numeric_limits<T>::infinity();
+    FillGroups<T>(context, start, stride, 60, out,
+                  [&](const Philox& philox) { return Normals(philox, bound); });
+  }
+
+  absl::Status Run(Context& context, const Tensor& stream, const Tensor& /*shape*/, Tensor& out) const {
+    ASSIGN_OR_RETURN(const Philox start, PhiloxOf(stream));
+    if (distribution != Distribution::kUniform) {
+      return Dispatch<kFloating>(out.dtype(), [&]<class T>() { FillNormal<T>(context, start, out); });
+    }
+    if (out.dtype() == DType::kFloat64) {
+      FillGroups<double>(context, start, 1, 10, out, [](Philox& philox) {
+        const Philox::Block words = philox();
+        return std::array{UniformDouble(words[0], words[1]), UniformDouble(words[2], words[3])};
+      });
+      return absl::OkStatus();
+    }
+    FillGroups<float>(context, start, 1, 10, out, [shift = 23 - mantissa_bits](Philox& philox) {
+      const Philox::Block words = philox();
+      std::array<float, 4> group;
+      for (size_t i = 0; i < group.size(); ++i) group[i] = UniformFloat(words[i] << shift);
+      return group;
+    });
+    return absl::OkStatus();
+  }
+  static void Grad(Backward& /*backward*/) {}
+};
+
+// Inputs: a stream, a shape and, unless every value of the attribute "dtype" is wanted, a half-open range.
+struct RandomIntegers {
+  static RandomIntegers Parse(NodeSpec& node) {
+    ExpectStream(node);
+    node.Expect(1, kIndices);
+    const DType dtype = node.Type("dtype");
+    Require((kIndices | DType::kUInt32 | DType::kUInt64).contains(dtype),
+            "dtype must be an integer type of 32 or 64 bits, not ", dtype);
+    Require(node.input_count() == 2 || node.input_count() == 4, "a range needs both its ends");
+    for (int i = 2; i < node.input_count(); ++i) node.Expect(i, dtype);
+    node.Output(dtype);
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Operand& shape, Operands /*range*/) {
+    return shape.AsShape();
+  }
+
+  // A `width` of 0 stands for the whole type.
+  template <class Word>
+  static void FillRange(Context& context, const Philox& start, Word low, Word width, Tensor& out) {
+    FillGroups<Word>(context, start, 1, 20, out, [&](Philox& philox) {
+      auto group = WordsOf<Word>(philox());
+      if (width == 0) return group;
+      for (Word& word : group) word = low + word % width;
+      return group;
+    });
+  }
+
+  static absl::Status Run(Context& context, const Tensor& stream, const Tensor& /*shape*/, Inputs range,
+                          Tensor& out) {
+    ASSIGN_OR_RETURN(const Philox start, PhiloxOf(stream));
+    int64_t low = 0;
+    int64_t high = 0;
+    if (!range.empty()) {
+      ASSIGN_OR_RETURN(low, ScalarInt(range[0], "minval"));
+      ASSIGN_OR_RETURN(high, ScalarInt(range[1], "maxval"));
+      const bool rises = out.dtype() == DType::kUInt64 ? uint64_t(low) < uint64_t(high) : low < high;
+      if (!rises && out.size() > 0) return Invalid("minval ", low, " must be less than maxval ", high);
+    }
+    const uint64_t width = uint64_t(high) - uint64_t(low);
+    if (ElementSize(out.dtype()) == sizeof(uint32_t)) {
+      FillRange<uint32_t>(context, start, low, width, out);
+    } else {
+      FillRange<uint64_t>(context, start, low, width, out);
+    }
+    return absl::OkStatus();
+  }
+};
+
+// Inputs: a stream, float64 logits of shape [batch, classes], and how many classes to draw for each row.
+struct RandomClasses {
+  static RandomClasses Parse(NodeSpec& node) {
+    ExpectStream(node);
+    node.Expect(1, DType::kFloat64);
+    node.Expect(2, kIndices);
+    node.Output(DType::kInt64);
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Shape& logits, const Operand& samples) {
+    ASSIGN_OR_RETURN(const Shape matrix, WithRank(logits, 2, "logits"));
+    if (samples.value == nullptr) return Shape{matrix[0], Shape::kUnknown};
+    ASSIGN_OR_RETURN(const int64_t count, ScalarInt(*samples.value, "num_samples"));
+    if (count < 0) return Invalid("num_samples must not be negative, but is ", count);
+    return Shape{matrix[0], count};
+  }
+
+  // Turns logits into running totals of their weights. Those that are not finite weigh nothing.
+  static void Accumulate(std::span<double> row) {
+    double peak = std::numeric_limits<double>::lowest();
+    for (const double logit : row) peak = std::isfinite(logit) ? std::max(peak, logit) : peak;
+    double total = 0;
+    for (double& logit : row) logit = total += std::isfinite(logit) ? std::exp(logit - peak) : 0;
+  }
+
+  static absl::Status Run(Context& context, const Tensor& stream, Tensor logits, const Tensor& /*samples*/,
+                          Tensor& out) {
+    if (out.size() == 0) return absl::OkStatus();
+    const int64_t classes = logits.dim(1);
+    const int64_t samples = out.dim(1);
+    if (classes == 0) return Invalid("there are no classes to draw from");
+    ASSIGN_OR_RETURN(const Philox start, PhiloxOf(stream));
+    ASSIGN_OR_RETURN(Tensor totals, MakeExclusive(context, std::move(logits)));
+    context.ParallelFor(out.dim(0), double(10 * classes + 40 * samples), [&](int64_t begin, int64_t end) {
+      PhiloxWords words(start, 2 * begin * samples);
+      for (int64_t row = begin; row < end; ++row) {
+        const std::span<double> weights = totals.mutable_values<double>().subspan(row * classes, classes);
+        Accumulate(weights);
+        for (int64_t& drawn : out.mutable_values<int64_t>().subspan(row * samples, samples)) {
+          const double point = NextUniform<double>(words) * weights.back();
+          drawn = std::upper_bound(weights.begin(), weights.end(), point) - weights.begin();
+        }
+      }
+    });
+    return absl::OkStatus();
+  }
+};
+
+// Inputs: a stream and a tensor, whose rows it shuffles.
+struct RandomOrder {
+  static constexpr bool kMakesOwnOutputs = true;
+
+  static RandomOrder Parse(NodeSpec& node) {
+    ExpectStream(node);
+    node.Output(node.dtype(1));
+    return {};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Shape& value) { return value; }
+  static absl::Status Run(Context& context, const Tensor& stream, const Tensor& value, Tensor& out) {
+    ASSIGN_OR_RETURN(const Philox start, PhiloxOf(stream));
+    if (value.size() <= 1) {
+      out = value;
+      return absl::OkStatus();
+    }
+    const int64_t rows = value.dim(0);
+    const int64_t width = value.size() / rows;
+    ASSIGN_OR_RETURN(out, context.Allocate(value.dtype(), value.shape()));
+    ASSIGN_OR_RETURN(Tensor permutation, context.Allocate(DType::kInt64, {rows}));
+    auto* order = permutation.mutable_data<int64_t>();
+    std::iota(order, order + rows, 0);
+    PhiloxWords words(start);
+    for (int64_t row = 0; row < rows; ++row) {
+      std::swap(order[row], order[row + words() % (rows - row)]);
+      CopyElements(value, order[row] * width, out, row * width, width);
+    }
+    return absl::OkStatus();
+  }
+  static void Grad(Backward& /*backward*/) {}
+};
+
+Values StreamAndShape(const SourceNode& node, Source source) {
+  const Value shape = node.input("shape");
+  return {StreamOf(node, source, [&] { return BlocksFor(shape); }), shape};
+}
+
+void LowerReals(OpRegistry& ops, std::string_view name, Source source, const char* distribution) {
+  ops.Lower(name, [=](SourceNode& node) {
+    const DType dtype = node.output_dtypes()[0];
+    const Attrs attrs = {{"distribution", distribution}, {"dtype", dtype}};
+    return Cast(Apply("RandomReals", StreamAndShape(node, source), attrs), dtype);
+  });
+}
+
+void LowerIntegers(OpRegistry& ops, std::string_view name, Source source) {
+  ops.Lower(name, [=](SourceNode& node) {
+    Values inputs = StreamAndShape(node, source);
+    if (node.op().find("FullInt") == std::string_view::npos) {
+      inputs.insert(inputs.end(), {node.input("minval"), node.input("maxval")});
+    }
+    return Apply("RandomIntegers", inputs, {{"dtype", node.output_dtypes()[0]}});
+  });
+}
+
+Value LowerMultinomial(const SourceNode& node, Source source) {
+  const Value logits = node.input("logits");
+  const Value samples = node.input("num_samples");
+  const DType dtype = node.Type("output_dtype");
+  Require(kIndices.contains(dtype), "output_dtype must be int32 or int64, not ", dtype);
+  const Value stream = StreamOf(node, source, [&] {
+    const Value padded = (Cast(samples, DType::kInt64) + 3) / 4 * 4;
+    return DimOf(logits, 0) * padded *
+           (logits.dtype() == DType::kFloat64 ? 2 * kBlocksPerOutput : kBlocksPerOutput);
+  });
+  return Cast(Apply("RandomClasses", {stream, Cast(logits, DType::kFloat64), samples}), dtype);
+}
+
+Value LowerShuffle(const SourceNode& node, Source source) {
+  const Value value = node.input("value");
+  const Value stream = StreamOf(node, source, [&] {
+    // A word for each row but the last. The 1 stands in for a scalar's rows, and an empty tensor needs none.
+    const Value shape = Concat({ShapeOf(value), IntsConst(node.builder(), {1})}, 0);
+    const Value rows = Minimum(Gather(shape, IntScalar(node.builder(), 0)), ReduceAll("prod", shape));
+    return (rows + 2) / 4;
+  });
+  return Apply("RandomOrder", {stream, value});
+}
+
+}  // namespace
+
+void RegisterSamplerOps(OpRegistry& ops) {
+  ops.Core<RandomReals>("RandomReals");
+  ops.Core<RandomIntegers>("RandomIntegers");
+  ops.Core<RandomClasses>("RandomClasses");
+  ops.Core<RandomOrder>("RandomOrder");
+
+  for (const auto& [suffix, source] : {std::pair("", Source::kSeed), std::pair("V2", Source::kKey)}) {
+    LowerReals(ops, Cat("StatelessRandomUniform", suffix), source, "uniform");
+    LowerReals(ops, Cat("StatelessRandomNormal", suffix), source, "normal");
+    LowerReals(ops, Cat("StatelessTruncatedNormal", suffix), source, "truncated");
+    LowerIntegers(ops, Cat("StatelessRandomUniformInt", suffix), source);
+    LowerIntegers(ops, Cat("StatelessRandomUniformFullInt", suffix), source);
+  }
+  LowerReals(ops, "RandomUniform", Source::kNode, "uniform");
+  LowerReals(ops, "RandomStandardNormal", Source::kNode, "normal");
+  LowerReals(ops, "TruncatedNormal", Source::kNode, "truncated");
+  LowerIntegers(ops, "RandomUniformInt", Source::kNode);
+  LowerReals(ops, "StatefulUniform", Source::kGenerator, "uniform");
+  LowerReals(ops, "StatefulStandardNormal", Source::kGenerator, "normal");
+  LowerReals(ops, "StatefulStandardNormalV2", Source::kGenerator, "normal");
+  LowerReals(ops, "StatefulTruncatedNormal", Source::kGenerator, "truncated");
+  LowerIntegers(ops, "StatefulUniformInt", Source::kGenerator);
+  LowerIntegers(ops, "StatefulUniformFullInt", Source::kGenerator);
+
+  ops.Lower("Multinomial", [](SourceNode& node) { return LowerMultinomial(node, Source::kNode); });
+  ops.Lower("StatelessMultinomial", [](SourceNode& node) { return LowerMultinomial(node, Source::kSeed); });
+  ops.Lower("RandomShuffle", [](SourceNode& node) { return LowerShuffle(node, Source::kNode); });
+  ops.Lower("StatelessShuffle", [](SourceNode& node) { return LowerShuffle(node, Source::kKey); });
+}
+
+}  // namespace runnel

@@ -1,0 +1,201 @@
+#include "ops/random/streams.h"
+
+#include <atomic>
+#include <random>
+
+#include "core/environment.h"
+#include "ops/random/register.h"
+#include "ops/state/resources.h"
+
+namespace runnel {
+namespace {
+
+constexpr int64_t kStreamSize = 3;
+constexpr int kPhilox = 1;  // These two are among TensorFlow's numbers for algorithms.
+constexpr int kAnyAlgorithm = 3;
+
+absl::Status CheckAlgorithm(const Tensor& algorithm) {
+  ASSIGN_OR_RETURN(const int64_t id, ScalarInt(algorithm, "the algorithm"));
+  if (id == kPhilox || id == kAnyAlgorithm) return absl::OkStatus();
+  return Invalid("random algorithm ", id, " is not supported; only Philox, which is ", kPhilox, ", is");
+}
+
+// The tensor has 64-bit elements.
+Philox ReadStream(const Tensor& stream) {
+  return {static_cast<uint64_t>(IntAt(stream, 2)), static_cast<uint64_t>(IntAt(stream, 0)),
+          static_cast<uint64_t>(IntAt(stream, 1))};
+}
+
+template <class T>
+void WriteStream(const Philox& philox, T* stream) {
+  stream[0] = philox.counter_low();
+  stream[1] = philox.counter_high();
+  stream[2] = philox.key();
+}
+
+uint64_t Join(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
+
+struct StreamSource {
+  static absl::StatusOr<Shape> Infer(Operands /*inputs*/) { return Shape{kStreamSize}; }
+};
+
+// How far one node has come in its stream.
+class RandomCounter : public Object {
+ public:
+  static constexpr std::string_view kKind = "a random counter";
+
+  // Two seeds of zero ask for a stream that differs in every session.
+  RandomCounter(uint64_t seed, uint64_t seed2)
+      : start_(seed == 0 && seed2 == 0 ? Philox(Entropy(), Entropy()) : Philox(seed, seed2)) {}
+  std::string_view kind() const override { return kKind; }
+
+  Philox Reserve(uint64_t blocks) {
+    Philox philox = start_;
+    philox.Skip(used_.fetch_add(blocks, std::memory_order_relaxed));
+    return philox;
+  }
+
+ private:
+  static uint64_t Entropy() {
+    std::random_device device;
+    return Join(device(), device());
+  }
+
+  const Philox start_;
+  std::atomic<uint64_t> used_ = 0;
+};
+
+struct NodeStream : StreamSource {
+  std::string name;
+  int64_t seed;
+  int64_t seed2;
+
+  static NodeStream Parse(NodeSpec& node) {
+    node.Expect(0, DType::kInt64);
+    node.Output(DType::kUInt64);
+    const int64_t seed = node.Int("seed");
+    const int64_t seed2 = node.Int("seed2");
+    return {{}, Cat(node.name(), ' ', seed, ' ', seed2), seed, seed2};
+  }
+  absl::Status Run(Context& context, const Tensor& blocks, Tensor& stream) const {
+    ASSIGN_OR_RETURN(const int64_t count, ScalarInt(blocks, "the number of samples"));
+    const auto counter = context.environment().state().FindOrCreate<RandomCounter>(
+        name, [&] { return std::make_shared<RandomCounter>(seed, seed2); });
+    WriteStream(counter->Reserve(std::max<int64_t>(count, 0)), stream.mutable_data<uint64_t>());
+    return absl::OkStatus();
+  }
+};
+
+// Scrambles the two seeds, so that similar ones give unrelated streams.
+struct SeedStream : StreamSource {
+  static SeedStream Parse(NodeSpec& node) {
+    node.Expect(0, kIndices);
+    node.Output(DType::kUInt64);
+    return {};
+  }
+  static absl::Status Run(Context& /*context*/, const Tensor& seed, Tensor& stream) {
+    if (seed.shape() != Shape{2}) return Invalid("seed must have shape [2], but has ", seed.shape());
+    const Philox::Block mixed = Philox(Join(0x3EC8F720, 0x02461E29), IntAt(seed, 0), IntAt(seed, 1))();
+    WriteStream(Philox(Join(mixed[0], mixed[1]), Join(mixed[2], mixed[3])), stream.mutable_data<uint64_t>());
+    return absl::OkStatus();
+  }
+};
+
+struct KeyStream : StreamSource {
+  static KeyStream Parse(NodeSpec& node) {
+    node.Expect(0, DType::kUInt64);
+    node.Expect(1, DType::kUInt64);
+    return {};
+  }
+  static absl::Status Run(Context& /*context*/, const Tensor& key, const Tensor& counter,
+                          const Tensor& algorithm, Tensor& stream) {
+    RETURN_IF_ERROR(CheckAlgorithm(algorithm));
+    if (key.shape() != Shape{1} || counter.rank() != 1 || counter.size() < 2) {
+      return Invalid("key and counter must have shapes [1] and [2], but have ", key.shape(), " and ",
+                     counter.shape());
+    }
+    WriteStream(Philox(IntAt(key, 0), IntAt(counter, 0), IntAt(counter, 1)), stream.mutable_data<uint64_t>());
+    return absl::OkStatus();
+  }
+};
+
+// The generator's variable holds a stream as int64.
+struct GeneratorStream : StreamSource {
+  static GeneratorStream Parse(NodeSpec& node) {
+    node.Expect(2, DType::kInt64);
+    node.Output(DType::kUInt64);
+    return {};
+  }
+  static absl::Status Run(Context& context, const Tensor& handle, const Tensor& algorithm,
+                          const Tensor& blocks, Tensor& stream) {
+    RETURN_IF_ERROR(CheckAlgorithm(algorithm));
+    ASSIGN_OR_RETURN(const int64_t count, ScalarInt(blocks, "delta"));
+    return UpdateInPlace(context, handle, DType::kInt64, [&](Tensor& state) {
+      if (state.rank() != 1 || state.size() < kStreamSize) {
+        return Invalid("a generator's state must be a vector of ", kStreamSize, ", but has shape ",
+                       state.shape());
+      }
+      Philox philox = ReadStream(state);
+      WriteStream(philox, stream.mutable_data<uint64_t>());
+      philox.Skip(count);
+      WriteStream(philox, state.mutable_data<int64_t>());
+      return absl::OkStatus();
+    });
+  }
+};
+
+Value AlgorithmConst(Builder& builder) { return IntScalar(builder, kPhilox, DType::kInt32); }
+
+Values LowerKeyAndCounter(SourceNode& node) {
+  Builder& builder = node.builder();
+  const Values parts = Split(Apply("SeedRandomStream", node.inputs()), 0, 2, IntsConst(builder, {2, 1}));
+  Values outputs = {parts[1], parts[0], AlgorithmConst(builder)};
+  outputs.resize(node.output_dtypes().size());
+  return outputs;
+}
+
+Value SkipGenerator(const SourceNode& node) {
+  return StreamOf(node, Source::kGenerator,
+                  [&] { return Cast(node.input(2), DType::kInt64) * kBlocksPerOutput; });
+}
+
+}  // namespace
+
+Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> blocks) {
+  if (source == Source::kSeed) return Apply("SeedRandomStream", {node.input("seed")});
+  if (source == Source::kKey) {
+    return Apply("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
+  }
+  if (source == Source::kNode) {
+    return Apply("NodeRandomStream", {blocks()}, {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
+  }
+  // This one op is from before there was a choice.
+  const Value algorithm =
+      node.op() == "StatefulStandardNormal" ? AlgorithmConst(node.builder()) : node.input(1);
+  return Apply("GeneratorRandomStream", {node.input(0), algorithm, blocks()});
+}
+
+Value BlocksFor(Value shape) { return ReduceAll("prod", Cast(shape, DType::kInt64)) * kBlocksPerOutput; }
+
+absl::StatusOr<Philox> PhiloxOf(const Tensor& stream) {
+  if (stream.size() != kStreamSize) return Invalid("a random stream cannot have shape ", stream.shape());
+  return ReadStream(stream);
+}
+
+void RegisterStreamOps(OpRegistry& ops) {
+  ops.Core<NodeStream>("NodeRandomStream", {.effect = Effect::kReads});
+  ops.Core<SeedStream>("SeedRandomStream");
+  ops.Core<KeyStream>("KeyRandomStream");
+  ops.Core<GeneratorStream>("GeneratorRandomStream", {.effect = Effect::kWrites});
+
+  ops.Lower("StatelessRandomGetKeyCounter", LowerKeyAndCounter);
+  ops.Lower("StatelessRandomGetKeyCounterAlg", LowerKeyAndCounter);
+  ops.Lower("StatelessRandomGetAlg", [](SourceNode& node) { return AlgorithmConst(node.builder()); });
+  ops.Lower("RngReadAndSkip", [](SourceNode& node) { return Cast(SkipGenerator(node), DType::kInt64); });
+  ops.Lower("RngSkip", [](SourceNode& node) {
+    SkipGenerator(node);
+    return Values{};
+  });
+}
+
+}  // namespace runnel

@@ -1,0 +1,283 @@
+// The Apply ops of TensorFlow's optimizers: dense and sparse, on resources and on references.
+//
+// A dense step lowers to reads, arithmetic and assignments, which fuse and run on any device. A sparse step,
+// whose rows may repeat, and one that asks for locking run in place, in one kernel that holds every lock.
+#include <algorithm>
+#include <array>
+
+#include "graph/define.h"
+#include "ops/state/optimizer_rules.h"
+#include "ops/state/register.h"
+#include "ops/state/resources.h"
+
+namespace runnel {
+namespace {
+
+constexpr int kMaxSlots = 4;
+constexpr int kBlock = 128;
+// Some elements of each slot and, after them, of the gradient.
+using Blocks = std::array<std::array<double, kBlock>, kMaxSlots + 1>;
+
+// Calls a rule with each parameter from `operand(position)`, but a boolean one from `flag`.
+template <class... Parameters, class Operand>
+void CallRule(void (*rule)(Parameters...), bool flag, const Operand& operand) {
+  const auto argument = [&]<class Parameter>(int position) -> Parameter {
+    if constexpr (std::is_same_v<Parameter, bool>) {
+      return flag;
+    } else {
+      return operand(position);
+    }
+  };
+  [&]<size_t... kAt>(std::index_sequence<kAt...>) { rule(argument.template operator()<Parameters>(kAt)...); }
+  (std::index_sequence_for<Parameters...>());
+}
+
+struct Optimizer {
+  std::string_view name;
+  const char* flag_attr;  // Null if it has none.
+  int slots;
+  int settings;
+  // Operands are the slots, the gradient and the settings.
+  void (*build)(Values& operands, bool flag);
+  void (*run)(Blocks& blocks, int64_t count, double* settings, bool flag);
+};
+
+template <class Wanted, class... Parameters>
+constexpr int CountParameters(void (* /*rule*/)(Parameters...)) {
+  return (int{std::is_same_v<Parameters, Wanted>} + ...);
+}
+
+template <auto kOnValues, auto kOnNumbers>
+constexpr Optimizer MakeOptimizer(std::string_view name, const char* flag_attr) {
+  constexpr int kSlots = CountParameters<double&>(kOnNumbers);
+  const auto build = [](Values& operands, bool flag) {
+    CallRule(kOnValues, flag, [&](int position) -> Value& { return operands[position]; });
+  };
+  const auto run = [](Blocks& blocks, int64_t count, double* settings, bool flag) {
+    for (int64_t i = 0; i < count; ++i) {
+      CallRule(kOnNumbers, flag, [&](int position) -> double& {
+        return position <= kSlots ? blocks[position][i] : settings[position - kSlots - 1];
+      });
+    }
+  };
+  return {name, flag_attr, kSlots, CountParameters<double>(kOnNumbers) - 1, build, run};
+}
+
+#define RUNNEL_OPTIMIZER(Name, flag_attr) \
+  MakeOptimizer<optimizer_rules::Name<Value>, optimizer_rules::Name<double>>(#Name, flag_attr)
+constexpr Optimizer kOptimizers[] = {
+    RUNNEL_OPTIMIZER(AdaMax, nullptr),
+    RUNNEL_OPTIMIZER(Adadelta, nullptr),
+    RUNNEL_OPTIMIZER(Adagrad, "update_slots"),
+    RUNNEL_OPTIMIZER(AdagradDA, nullptr),
+    RUNNEL_OPTIMIZER(AdagradV2, "update_slots"),
+    RUNNEL_OPTIMIZER(Adam, "use_nesterov"),
+    RUNNEL_OPTIMIZER(AdamWithAmsgrad, nullptr),
+    RUNNEL_OPTIMIZER(AddSign, nullptr),
+    RUNNEL_OPTIMIZER(CenteredRMSProp, nullptr),
+    RUNNEL_OPTIMIZER(Ftrl, "multiply_linear_by_lr"),
+    RUNNEL_OPTIMIZER(FtrlV2, "multiply_linear_by_lr"),
+    RUNNEL_OPTIMIZER(GradientDescent, nullptr),
+    RUNNEL_OPTIMIZER(KerasMomentum, "use_nesterov"),
+    RUNNEL_OPTIMIZER(Momentum, "use_nesterov"),
+    RUNNEL_OPTIMIZER(PowerSign, nullptr),
+    RUNNEL_OPTIMIZER(ProximalAdagrad, nullptr),
+    RUNNEL_OPTIMIZER(ProximalGradientDescent, nullptr),
+    RUNNEL_OPTIMIZER(RMSProp, nullptr),
+};
+#undef RUNNEL_OPTIMIZER
+
+constexpr DTypeSet kTrainable = kFloating | kHalves;
+
+template <class T>
+using Wide = std::conditional_t<kIsHalf<T>, float, T>;
+
+absl::Status Load(const Tensor& tensor, int64_t start, int64_t count, double* block) {
+  return Dispatch<kTrainable>(tensor.dtype(), [&]<class T>() {
+    std::transform(tensor.data<T>() + start, tensor.data<T>() + start + count, block,
+                   [](T x) { return static_cast<Wide<T>>(x); });
+  });
+}
+
+absl::Status Store(const double* block, int64_t start, int64_t count, Tensor& tensor) {
+  return Dispatch<kTrainable>(tensor.dtype(), [&]<class T>() {
+    std::transform(block, block + count, tensor.mutable_data<T>() + start,
+                   [](double x) { return T(static_cast<Wide<T>>(x)); });
+  });
+}
+
+// Inputs: the slots' handles, the gradient, the settings and, if the step is sparse, the rows' indices.
+struct ApplyOptimizer {
+  using Slots = std::array<Tensor*, kMaxSlots>;
+  const Optimizer* optimizer;
+  bool flag;
+  bool sparse;
+
+  static ApplyOptimizer Parse(NodeSpec& node) {
+    const std::string& name = node.String("optimizer");
+    const auto* optimizer = std::find_if(std::begin(kOptimizers), std::end(kOptimizers),
+                                         [&](const Optimizer& known) { return known.name == name; });
+    Require(optimizer != std::end(kOptimizers), "there is no optimizer ", name);
+    const int dense_count = optimizer->slots + 1 + optimizer->settings;
+    const bool sparse = node.input_count() == dense_count + 1;
+    Require(sparse || node.input_count() == dense_count, name, " takes ", dense_count, " inputs");
+    for (int i = optimizer->slots; i < dense_count; ++i) node.Expect(i, kTrainable);
+    if (sparse) node.Expect(dense_count, kIndices);
+    node.NoOutputs();
+    return {optimizer, node.Bool("flag"), sparse};
+  }
+
+  absl::Status Run(Context& context, Inputs inputs) const {
+    // Locks are taken in the order of the variables' addresses, so that two steps cannot deadlock.
+    absl::InlinedVector<std::pair<const Object*, int>, kMaxSlots> order;
+    for (int slot = 0; slot < optimizer->slots; ++slot) {
+      ASSIGN_OR_RETURN(const Handle* handle, HandleOf(inputs[slot], Variable::kKind));
+      for (const auto& earlier : order) {
+        if (earlier.first == handle->get())
+          return Invalid("inputs ", earlier.second, " and ", slot, " are one variable");
+      }
+      order.emplace_back(handle->get(), slot);
+    }
+    std::sort(order.begin(), order.end());
+    Slots slots = {};
+    return LockAndStep(context, inputs, {order.data(), order.size()}, slots);
+  }
+
+  absl::Status LockAndStep(Context& context, Inputs inputs,
+                           std::span<const std::pair<const Object*, int>> order, Slots& slots) const {
+    if (order.empty()) return Step(inputs.subspan(optimizer->slots), slots);
+    const int slot = order.front().second;
+    return UpdateInPlace(context, inputs[slot], inputs[optimizer->slots].dtype(), [&](Tensor& value) {
+      slots[slot] = &value;
+      return LockAndStep(context, inputs, order.subspan(1), slots);
+    });
+  }
+
+  absl::Status CheckShapes(const Slots& slots, const Tensor& grad, const Tensor& indices) const {
+    const Shape& shape = slots[0]->shape();
+    for (int slot = 1; slot < optimizer->slots; ++slot) {
+      if (slots[slot]->shape() == shape) continue;
+      return Invalid("the variable has shape ", shape, ", but input ", slot, " has ", slots[slot]->shape());
+    }
+    Shape expected = shape;
+    if (sparse) {
+      RETURN_IF_ERROR(RequireRankAtLeast(shape, 1, "the variable"));
+      RETURN_IF_ERROR(WithRank(indices.shape(), 1, "indices").status());
+      expected[0] = indices.size();
+      for (int64_t i = 0; i < indices.size(); ++i) {
+        const int64_t row = IntAt(indices, i);
+        if (row < 0 || row >= shape[0]) return Invalid("index ", row, " is not in [0, ", shape[0], ")");
+      }
+    }
+    if (grad.shape() == expected) return absl::OkStatus();
+    return Invalid("the gradient must have shape ", expected, ", but has ", grad.shape());
+  }
+
+  absl::Status Step(Inputs operands, const Slots& slots) const {
+    const Tensor& grad = operands.front();
+    const Tensor& indices = operands.back();
+    RETURN_IF_ERROR(CheckShapes(slots, grad, indices));
+    absl::InlinedVector<double, 8> settings(optimizer->settings);
+    for (int i = 0; i < optimizer->settings; ++i) {
+      ASSIGN_OR_RETURN(settings[i], ScalarReal(operands[i + 1], "each setting of an optimizer"));
+    }
+    const int64_t rows = sparse ? indices.size() : 1;
+    const int64_t width = rows == 0 ? 0 : grad.size() / rows;
+    Blocks blocks;
+    for (int64_t row = 0; row < rows; ++row) {
+      const int64_t target = sparse ? IntAt(indices, row) * width : 0;
+      for (int64_t at = 0; at < width; at += kBlock) {
+        const int64_t count = std::min<int64_t>(kBlock, width - at);
+        RETURN_IF_ERROR(Load(grad, row * width + at, count, blocks[optimizer->slots].data()));
+        for (int slot = 0; slot < optimizer->slots; ++slot) {
+          RETURN_IF_ERROR(Load(*slots[slot], target + at, count, blocks[slot].data()));
+        }
+        optimizer->run(blocks, count, settings.data(), flag);
+        for (int slot = 0; slot < optimizer->slots; ++slot) {
+          RETURN_IF_ERROR(Store(blocks[slot].data(), target + at, count, *slots[slot]));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+};
+
+// The settings that TensorFlow refuses.
+void CheckSettings(const SourceNode& node, const Optimizer& optimizer, bool flag) {
+  const bool ftrl = optimizer.name.starts_with("Ftrl");
+  if (!ftrl && optimizer.name != "ProximalAdagrad") return;
+  const Value zero = ScalarLike(node.input("lr"), 0);
+  const auto require_not_negative = [&](std::string_view name) {
+    Check(GreaterEqual(node.input(name), zero), Cat(name, " must not be negative"));
+  };
+  flag ? require_not_negative("lr") : Check(Greater(node.input("lr"), zero), "lr must be positive");
+  require_not_negative("l1");
+  require_not_negative("l2");
+  if (optimizer.name == "FtrlV2") require_not_negative("l2_shrinkage");
+  if (ftrl) Check(LessEqual(node.input("lr_power"), zero), "lr_power must not be positive");
+}
+
+// The gradient lies among the settings, and a sparse step's indices follow it.
+int GradientPosition(const SourceNode& node, const Optimizer& optimizer, bool sparse) {
+  if (optimizer.name.starts_with("Ftrl") || optimizer.name == "AdagradDA") return optimizer.slots;
+  if (optimizer.name.ends_with("Momentum")) return optimizer.slots + 1;
+  return static_cast<int>(node.inputs().size()) - (sparse ? 2 : 1);
+}
+
+Values LowerStep(SourceNode& node, const Optimizer& optimizer, bool sparse) {
+  const DType dtype = node.Type("T");
+  Require(kDifferentiable.contains(dtype), "an optimizer cannot train ", dtype);
+  const DType wide = kHalves.contains(dtype) ? DType::kFloat32 : dtype;
+  const bool flag = optimizer.flag_attr != nullptr && node.Bool(optimizer.flag_attr);
+  CheckSettings(node, optimizer, flag);
+
+  const int grad_at = GradientPosition(node, optimizer, sparse);
+  const Value grad = node.input(grad_at);
+  Values operands(node.inputs().begin(), node.inputs().begin() + optimizer.slots);
+  operands.push_back(grad);
+  for (int i = optimizer.slots; i < std::ssize(node.inputs()); ++i) {
+    if (i != grad_at && (!sparse || i != grad_at + 1)) operands.push_back(Cast(node.input(i), wide));
+  }
+  if (sparse) operands.push_back(node.input(grad_at + 1));
+
+  const TensorType* contents = node.input(0).type().contents.get();
+  const Shape shape = contents == nullptr ? Shape::UnknownRank() : contents->shape;
+  if (sparse || (!kComplex.contains(dtype) && (node.Bool("use_locking") || !shape.is_static()))) {
+    node.builder().Add("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
+    return UpdatedReference(node);
+  }
+  for (int i = 0; i < std::ssize(operands); ++i) {
+    const Value operand = i < optimizer.slots ? ReadVariable(operands[i], dtype) : operands[i];
+    operands[i] = Cast(EnsureShape(operand, i <= optimizer.slots ? shape : Shape{}), wide);
+  }
+  optimizer.build(operands, flag);
+  for (int slot = 0; slot < optimizer.slots; ++slot)
+    AssignVariable(node.input(slot), Cast(operands[slot], dtype));
+  return UpdatedReference(node);
+}
+
+}  // namespace
+
+void RegisterOptimizerOps(OpRegistry& ops) {
+  ops.Core<ApplyOptimizer>("ApplyOptimizer", {.effect = Effect::kWrites});
+  const auto is_among = [](std::string_view name, std::initializer_list<std::string_view> names) {
+    return std::find(names.begin(), names.end(), name) != names.end();
+  };
+  for (const Optimizer& optimizer : kOptimizers) {
+    const std::string_view name = optimizer.name;
+    const bool only_dense =
+        is_among(name, {"AdaMax", "Adam", "AdamWithAmsgrad", "AddSign", "GradientDescent", "PowerSign"});
+    const bool only_resource = is_among(name, {"AdamWithAmsgrad", "KerasMomentum"});
+    for (const bool sparse : {false, true}) {
+      if (sparse && only_dense) continue;
+      const auto lower = [rule = &optimizer, sparse](SourceNode& node) {
+        return LowerStep(node, *rule, sparse);
+      };
+      const std::string op = Cat(sparse ? "SparseApply" : "Apply", name);
+      ops.Lower("Resource" + op, lower);
+      if (!only_resource) ops.Lower(op, lower);
+    }
+  }
+}
+
+}  // namespace runnel

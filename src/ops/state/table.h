@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "ops/state/resources.h"
+
+namespace runnel {
+
+// Every one of TensorFlow's lookup tables. Thread-safe.
+class Table : public Destructible {
+ public:
+  static constexpr std::string_view kKind = "a table";
+
+  enum class Form : uint8_t {
+    kStatic,   // Filled once, and unusable until then.
+    kMutable,  // Starts empty.
+    kDense,    // The same, but keys may be vectors, two are reserved, and it is exported as buckets.
+  };
+  struct Spec {
+    std::string name;
+    Form form = Form::kStatic;
+    DType key_dtype = DType::kInvalid;
+    DType value_dtype = DType::kInvalid;
+    Shape key_shape;
+    Shape value_shape;
+    // The rest is for the dense form.
+    Tensor empty_key;
+    Tensor deleted_key;
+    int64_t least_buckets = 0;
+    double max_load = 0;
+  };
+
+  explicit Table(Spec spec);
+
+  std::string_view kind() const override { return kKind; }
+  const Spec& spec() const { return spec_; }
+  bool initialized() const;
+  int64_t size() const;
+
+  // The shape of the values for keys of that shape.
+  absl::StatusOr<Shape> ValuesShape(const Shape& keys) const;
+  // `defaults` is one value, or one for each key.
+  absl::StatusOr<Tensor> Find(Context& context, const Tensor& keys, const Tensor& defaults) const;
+  absl::Status Insert(Context& context, const Tensor& keys, const Tensor& values);
+  absl::Status Remove(const Tensor& keys);
+  // Replaces the contents with what Export gave. A static table that is filled already stays as it is.
+  absl::Status Import(Context& context, const Tensor& keys, const Tensor& values);
+  absl::Status Export(Context& context, Tensor& keys, Tensor& values) const;
+  void Destroy() override;
+
+ private:
+  // Each key has a row in the two tensors, which have room to grow.
+  struct Contents {
+    absl::flat_hash_map<std::string, int64_t> rows;  // By the bytes of the key.
+    Tensor keys;
+    Tensor values;
+  };
+
+  // The bytes that stand for one of `keys`, which may lie in `scratch`.
+  absl::string_view KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const;
+  bool IsReserved(absl::string_view key) const;
+  // How many keys the tensor holds, or why it holds none of this table's.
+  absl::StatusOr<int64_t> CountKeys(const Tensor& keys) const;
+  absl::Status CheckUsable(const Tensor& keys, int64_t count) const;
+  absl::Status CheckMutable() const;
+  absl::Status CheckValues(const Tensor& values, const Shape& expected) const;
+  absl::Status Reserve(Context& context, int64_t count, Contents& contents) const;
+  absl::Status Add(Context& context, const Tensor& keys, const Tensor& values, int64_t count,
+                   Contents& contents) const;
+  absl::Status ExportBuckets(Context& context, Tensor& keys, Tensor& values) const;
+
+  const Spec spec_;
+  const int64_t key_size_;  // These two are in elements.
+  const int64_t value_size_;
+  std::vector<std::string> reserved_;
+
+  mutable std::shared_mutex mutex_;
+  Contents contents_;
+  bool initialized_;
+  int64_t imported_count_ = 0;
+};
+
+}  // namespace runnel
