@@ -135,7 +135,7 @@ struct ModelInfo {
 
 // What a request would run.
 struct RequestInfo {
-  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> inputs;  // Its feeds, and then the placeholders that it needs besides.
   std::vector<TensorInfo> outputs;
   std::vector<std::string> ops;          // Sorted.
   std::vector<std::string> missing_ops;  // It can run if there are none.

@@ -11,9 +11,13 @@ class BenchCommand : public Command {
   Usage Declare() override {
     Usage usage{.name = "bench",
                 .summary = "Time a model's loading, its first run and the runs after that",
-                .examples = {"runnel bench saved_model/ --feed image=@image.npy --threads 2"}};
+                .examples = {"runnel bench saved_model/ --feed image=@image.npy --threads 2",
+                             "runnel bench frozen.pb --fetch logits --random-inputs"}};
     flags_.Declare(usage);
     usage.flags.push_back({"--seconds", "S", "How long to keep running (default: 2)", &seconds_});
+    usage.flags.push_back({"--random-inputs", "",
+                           "Make up the inputs that are not fed, with unknown sizes of 1",
+                           &flags_.model.random_inputs});
     return usage;
   }
 

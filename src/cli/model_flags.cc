@@ -1,7 +1,5 @@
 #include "cli/model_flags.h"
 
-#include <algorithm>
-
 #include "absl/strings/str_split.h"
 #include "core/status.h"
 #include "formats/feed.h"
@@ -38,18 +36,24 @@ absl::StatusOr<Request> ModelFlags::BaseRequest() const {
   return request;
 }
 
+std::optional<std::string_view> ModelFlags::FeedFor(const TensorInfo& input) const {
+  const std::string prefix = input.name + "=";
+  for (const std::string_view feed : feeds) {
+    if (feed.starts_with(prefix)) return feed.substr(prefix.size());
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<TensorInfo>& inputs) const {
   std::vector<Tensor> tensors;
   std::string unfed;
   for (const TensorInfo& input : inputs) {
-    const std::string prefix = input.name + "=";
-    const auto feed = std::find_if(feeds.begin(), feeds.end(),
-                                   [&](const std::string& text) { return text.starts_with(prefix); });
-    if (feed == feeds.end()) {
+    const std::optional<std::string_view> value = FeedFor(input);
+    if (!value && !random_inputs) {
       unfed += Cat(unfed.empty() ? "" : ", ", input.ToString());
       continue;
     }
-    absl::StatusOr<Tensor> tensor = ReadFeed(std::string_view(*feed).substr(prefix.size()), input);
+    absl::StatusOr<Tensor> tensor = value ? ReadFeed(*value, input) : RandomFeed(input);
     if (!tensor.ok()) return Within(Cat("input ", input.name), tensor.status());
     tensors.push_back(*std::move(tensor));
   }
@@ -81,10 +85,24 @@ void RunFlags::Declare(Usage& usage) {
   init.Declare(usage);
 }
 
-absl::StatusOr<Request> RunFlags::MakeRequest(const Model& loaded) const {
+absl::StatusOr<Request> RunFlags::BaseRequest() const {
   ASSIGN_OR_RETURN(Request request, model.BaseRequest());
   request.fetches = fetches;
   request.targets = targets;
+  return request;
+}
+
+absl::StatusOr<Request> RunFlags::RequestWithEveryInput(const Model& loaded) const {
+  ASSIGN_OR_RETURN(Request request, BaseRequest());
+  ASSIGN_OR_RETURN(const RequestInfo whole, loaded.Describe(request));
+  request.feeds.clear();
+  for (const TensorInfo& input : whole.inputs) request.feeds.push_back(input.name);
+  return request;
+}
+
+absl::StatusOr<Request> RunFlags::MakeRequest(const Model& loaded) const {
+  if (model.random_inputs) return RequestWithEveryInput(loaded);
+  ASSIGN_OR_RETURN(Request request, BaseRequest());
   if (request.feeds.empty() && fetches.empty() && targets.empty()) {
     // Naming the outputs makes the plan take only the inputs that it cannot do without.
     ASSIGN_OR_RETURN(const RequestInfo whole, loaded.Describe(request));

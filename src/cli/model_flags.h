@@ -1,7 +1,9 @@
 // The flags that name a model and say what to run of it, for the subcommands that share them.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cli/command.h"
@@ -16,6 +18,8 @@ struct ModelFlags {
   absl::StatusOr<Model> Load(const Settings& settings) const;
   // With the signature and the names that are fed.
   absl::StatusOr<Request> BaseRequest() const;
+  // The VALUE of the input's --feed.
+  std::optional<std::string_view> FeedFor(const TensorInfo& input) const;
   // A tensor for each input. One that has no --feed is random if `random_inputs`, and otherwise an error.
   absl::StatusOr<std::vector<Tensor>> ReadFeeds(const std::vector<TensorInfo>& inputs) const;
 
@@ -46,6 +50,10 @@ struct Job {
 struct RunFlags {
   void Declare(Usage& usage);
 
+  absl::StatusOr<Request> BaseRequest() const;
+  // Also feeds the inputs that the flags leave out.
+  absl::StatusOr<Request> RequestWithEveryInput(const Model& loaded) const;
+  // What `run` runs.
   absl::StatusOr<Request> MakeRequest(const Model& loaded) const;
   absl::StatusOr<Job> Prepare(const Settings& settings) const;
 

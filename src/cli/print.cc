@@ -129,6 +129,12 @@ std::string FormatTable(const std::vector<std::vector<std::string>>& rows, int i
   return text;
 }
 
+std::string JsonList(const std::vector<std::string>& items) {
+  std::string text;
+  for (const std::string& item : items) text += Cat(text.empty() ? "" : ", ", JsonQuote(item));
+  return Cat("[", text, "]");
+}
+
 std::string FormatSeconds(double seconds) {
   constexpr std::array kUnits = {"s", "ms", "us", "ns"};
   size_t unit = 0;

@@ -25,6 +25,9 @@ std::string FormatValues(const Tensor& tensor, int indent = 0);
 // Rows whose columns are padded to line up.
 std::string FormatTable(const std::vector<std::vector<std::string>>& rows, int indent = 0);
 
+// ["a", "b"].
+std::string JsonList(const std::vector<std::string>& items);
+
 // "1.25 ms".
 std::string FormatSeconds(double seconds);
 

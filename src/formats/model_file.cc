@@ -25,8 +25,7 @@ namespace {
 
 namespace pb = google::protobuf;
 
-// The fields of a message that are strings or messages, as far as it is well formed. One that is cut short
-// gives what there is of it.
+// The first string or message with that number in a binary message; what there is of it, if it is cut short.
 std::optional<std::string_view> FirstField(std::string_view message, uint64_t wanted) {
   constexpr int kVarint = 0;
   constexpr int kDelimited = 2;
@@ -185,9 +184,10 @@ std::string_view FormatName(ModelFormat format) {
 }
 
 absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const std::string> tags) {
+  const std::optional<std::string> decoded = DecodeMarkedText(bytes);
+  if (decoded) bytes = *decoded;
   if (bytes.size() > INT_MAX) return Exhausted("the file is above Protobuf's limit of 2 GB");
   const bool is_text = LooksLikeText(bytes);
-  if (is_text) bytes = WithoutByteOrderMark(bytes);
   const std::optional<ModelFormat> format = is_text ? TextFormat(bytes) : BinaryFormat(bytes);
   if (!format) {
     const std::optional<std::string_view> other = DescribeForeignFile(bytes);

@@ -1,4 +1,4 @@
-// NumPy's .npy and .npz files.
+// NumPy's .npy files.
 #pragma once
 
 #include <string>

@@ -1,5 +1,8 @@
 #include "formats/sniff.h"
 
+#include <unicode/ucnv.h>
+#include <unicode/unistr.h>
+
 #include <algorithm>
 #include <array>
 
@@ -16,7 +19,6 @@ struct Magic {
   std::string_view description;
 };
 
-constexpr std::string_view kUtf16 = "UTF-16 text; save it as UTF-8";
 constexpr std::string_view kWebPage = "a web page; the download probably failed";
 constexpr std::array kMagics = {
     Magic{0, "version https://git-lfs", "a Git LFS pointer; `git lfs pull` fetches the real file"},
@@ -28,8 +30,6 @@ constexpr std::array kMagics = {
     Magic{0, "\x93NUMPY", "a NumPy array"},
     Magic{0, "\x89PNG", "a PNG image"},
     Magic{0, "\xff\xd8\xff", "a JPEG image"},
-    Magic{0, "\xff\xfe", kUtf16},
-    Magic{0, "\xfe\xff", kUtf16},
     Magic{0, "<!DOCTYPE", kWebPage},
     Magic{0, "<!doctype", kWebPage},
     Magic{0, "<html", kWebPage},
@@ -38,9 +38,15 @@ constexpr std::array kMagics = {
 
 }  // namespace
 
-std::string_view WithoutByteOrderMark(std::string_view text) {
-  constexpr std::string_view kMark = "\xef\xbb\xbf";
-  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+std::optional<std::string> DecodeMarkedText(std::string_view bytes) {
+  if (bytes.size() > INT32_MAX) return std::nullopt;
+  const auto size = static_cast<int32_t>(bytes.size());
+  UErrorCode error = U_ZERO_ERROR;
+  int32_t mark = 0;
+  const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error);
+  if (encoding == nullptr) return std::nullopt;
+  std::string text;
+  return icu::UnicodeString(bytes.data() + mark, size - mark, encoding).toUTF8String(text);
 }
 
 bool LooksLikeText(std::string_view bytes) {

@@ -2,14 +2,15 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace runnel {
 
 class InputFile;
 
-// `text` without the mark that some editors put before UTF-8.
-std::string_view WithoutByteOrderMark(std::string_view text);
+// For bytes that start with a byte-order mark, as Windows saves text, that text in plain UTF-8.
+std::optional<std::string> DecodeMarkedText(std::string_view bytes);
 
 // Whether the first bytes hold no control character that text would not.
 bool LooksLikeText(std::string_view bytes);

@@ -98,6 +98,7 @@ absl::StatusOr<ResolvedRequest> Model::Impl::Resolve(const Request& request) con
 
 absl::Status Model::Impl::Prepare(const ResolvedRequest& request, const RunOptions& run) {
   RETURN_IF_ERROR(request.survey.RequireOps());
+  if (!request.unfed.empty()) return Invalid("not fed: ", ListTensors(request.unfed));
   Context context(session_->environment(), run);
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(Start(context));

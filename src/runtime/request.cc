@@ -71,10 +71,7 @@ class Resolver {
 
     std::map<std::string, Tensor> defaults;
     ASSIGN_OR_RETURN(const std::vector<TensorInfo> unfed, UnfedInputs(defaults));
-    if (!unfed.empty() && !takes_what_it_needs) {
-      RETURN_IF_ERROR(result_.survey.RequireOps());
-      return Invalid("not fed: ", ListTensors(unfed));
-    }
+    if (!takes_what_it_needs) result_.unfed = unfed;
     result_.inputs.insert(result_.inputs.end(), unfed.begin(), unfed.end());
     SetFeeds(std::move(defaults));
     return std::move(result_);

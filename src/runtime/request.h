@@ -18,6 +18,7 @@ struct ResolvedRequest {
   Cut cut;                        // Its feeds are `inputs` and then `constants`.
   std::vector<Tensor> constants;  // What the model feeds itself: the paths of assets, and default inputs.
   Survey survey;
+  std::vector<TensorInfo> unfed;  // Those of `inputs` that a list of feeds left out.
 };
 
 // Computes the request's outputs from a Value for each of its inputs.
@@ -33,7 +34,7 @@ enum class Keys { kOfSignature, kNone };
 
 // All that a model's tensors are called.
 struct Namespace {
-  // Fails with a suggestion for a name that is not there, and for a placeholder that is needed but not fed.
+  // Fails with a suggestion for a name that is not there.
   absl::StatusOr<ResolvedRequest> Resolve(const Request& request, const OpRegistry& ops,
                                           Keys keys = Keys::kOfSignature) const;
 

@@ -1,0 +1,193 @@
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "cli/command.h"
+#include "cli/model_flags.h"
+#include "cli/print.h"
+#include "core/status.h"
+#include "formats/json_tensor.h"
+
+namespace runnel::cli {
+namespace {
+
+// A signature, or the request that the flags make, and whether it can run.
+struct Entry {
+  std::string key;  // Empty unless it is a whole signature.
+  RequestInfo info;
+  absl::Status error;
+
+  bool runs() const { return error.ok() && info.missing_ops.empty(); }
+};
+
+Entry DescribeSignature(const Model& model, const Signature& signature) {
+  const absl::StatusOr<RequestInfo> described = model.Describe({.signature = signature.key});
+  Entry entry{signature.key, described.value_or(RequestInfo()), described.status()};
+  // The signature may know shapes that the graph does not.
+  entry.info.inputs.resize(std::max(entry.info.inputs.size(), signature.inputs.size()));
+  std::copy(signature.inputs.begin(), signature.inputs.end(), entry.info.inputs.begin());
+  entry.info.outputs = signature.outputs;
+  return entry;
+}
+
+int64_t CountValues(const std::vector<TensorInfo>& variables) {
+  int64_t count = 0;
+  for (const TensorInfo& variable : variables) {
+    count += std::clamp<int64_t>(variable.shape.num_elements(), 0, INT64_MAX - count);
+  }
+  return count;
+}
+
+std::string TensorsJson(const std::vector<TensorInfo>& tensors) {
+  const auto size_json = [](std::string* out, int64_t size) { *out += size < 0 ? "null" : Cat(size); };
+  const auto tensor_json = [&](std::string* out, const TensorInfo& info) {
+    *out +=
+        Cat(JsonQuote(info.name), R"(: {"tensor": )", JsonQuote(info.tensor), R"(, "dtype": )",
+            info.dtype == DType::kInvalid ? "null" : JsonQuote(DTypeName(info.dtype)), R"(, "shape": )",
+            info.shape.has_rank() ? Cat("[", absl::StrJoin(info.shape, ", ", size_json), "]") : "null", "}");
+  };
+  return Cat("{", absl::StrJoin(tensors, ", ", tensor_json), "}");
+}
+
+std::string ModelJson(const ModelInfo& model, const std::vector<Entry>& entries) {
+  const auto entry_json = [](std::string* out, const Entry& entry) {
+    *out += Cat(R"({"key": )", entry.key.empty() ? "null" : JsonQuote(entry.key), R"(, "inputs": )",
+                TensorsJson(entry.info.inputs), R"(, "outputs": )", TensorsJson(entry.info.outputs),
+                R"(, "runs": )", entry.runs() ? "true" : "false", R"(, "missing_ops": )",
+                JsonList(entry.info.missing_ops),
+                entry.error.ok() ? "" : Cat(R"(, "error": )", JsonQuote(ToStd(entry.error.message()))), "}");
+  };
+  const auto op_json = [](std::string* out, const OpCount& op) {
+    *out += Cat(JsonQuote(op.op), R"(: {"nodes": )", op.nodes, R"(, "supported": )",
+                op.supported ? "true" : "false", "}");
+  };
+  return Cat(R"({"format": )", JsonQuote(model.format), R"(, "tags": )", JsonList(model.tags),
+             R"(, "written_by": )", JsonQuote(model.written_by), R"(, "signatures": [)",
+             absl::StrJoin(entries, ", ", entry_json), R"(], "variables": )", TensorsJson(model.variables),
+             R"(, "ops": {)", absl::StrJoin(model.ops, ", ", op_json), "}}");
+}
+
+void AddRows(const std::string& role, const std::vector<TensorInfo>& tensors, size_t limit,
+             std::vector<std::vector<std::string>>& rows) {
+  for (const TensorInfo& info : std::span(tensors).first(std::min(tensors.size(), limit))) {
+    const bool is_alias = info.tensor != info.name && info.tensor != info.name + ":0";
+    rows.push_back(
+        {role, info.name, info.ToString().substr(info.name.size() + 2), is_alias ? info.tensor : ""});
+  }
+  if (tensors.size() > limit)
+    rows.push_back({role, Cat("and ", tensors.size() - limit, " more; --all lists them")});
+}
+
+std::string EntryText(const Entry& entry, size_t limit) {
+  std::string text = Cat(entry.key.empty() ? "graph" : Cat("signature ", entry.key), ": ");
+  if (!entry.error.ok()) {
+    text += Cat("cannot run: ", entry.error.message());
+  } else {
+    text +=
+        entry.runs() ? "can run" : Cat("cannot run without ", absl::StrJoin(entry.info.missing_ops, ", "));
+  }
+  std::vector<std::vector<std::string>> rows;
+  AddRows("input", entry.info.inputs, limit, rows);
+  AddRows("output", entry.info.outputs, limit, rows);
+  return rows.empty() ? text : Cat(text, "\n", FormatTable(rows, 2));
+}
+
+std::string OpsText(const std::vector<OpCount>& ops, bool supported) {
+  constexpr size_t kLineWidth = 100;
+  std::string text;
+  size_t line_start = 0;
+  for (const OpCount& op : ops) {
+    if (op.supported != supported) continue;
+    const std::string item = Cat(op.op, " (", op.nodes, ")");
+    if (!text.empty()) text += ',';
+    if (text.empty() || text.size() - line_start + item.size() > kLineWidth) {
+      line_start = text.size();
+      text += "\n ";
+    }
+    text += Cat(" ", item);
+  }
+  return text.empty() ? "" : Cat("\n\n", supported ? "ops:" : "ops that Runnel lacks:", text);
+}
+
+std::string ModelText(const ModelInfo& model, const std::vector<Entry>& entries, bool all) {
+  int64_t nodes = 0;
+  for (const OpCount& op : model.ops) nodes += op.nodes;
+  std::string text = model.format;
+  if (!model.tags.empty()) text += Cat(" tagged ", absl::StrJoin(model.tags, ","));
+  if (!model.written_by.empty()) text += Cat(", written by TensorFlow ", model.written_by);
+  text += Cat("\nnodes: ", nodes, ", functions: ", model.functions, ", variables: ", model.variables.size());
+  if (!model.variables.empty()) text += Cat(" with ", CountValues(model.variables), " values");
+  constexpr size_t kMaxListed = 20;
+  for (const Entry& entry : entries) text += Cat("\n\n", EntryText(entry, all ? SIZE_MAX : kMaxListed));
+  if (all && !model.variables.empty()) {
+    std::vector<std::vector<std::string>> rows;
+    AddRows("variable", model.variables, SIZE_MAX, rows);
+    text += Cat("\n\n", FormatTable(rows));
+  }
+  return Cat(text, OpsText(model.ops, /*supported=*/true), OpsText(model.ops, /*supported=*/false));
+}
+
+class ShowCommand : public Command {
+ public:
+  Usage Declare() override {
+    Usage usage{.name = "show",
+                .summary = "Describe a model: its inputs, outputs and ops, and whether it can run",
+                .examples = {"runnel show saved_model/", "runnel show frozen.pb --fetch logits",
+                             "runnel show saved_model/ --plan --feed image=@image.npy"}};
+    flags_.Declare(usage);
+    usage.flags.push_back({"--all", "", "List every input, output and variable", &all_});
+    usage.flags.push_back({"--plan", "", "Print the optimised graph, for the shapes of any feeds", &plan_});
+    return usage;
+  }
+
+  absl::Status Run(const Settings& settings) override {
+    ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
+    if (plan_) return ShowPlan(model, settings);
+    ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
+    return PrintLine(settings.json ? ModelJson(model.Describe(), entries)
+                                   : ModelText(model.Describe(), entries, all_));
+  }
+
+ private:
+  absl::StatusOr<std::vector<Entry>> Entries(const Model& model) const {
+    ASSIGN_OR_RETURN(const Request request, flags_.BaseRequest());
+    const bool is_custom = !request.feeds.empty() || !request.fetches.empty() || !request.targets.empty();
+    std::vector<Entry> entries;
+    for (const Signature& signature : model.signatures()) {
+      if (!is_custom && (request.signature.empty() || request.signature == signature.key)) {
+        entries.push_back(DescribeSignature(model, signature));
+      }
+    }
+    if (entries.empty()) {
+      const absl::StatusOr<RequestInfo> described = model.Describe(request);
+      if (is_custom || !request.signature.empty()) RETURN_IF_ERROR(described.status());
+      entries.push_back({"", described.value_or(RequestInfo()), described.status()});
+    }
+    return entries;
+  }
+
+  absl::Status ShowPlan(const Model& model, const Settings& settings) const {
+    ASSIGN_OR_RETURN(const Request request, flags_.RequestWithEveryInput(model));
+    RETURN_IF_ERROR(flags_.init.Run(model, flags_.model, settings));
+    ASSIGN_OR_RETURN(const Plan plan, model.Compile(request, settings.run));
+    std::vector<Shape> shapes;
+    for (const TensorInfo& input : plan.inputs()) {
+      shapes.push_back(input.shape);
+      if (!flags_.model.FeedFor(input)) continue;
+      ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags_.model.ReadFeeds({input}));
+      shapes.back() = feed[0].shape();
+    }
+    ASSIGN_OR_RETURN(std::string text, plan.Explain(shapes, settings.run));
+    if (text.ends_with('\n')) text.pop_back();
+    return PrintLine(settings.json ? Cat(R"({"plan": )", JsonQuote(text), "}") : text);
+  }
+
+  RunFlags flags_;
+  bool all_ = false;
+  bool plan_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeShowCommand() { return std::make_unique<ShowCommand>(); }
+
+}  // namespace runnel::cli
