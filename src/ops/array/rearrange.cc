@@ -247,7 +247,6 @@ void RegisterRearrangeOps(OpRegistry& ops) {
     return x.dtype() == DType::kString ? Zeros(ShapeOf(x), x.dtype()) : ZerosLike(x);
   });
   ops.Lower("OnesLike", [](Value x) { return OnesLike(x); });
-  ops.Lower("DeepCopy", [](Value x) { return x; });
   ops.Lower("Tile", [](Value x, Value multiples) { return Tile(x, multiples); });
   ops.Lower("TileGrad",
             [](Value tiled, Value multiples) {
