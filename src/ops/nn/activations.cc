@@ -60,23 +60,6 @@ Value Leak(const SourceNode& node, Value x, Value sign) {
   return Select(IsPositive(sign), x, x * node.Float("alpha"));
 }
 
-// The derivatives of elementwise functions, in terms of their outputs.
-struct Derivative {
-  std::string_view name;
-  Value (*grad)(Value y, Value dy);
-};
-
-Value ReciprocalGrad(Value y, Value dy) { return -dy * Square(y); }
-
-constexpr Derivative kDerivatives[] = {
-    {"InvGrad", ReciprocalGrad},
-    {"ReciprocalGrad", ReciprocalGrad},
-    {"RsqrtGrad", [](Value y, Value dy) { return (dy * y) * Square(y) * -0.5; }},
-    {"SigmoidGrad", [](Value y, Value dy) { return dy * y * (1 - y); }},
-    {"SqrtGrad", [](Value y, Value dy) { return dy * 0.5 / y; }},
-    {"TanhGrad", [](Value y, Value dy) { return dy * (1 - Square(y)); }},
-};
-
 }  // namespace
 
 void RegisterActivations(OpRegistry& ops) {
@@ -88,12 +71,6 @@ void RegisterActivations(OpRegistry& ops) {
     };
     ops.Lower(activation.name, lower, widens);
     ops.Lower(Cat(activation.name, "Grad"), lower_grad, widens);
-  }
-  for (const Derivative& derivative : kDerivatives) {
-    const auto lower = [&derivative](SourceNode& node) {
-      return derivative.grad(Conj(node.input(0)), SecondInput(node, kFloating | kComplex));
-    };
-    ops.Lower(derivative.name, lower, widens);
   }
   const auto leaky_relu = [](SourceNode& node) { return Leak(node, node.input(0), node.input(0)); };
   const auto leaky_relu_grad = [](SourceNode& node) {

@@ -1,7 +1,6 @@
 #include "ops/text/text.h"
 
 #include <algorithm>
-#include <limits>
 #include <mutex>
 
 #include "absl/strings/escaping.h"
@@ -57,17 +56,6 @@ absl::StatusOr<Tensor> CheckedSplits(Context& context, const Tensor& splits, int
     return Invalid("row splits must rise from 0 to ", value_count, ", but are ", Summarize(splits, 10));
   }
   return wide;
-}
-
-absl::StatusOr<Tensor> NarrowSplits(Context& context, Tensor splits, DType dtype) {
-  if (dtype == DType::kInt64) return splits;
-  const std::span<const int64_t> wide = splits.values<int64_t>();
-  if (!wide.empty() && wide.back() > std::numeric_limits<int32_t>::max()) {
-    return Invalid(wide.back(), " values are too many for int32 row splits");
-  }
-  ASSIGN_OR_RETURN(Tensor narrow, context.Allocate(DType::kInt32, splits.shape()));
-  std::copy(wide.begin(), wide.end(), narrow.mutable_data<int32_t>());
-  return narrow;
 }
 
 int64_t FillSparseIndices(std::span<const int64_t> splits, int64_t* indices) {
