@@ -1,5 +1,6 @@
 #include "core/threads.h"
 
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
 
@@ -176,6 +177,12 @@ struct Board {
   std::atomic<int> waiting_background{0};
 };
 
+// Asking for more than the process may have makes oneTBB print a warning.
+int WorkersFor(int threads) {
+  const size_t allowed = tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism);
+  return std::max(static_cast<int>(std::min<size_t>(threads, allowed)) - 1, 1);
+}
+
 struct BackgroundGate {
   std::mutex mutex;
   std::condition_variable idle;
@@ -187,7 +194,7 @@ struct BackgroundGate {
 
 struct Threads::Arena {
   // Callers never enter the arena, so all of its slots are for workers.
-  explicit Arena(int count) : workers(count - 1, 0), board(std::make_shared<Board>(count)) {}
+  explicit Arena(int count) : workers(WorkersFor(count), 0), board(std::make_shared<Board>(count)) {}
   tbb::task_arena workers;
   std::shared_ptr<Board> board;
   std::shared_ptr<BackgroundGate> gate = std::make_shared<BackgroundGate>();

@@ -3,6 +3,7 @@
 #include <hwy/targets.h>
 
 #include "devices/cpu/claims.h"
+#include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/recurrent/matchers.h"
 #include "devices/cpu/scalar/matchers.h"
 #include "devices/cpu/vector/matchers.h"
@@ -21,6 +22,7 @@ class CpuDevice final : public Device {
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
     cpu::Claims claims(graph, context);
     cpu::ClaimScans(claims);
+    cpu::dense::ClaimDense(claims, weights_);
     cpu::ClaimNormalizations(claims);
     cpu::ClaimReductions(claims);
     cpu::ClaimTransposes(claims);
@@ -28,6 +30,9 @@ class CpuDevice final : public Device {
     cpu::ClaimElementwise(claims);
     return claims.Release();
   }
+
+ private:
+  cpu::dense::WeightCache weights_;
 };
 
 }  // namespace

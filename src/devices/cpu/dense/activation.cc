@@ -12,12 +12,15 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 using Function = Curve::Function;
 
 template <Function kFunction>
-HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] Bounds bounds) {
+HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const Curve& curve) {
+  if constexpr (kFunction == Function::kLeak) {
+    return hn::IfThenElse(hn::Gt(x, hn::Zero(kFloats)), x, hn::Mul(x, hn::Set(kFloats, curve.leak)));
+  }
   if constexpr (kFunction == Function::kSigmoid) return math::Sigmoid(kFloats, x);
   if constexpr (kFunction == Function::kTanh) return math::Tanh(kFloats, x);
   if constexpr (kFunction == Function::kErf) return math::Erf(kFloats, x);
   if constexpr (kFunction == Function::kErfc) return math::Erfc(kFloats, x);
-  return math::Between(kFloats, x, bounds.low, bounds.high);
+  return math::Between(kFloats, x, curve.bounds.low, curve.bounds.high);
 }
 
 template <Function kFunction>
@@ -29,8 +32,7 @@ void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t co
       // A zero times an infinite square would be NaN.
       Vector slope = hn::Set(kFloats, curve.linear);
       if (curve.cubic != 0) slope = hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, curve.cubic), slope);
-      const Vector f =
-          Evaluate<kFunction>(hn::MulAdd(x, slope, hn::Set(kFloats, curve.constant)), curve.bounds);
+      const Vector f = Evaluate<kFunction>(hn::MulAdd(x, slope, hn::Set(kFloats, curve.constant)), curve);
       const Vector y = hn::MulAdd(f, hn::Set(kFloats, curve.scale), hn::Set(kFloats, curve.offset));
       StoreUpTo(curve.gated ? hn::Mul(x, y) : y, line + i, width - i);
     }
@@ -39,8 +41,8 @@ void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t co
 
 void FollowCurve(const Curve& curve, float* values, const int64_t* offsets, int64_t count, int64_t width) {
   static constexpr decltype(&Follow<Function::kClamp>) kLoops[] = {
-      Follow<Function::kClamp>, Follow<Function::kSigmoid>, Follow<Function::kTanh>, Follow<Function::kErf>,
-      Follow<Function::kErfc>};
+      Follow<Function::kClamp>, Follow<Function::kLeak>, Follow<Function::kSigmoid>,
+      Follow<Function::kTanh>,  Follow<Function::kErf>,  Follow<Function::kErfc>};
   kLoops[static_cast<int>(curve.function)](curve, values, offsets, count, width);
 }
 

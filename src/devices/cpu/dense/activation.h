@@ -1,6 +1,7 @@
 // The functions of one value that a dense kernel applies to its results while they are in the cache.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <optional>
@@ -13,15 +14,20 @@ struct Bounds {
 
   bool operator==(const Bounds&) const = default;
   bool clamps() const { return *this != Bounds(); }
+  // Follows the clamp with a maximum or a minimum.
+  void Narrow(float bound, bool from_below) {
+    for (float* end : {&low, &high}) *end = from_below ? std::max(*end, bound) : std::min(*end, bound);
+  }
 };
 
 // offset + scale * f(constant + linear * x + cubic * x^3), times x when gated.
-// Sigmoid, tanh, swish, their hard forms and each spelling of GELU are of this form.
+// Sigmoid, tanh, swish, their hard forms, leaky ReLU and each spelling of GELU are of this form.
 struct Curve {
-  enum class Function : uint8_t { kClamp, kSigmoid, kTanh, kErf, kErfc };
+  enum class Function : uint8_t { kClamp, kLeak, kSigmoid, kTanh, kErf, kErfc };
 
   Function function = Function::kClamp;
-  Bounds bounds;  // Of kClamp.
+  Bounds bounds;   // Of kClamp.
+  float leak = 0;  // The slope of kLeak below zero; above, it is 1.
   float constant = 0, linear = 1, cubic = 0;
   float offset = 0, scale = 1;
   bool gated = false;

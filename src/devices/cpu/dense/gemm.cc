@@ -95,7 +95,7 @@ Panels Panels::Layout(int64_t depth, int64_t columns) {
           .count = count};
 }
 
-Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space) {
+Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed) {
   // Rows that lie far apart crowd each other out of the cache, which matters once they are read again.
   constexpr int64_t kNearStride = 128;
   Panels panels = Layout(b.rows, b.columns);
@@ -104,7 +104,8 @@ Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space) {
     panels.data = b.data;
     panels.row_stride = b.row_stride;
   } else {
-    for (int64_t panel = 0; panel < panels.count; ++panel) panels.Pack(b, nullptr, panel, space);
+    for (int64_t panel = 0; panel < panels.count && !already_packed; ++panel)
+      panels.Pack(b, nullptr, panel, space);
     panels.data = space;
   }
   return panels;
@@ -123,15 +124,18 @@ void Panels::Pack(const Matrix& b, const float* scale, int64_t panel, float* pac
   tiles->pack(b.Columns(column, WidthOf(panel)), scale ? scale + column : nullptr, packed + OffsetOf(panel));
 }
 
+absl::Status Panels::Pack(const Context& context, const Matrix& b, const float* scale, float* packed) const {
+  return RunTasks(context, ThreadsFor(context, kFlopsPerCopy * static_cast<double>(size())), count,
+                  [&](int64_t panel) { Pack(b, scale, panel, packed); });
+}
+
 absl::StatusOr<PackedMatrix> PackedMatrix::Pack(Context& context, const Matrix& b, const float* scale) {
   PackedMatrix packed;
   Panels& panels = packed.panels_ = Panels::Layout(b.rows, b.columns);
   ASSIGN_OR_RETURN(packed.storage_, context.Allocate(DType::kFloat32, {panels.size()}));
   float* data = packed.storage_.mutable_data<float>();
   panels.data = data;
-  context.ParallelFor(panels.count, 0.5 * panels.depth * panels.width, [&](int64_t begin, int64_t end) {
-    for (int64_t panel = begin; panel < end; ++panel) panels.Pack(b, scale, panel, data);
-  });
+  RETURN_IF_ERROR(panels.Pack(context, b, scale, data));
   return packed;
 }
 
@@ -162,6 +166,12 @@ void Grid::Offsets(int64_t begin, int64_t count, int64_t* offsets) const {
     begin += taken;
     count -= taken;
   }
+}
+
+std::vector<int64_t> Grid::Offsets() const {
+  std::vector<int64_t> offsets(size_);
+  Offsets(0, size_, offsets.data());
+  return offsets;
 }
 
 Product Product::Of(const Matrix& a, const Panels& b, float* out, int64_t out_stride,

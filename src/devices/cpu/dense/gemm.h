@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "devices/cpu/dense/activation.h"
@@ -24,7 +25,7 @@ struct Panels {
   static Panels Layout(int64_t depth, int64_t columns);
   // `b` itself where the tiles read it well, and otherwise `b` packed into `space`, of Layout().size()
   // floats.
-  static Panels ViewOrPack(const Matrix& b, int64_t left_rows, float* space);
+  static Panels ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed = false);
 
   int64_t size() const { return depth * tiles->Padded(columns); }
   int64_t WidthOf(int64_t panel) const { return std::min(width, columns - panel * width); }
@@ -34,6 +35,8 @@ struct Panels {
   Panels Slice(int64_t begin, int64_t end) const;
   // Writes one panel of `b` into the packed matrix at `packed`. `scale` is as for PackedMatrix.
   void Pack(const Matrix& b, const float* scale, int64_t panel, float* packed) const;
+  // All of them, in parallel.
+  absl::Status Pack(const Context& context, const Matrix& b, const float* scale, float* packed) const;
 };
 
 // A right operand that is packed once and multiplied many times. Cheap to copy.
@@ -72,6 +75,7 @@ class Grid {
   void Append(int64_t size, int64_t stride);
   int64_t size() const { return size_; }
   void Offsets(int64_t begin, int64_t count, int64_t* offsets) const;
+  std::vector<int64_t> Offsets() const;
 
  private:
   static constexpr int kMaxRank = 5;

@@ -1,6 +1,7 @@
 #include "devices/cpu/dense/tasks.h"
 
 #include <atomic>
+#include <utility>
 #include <vector>
 
 #include "core/shapes.h"
@@ -34,21 +35,27 @@ absl::Status RunTasks(const Context& context, int threads, int64_t count, Functi
   return interruption;
 }
 
-absl::Status RunTasks(const Context& context, int threads, int64_t count, int64_t floats,
-                      FunctionRef<void(int64_t, float*)> body) {
+absl::Status RunTasks(const Context& context, int threads, int64_t count, int64_t scratch_floats,
+                      FunctionRef<void(int64_t, Scratch)> body) {
   constexpr int64_t kLineFloats = 16;
-  const int64_t slots = threads == 1 ? 1 : std::min<int64_t>(context.threads(), count);
-  const int64_t stride = MultiplyDims(CeilDiv(floats, kLineFloats), kLineFloats);
-  ASSIGN_OR_RETURN(Tensor scratch, context.Allocate(DType::kFloat32, {slots, stride}));
-  float* const memory = scratch.mutable_data<float>();
-  if (slots == 1) return RunTasks(context, 1, count, [&](int64_t task) { body(task, memory); });
-  std::vector<std::atomic<bool>> lent(slots);
+  const int64_t slot_count = threads == 1 ? 1 : std::min<int64_t>(context.threads(), count);
+  const int64_t stride = MultiplyDims(CeilDiv(scratch_floats, kLineFloats), kLineFloats);
+  ASSIGN_OR_RETURN(Tensor storage, context.Allocate(DType::kFloat32, {slot_count, stride}));
+  float* const memory = storage.mutable_data<float>();
+  if (slot_count == 1)
+    return RunTasks(context, 1, count, [&](int64_t task) { body(task, {memory, task - 1}); });
+
+  struct alignas(kLineFloats * sizeof(float)) Slot {
+    std::atomic<bool> lent = false;
+    int64_t previous_task = -1;
+  };
+  std::vector<Slot> slots(slot_count);
   return RunTasks(context, threads, count, [&](int64_t task) {
     // Neighbouring tasks run on one thread, which thus keeps to the memory that it has in its cache.
-    int64_t slot = task * slots / count;
-    while (lent[slot].exchange(true, std::memory_order_acquire)) slot = (slot + 1) % slots;
-    body(task, memory + slot * stride);
-    lent[slot].store(false, std::memory_order_release);
+    int64_t index = task * slot_count / count;
+    while (slots[index].lent.exchange(true, std::memory_order_acquire)) index = (index + 1) % slot_count;
+    body(task, {memory + index * stride, std::exchange(slots[index].previous_task, task)});
+    slots[index].lent.store(false, std::memory_order_release);
   });
 }
 

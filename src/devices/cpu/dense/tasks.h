@@ -9,6 +9,8 @@
 
 namespace runnel::cpu::dense {
 
+inline constexpr double kFlopsPerCopy = 32;  // What moving a float to new memory is worth.
+
 // How many threads that much vector arithmetic is worth.
 int ThreadsFor(const Context& context, double flops);
 
@@ -19,8 +21,14 @@ constexpr int64_t PartStart(int64_t total, int64_t parts, int64_t index) {
 
 // Runs each task in [0, count), in parallel unless `threads` is 1, and stops early if the run is interrupted.
 absl::Status RunTasks(const Context& context, int threads, int64_t count, FunctionRef<void(int64_t)> body);
-// The same, and lends each task `floats` of memory, which hold whatever an earlier task left there.
-absl::Status RunTasks(const Context& context, int threads, int64_t count, int64_t floats,
-                      FunctionRef<void(int64_t, float*)> body);
+
+// Memory that is lent to one task at a time.
+struct Scratch {
+  float* memory;
+  // The task that had it last, or -1. A thread's tasks mostly follow each other, and may reuse their work.
+  int64_t previous_task;
+};
+absl::Status RunTasks(const Context& context, int threads, int64_t count, int64_t scratch_floats,
+                      FunctionRef<void(int64_t, Scratch)> body);
 
 }  // namespace runnel::cpu::dense

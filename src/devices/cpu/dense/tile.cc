@@ -42,7 +42,7 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
       HWY_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) panel[v] = hn::LoadU(kFloats, b + v * kLanes);
       Prefetch(prefetch);
-      if constexpr (kVectors * kLanes > 48) Prefetch(prefetch + 64);
+      if constexpr (kVectors * kLanes >= 48) Prefetch(prefetch + 64);
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) {
         const Vector a = hn::Set(kFloats, rows[r][k]);

@@ -1,0 +1,256 @@
+// The transposed convolution and the filter's gradient, for one group, as products over padded images.
+#include <algorithm>
+
+#include "core/elements.h"
+#include "core/status.h"
+#include "devices/cpu/dense/matchers.h"
+#include "devices/cpu/dense/tail.h"
+#include "devices/cpu/dense/tasks.h"
+#include "devices/cpu/dense/window.h"
+
+namespace runnel::cpu::dense {
+namespace {
+
+// The shape that a tensor lists, or none that any window fits.
+Shape ListedShape(const Tensor& sizes) {
+  if (sizes.rank() != 1 || sizes.size() > 5) return {};
+  const Dims dims = IntsOf(sizes);
+  const bool positive = std::all_of(dims.begin(), dims.end(), [](int64_t size) { return size > 0; });
+  return positive ? Shape(std::span<const int64_t>(dims)) : Shape();
+}
+
+// The forward convolution, when it has one group and gives `dy`.
+std::optional<Sweep> ForwardSweep(const Window& window, const Shape& image, const Shape& filter,
+                                  const Shape& dy) {
+  const int rank = window.rank();
+  if (filter.rank() != rank + 2 || filter.num_elements() <= 0) return std::nullopt;
+  const std::optional<Sweep> sweep = window.Over(image, filter.dims().first(rank));
+  const bool fits = sweep && sweep->channels == filter[rank] && sweep->OutputShape(filter.back()) == dy;
+  return fits ? sweep : std::nullopt;
+}
+
+// Along an axis, the inputs whose padded positions are equal modulo the stride meet the same taps. Each such
+// phase is a convolution of dy with those taps alone, so no product is spent on the zeros between strides.
+class Phases {
+ public:
+  explicit Phases(const Sweep& sweep) : sweep_(sweep) {}
+
+  int64_t count() const { return sweep_.depth().stride * sweep_.height().stride * sweep_.width().stride; }
+  int64_t Along(int64_t phase, int axis) const { return Digit(phase, axis, &Axis::stride); }
+  int64_t TapAlong(int64_t tap, int axis) const { return Digit(tap, axis, &Axis::taps); }
+
+  // The taps of each phase, numbered as in the filter.
+  std::vector<std::vector<int64_t>> Taps() const {
+    std::vector<std::vector<int64_t>> taps(count());
+    for (int64_t tap = 0; tap < sweep_.taps(); ++tap) {
+      int64_t phase = 0;
+      for (int i = 0; i < 3; ++i) {
+        const Axis& axis = sweep_.axes[i];
+        phase = phase * axis.stride + TapAlong(tap, i) * axis.dilation % axis.stride;
+      }
+      taps[phase].push_back(tap);
+    }
+    return taps;
+  }
+
+  // Pads dy so that every tap of every input lies within it.
+  Sweep Padding(int64_t outputs) const {
+    Sweep padding{.batch = sweep_.batch, .channels = outputs};
+    for (int i = 0; i < 3; ++i) {
+      const Axis& axis = sweep_.axes[i];
+      const int64_t before =
+          std::max<int64_t>((axis.span() - 1) / axis.stride - axis.before / axis.stride, 0);
+      const int64_t last = (axis.input - 1 + axis.before) / axis.stride;
+      padding.axes[i] = {.input = axis.output, .output = before + last + 1, .before = before};
+    }
+    return padding;
+  }
+
+ private:
+  int64_t Digit(int64_t number, int axis, int64_t Axis::*base) const {
+    for (int inner = 2; inner > axis; --inner) number /= sweep_.axes[inner].*base;
+    return number % sweep_.axes[axis].*base;
+  }
+
+  const Sweep& sweep_;
+};
+
+class TransposedConv final : public FastPath {
+ public:
+  TransposedConv(Fusion& fusion, WeightCache& cache, int id)
+      : window_(fusion.node(id).attrs),
+        sizes_(fusion.AddInput(fusion.node(id).inputs[0])),
+        dy_(fusion.AddInput(fusion.node(id).inputs[2])),
+        tail_(fusion, {id, 0}, {}),
+        filter_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
+                Cat("phases of ", window_.strides(), window_.dilations())) {}
+
+  Edge output() const override { return tail_.output(); }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
+    const Tensor &filter = filter_.source(inputs), &dy = inputs[dy_];
+    const Shape shape = ListedShape(inputs[sizes_]);
+    const std::optional<Sweep> sweep = ForwardSweep(window_, shape, filter.shape(), dy.shape());
+    const auto strides_far = [](const Axis& axis) { return axis.stride > 32; };
+    if (!sweep || std::any_of(sweep->axes.begin(), sweep->axes.end(), strides_far)) return absl::OkStatus();
+    std::optional<Epilogue> epilogue = tail_.Bind(inputs, sweep->channels);
+    if (!epilogue) return absl::OkStatus();
+    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, output, *epilogue));
+    if (!output.has_value()) return absl::OkStatus();
+    return Compute(context, *sweep, filter, dy, *epilogue, output.mutable_data<float>());
+  }
+
+ private:
+  using PhaseTaps = std::vector<std::vector<int64_t>>;
+
+  // Each phase is a matrix with the transposes of its taps one below the other. A row of zeros follows.
+  absl::Status Pack(const Context& context, const Tensor& filter, const Panels& one_tap,
+                    const PhaseTaps& phases, float* packed) const {
+    const int64_t outputs = one_tap.depth, channels = one_tap.columns;
+    std::fill_n(packed + filter.size() / outputs / channels * one_tap.size(), one_tap.size() / outputs, 0.0F);
+    const int threads = ThreadsFor(context, kFlopsPerCopy * static_cast<double>(filter.size()));
+    return RunTasks(context, threads, one_tap.count, [&](int64_t panel) {
+      const int64_t column = panel * one_tap.width;
+      const float* scale = filter_.scale() ? filter_.scale() + column : nullptr;
+      float* matrix = packed;
+      for (const std::vector<int64_t>& taps : phases) {
+        float* to = matrix + one_tap.OffsetOf(panel) * std::ssize(taps);
+        for (const int64_t tap : taps) {
+          const Matrix weights =
+              Matrix::RowMajor(filter.data<float>() + tap * channels * outputs, channels, outputs);
+          one_tap.tiles->pack(weights.Transposed().Columns(column, one_tap.WidthOf(panel)), scale, to);
+          to += outputs * one_tap.StrideOf(panel);
+        }
+        matrix += one_tap.size() * std::ssize(taps);
+      }
+    });
+  }
+
+  absl::Status Compute(Context& context, const Sweep& sweep, const Tensor& filter, const Tensor& dy,
+                       const Epilogue& epilogue, float* out) const {
+    const int64_t outputs = dy.shape().back(), channels = sweep.channels;
+    const Phases phases(sweep);
+    const PhaseTaps taps = phases.Taps();
+    const Panels one_tap = Panels::Layout(outputs, channels);
+    const int64_t weights_size = sweep.taps() * one_tap.size();
+    Tensor holder;
+    ASSIGN_OR_RETURN(const float* packed,
+                     filter_.Packed(context, 0, weights_size + one_tap.size() / outputs, holder,
+                                    [&](float* to) { return Pack(context, filter, one_tap, taps, to); }));
+    const float* const zeros = packed + weights_size;
+    const Sweep padding = phases.Padding(outputs);
+    ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, padding, dy));
+    const Dims out_strides = RowMajorStrides(
+        {sweep.batch, sweep.depth().input, sweep.height().input, sweep.width().input, channels});
+
+    for (int64_t phase = 0; phase < phases.count(); ++phase) {
+      const int64_t tap_count = std::ssize(taps[phase]);
+      std::vector<int64_t> offsets(tap_count);
+      Product product{.a = padded.values.data<float>(),
+                      .a_rows = {sweep.batch, padded.strides[0]},
+                      .runs = {.length = outputs, .offsets = offsets.data(), .count = tap_count},
+                      .b = one_tap,
+                      .out_rows = {sweep.batch, out_strides[0]}};
+      product.b.data = std::exchange(packed, packed + tap_count * one_tap.size());
+      product.b.depth = tap_count * outputs;
+      int64_t start = 0;
+      for (int i = 0; i < 3; ++i) {
+        const Axis& axis = sweep.axes[i];
+        const int64_t first =
+            (phases.Along(phase, i) - axis.before % axis.stride + axis.stride) % axis.stride;
+        const int64_t count = std::max<int64_t>(CeilDiv(axis.input - first, axis.stride), 0);
+        product.a_rows.Append(count, padded.strides[i + 1]);
+        product.out_rows.Append(count, axis.stride * out_strides[i + 1]);
+        start += first * out_strides[i + 1];
+        for (int64_t run = 0; run < tap_count; ++run) {
+          const int64_t reach = first + axis.before - phases.TapAlong(taps[phase][run], i) * axis.dilation;
+          offsets[run] += (reach / axis.stride + padding.axes[i].before) * padded.strides[i + 1];
+        }
+      }
+      if (product.out_rows.size() == 0) continue;
+      if (tap_count == 0) {
+        // The epilogue still applies to the inputs that no window reads.
+        product.a = product.b.data = zeros;
+        product.a_rows = {product.out_rows.size(), 0};
+        product.runs = {.length = product.b.depth = 1};
+      }
+      product.out = out + start;
+      product.epilogue = epilogue.At(0, start);
+      RETURN_IF_ERROR(Multiply(context, product));
+    }
+    return absl::OkStatus();
+  }
+
+  Window window_;
+  int sizes_, dy_;
+  Tail tail_;
+  Weights filter_;
+};
+
+// A row for each tap and input channel, which runs over the pixels, times dy.
+class FilterGrad final : public FastPath {
+ public:
+  FilterGrad(Fusion& fusion, int id)
+      : output_{id, 0},
+        window_(fusion.node(id).attrs),
+        images_(fusion.AddInput(fusion.node(id).inputs[0])),
+        sizes_(fusion.AddInput(fusion.node(id).inputs[1])),
+        dy_(fusion.AddInput(fusion.node(id).inputs[2])) {}
+
+  Edge output() const override { return output_; }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
+    const Tensor &images = inputs[images_], &dy = inputs[dy_];
+    const Shape shape = ListedShape(inputs[sizes_]);
+    const std::optional<Sweep> sweep = ForwardSweep(window_, images.shape(), shape, dy.shape());
+    if (!sweep) return absl::OkStatus();
+    const int64_t outputs = shape.back();
+    ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, shape));
+    ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, *sweep, images));
+    ASSIGN_OR_RETURN(
+        const PackedMatrix packed,
+        PackedMatrix::Pack(context, Matrix::RowMajor(dy.data<float>(), sweep->pixels(), outputs)));
+
+    Sweep lines = *sweep;
+    lines.axes[2].output = 1;
+    const std::vector<int64_t> offsets = padded.Windows(lines).Offsets();
+    Grid rows = padded.Taps(*sweep);
+    rows.Append(sweep->channels, 1);
+    const Runs runs{sweep->width().output, sweep->width().stride * sweep->channels, offsets.data(),
+                    std::ssize(offsets)};
+    return Multiply(context, {padded.values.data<float>(), rows, runs, packed.panels(),
+                              output.mutable_data<float>(), Grid(rows.size(), outputs)});
+  }
+
+ private:
+  Edge output_;
+  Window window_;
+  int images_, sizes_, dy_;
+};
+
+// Takes a gradient's node, unless the types tell that it has several groups.
+bool TakeOneGroup(Fusion& fusion, int node, Edge image, Edge filter, std::string_view label) {
+  const Shape& shape = fusion.shape(filter);
+  if (!Compatible(DimOrUnknown(fusion.shape(image), -1), DimOrUnknown(shape, -2))) return false;
+  fusion.Take(node);
+  fusion.AddLabel(label);
+  if (shape.rank() > 0)
+    fusion.AddProducts(fusion.node(node).inputs[2], SizeOfAxes(shape, 0, shape.rank() - 1));
+  return true;
+}
+
+}  // namespace
+
+void ClaimConvInputGrad(Fusion fusion, WeightCache& cache, int node) {
+  if (TakeOneGroup(fusion, node, {node, 0}, fusion.node(node).inputs[1], "transposed_conv")) {
+    fusion.Commit(std::make_unique<TransposedConv>(fusion, cache, node));
+  }
+}
+
+void ClaimConvFilterGrad(Fusion fusion, int node) {
+  if (TakeOneGroup(fusion, node, fusion.node(node).inputs[0], {node, 0}, "conv_filter_grad")) {
+    fusion.Commit(std::make_unique<FilterGrad>(fusion, node));
+  }
+}
+
+}  // namespace runnel::cpu::dense

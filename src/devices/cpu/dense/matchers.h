@@ -1,0 +1,20 @@
+// Claims for float32 work that is bound by multiplication: products, convolutions and their neighbours.
+#pragma once
+
+#include "devices/cpu/claims.h"
+#include "devices/cpu/dense/weights.h"
+
+namespace runnel::cpu::dense {
+
+// `cache` must outlive the kernels.
+void ClaimDense(Claims& claims, WeightCache& cache);
+
+// Each starts from a free float32 node of the op that it is for.
+void ClaimAttention(Fusion fusion, int softmax);
+void ClaimMatMul(Fusion fusion, WeightCache& cache, int node);
+void ClaimConv(Fusion fusion, WeightCache& cache, int node);
+void ClaimConvInputGrad(Fusion fusion, WeightCache& cache, int node);
+void ClaimConvFilterGrad(Fusion fusion, int node);
+void ClaimPool(Fusion fusion, int node);
+
+}  // namespace runnel::cpu::dense

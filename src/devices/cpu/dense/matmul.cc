@@ -1,0 +1,143 @@
+// MatMul: a layer whose weights are a constant matrix, and batched products of any two tensors.
+#include "core/status.h"
+#include "devices/cpu/dense/matchers.h"
+#include "devices/cpu/dense/operand.h"
+#include "devices/cpu/dense/tail.h"
+#include "devices/cpu/dense/tasks.h"
+
+namespace runnel::cpu::dense {
+namespace {
+
+class Linear final : public FastPath {
+ public:
+  Linear(Fusion& fusion, WeightCache& cache, int id)
+      : input_(fusion.AddInput(fusion.node(id).inputs[0])),
+        tail_(fusion, {id, 0}, {}),
+        weights_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
+                 Transposes(fusion.node(id), 1) ? "transposed" : "matrix") {
+    const Tensor& b = weights_.source({});
+    matrix_ = Matrix::RowMajor(b.data<float>(), b.dim(0), b.dim(1));
+    if (Transposes(fusion.node(id), 1)) matrix_ = matrix_.Transposed();
+    layout_ = Panels::Layout(matrix_.rows, matrix_.columns);
+  }
+
+  Edge output() const override { return tail_.output(); }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
+    const Tensor& a = inputs[input_];
+    const int64_t depth = layout_.depth, columns = layout_.columns;
+    std::optional<Epilogue> epilogue = tail_.Bind(inputs, columns);
+    if (a.rank() < 2 || a.size() == 0 || a.shape().back() != depth || !epilogue) return absl::OkStatus();
+    Shape shape = a.shape();
+    shape[a.rank() - 1] = columns;
+    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, output, *epilogue));
+    if (!output.has_value()) return absl::OkStatus();
+
+    Panels b = layout_;
+    Tensor holder;
+    ASSIGN_OR_RETURN(b.data, weights_.Packed(context, 0, b.size(), holder, [&](float* packed) {
+      return b.Pack(context, matrix_, weights_.scale(), packed);
+    }));
+    const Matrix rows = Matrix::RowMajor(a.data<float>(), a.size() / depth, depth);
+    return Multiply(context, Product::Of(rows, b, output.mutable_data<float>(), columns, *epilogue));
+  }
+
+ private:
+  int input_;
+  Tail tail_;
+  Weights weights_;
+  Matrix matrix_;
+  Panels layout_;
+};
+
+struct Batches {
+  const float *a_data, *b_data;
+  Strided a, b;
+  Shape batch;
+  float* out;
+  Epilogue epilogue;
+};
+
+// Each task packs the panels that it multiplies, so they are still in its cache.
+absl::Status MultiplyBatches(Context& context, const Batches& batches) {
+  Matrix a = batches.a.MatrixAt(nullptr);
+  const Matrix b = batches.b.MatrixAt(nullptr);
+  int64_t count = batches.batch.num_elements();
+  if (batches.b.shape.num_elements() == b.rows * b.columns && batches.a.is_row_major()) {
+    a = Matrix::RowMajor(nullptr, a.rows * std::exchange(count, 1), a.columns);
+  }
+  const Panels layout = Panels::Layout(b.rows, b.columns);
+  const double panel_flops =
+      2.0 * static_cast<double>(a.rows + 4) * static_cast<double>(b.rows * layout.width);
+  const int threads = ThreadsFor(context, panel_flops * static_cast<double>(count * layout.count));
+
+  constexpr int64_t kMaxRows = 1024, kMinRows = 16;
+  int64_t row_parts = CeilDiv(a.rows, kMaxRows);
+  if (count * layout.count % threads != 0 && count * layout.count < 4 * threads) {
+    row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(a.rows, kMinRows));
+  }
+  constexpr double kTaskFlops = 100e3;
+  const int64_t pieces = count * row_parts * layout.count;
+  const int64_t tasks = CeilDiv(pieces, 1 + static_cast<int64_t>(kTaskFlops / panel_flops));
+  return RunTasks(context, threads, tasks, b.rows * layout.width, [&](int64_t task, Scratch scratch) {
+    for (int64_t piece = PartStart(pieces, tasks, task); piece < PartStart(pieces, tasks, task + 1);
+         ++piece) {
+      const int64_t panel = piece % layout.count, column = panel * layout.width;
+      const int64_t part = piece / layout.count % row_parts, index = piece / layout.count / row_parts;
+      Matrix left = a, right = b;
+      left.data = batches.a_data + batches.a.OffsetOf(batches.batch, index);
+      right.data = batches.b_data + batches.b.OffsetOf(batches.batch, index);
+      const Panels panels =
+          Panels::ViewOrPack(right.Columns(column, layout.WidthOf(panel)), a.rows, scratch.memory);
+      const int64_t offset = index * a.rows * b.columns + column;
+      MultiplyRows(
+          Product::Of(left, panels, batches.out + offset, b.columns, batches.epilogue.At(column, offset)),
+          PartStart(a.rows, row_parts, part), PartStart(a.rows, row_parts, part + 1));
+    }
+  });
+}
+
+class BatchedProduct final : public FastPath {
+ public:
+  BatchedProduct(Fusion& fusion, int id)
+      : a_(fusion, fusion.node(id).inputs[0], Transposes(fusion.node(id), 0)),
+        b_(fusion, fusion.node(id).inputs[1], Transposes(fusion.node(id), 1)),
+        tail_(fusion, {id, 0}, {.scale = false}) {}
+
+  Edge output() const override { return tail_.output(); }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
+    const std::optional<Strided> a = a_.Layout(inputs), b = b_.Layout(inputs);
+    if (!a || !b) return absl::OkStatus();
+    const Matrix left = a->MatrixAt(nullptr), right = b->MatrixAt(nullptr);
+    const absl::StatusOr<Shape> batch = Broadcast(a->batch(), b->batch());
+    std::optional<Epilogue> epilogue = tail_.Bind(inputs, right.columns);
+    if (left.columns != right.rows || !batch.ok() || !epilogue) return absl::OkStatus();
+    RETURN_IF_ERROR(
+        tail_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}), output, *epilogue));
+    if (!output.has_value()) return absl::OkStatus();
+    return MultiplyBatches(
+        context, {a_.data(inputs), b_.data(inputs), *a, *b, *batch, output.mutable_data<float>(), *epilogue});
+  }
+
+ private:
+  Operand a_, b_;
+  Tail tail_;
+};
+
+}  // namespace
+
+void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {
+  const Node& product = fusion.node(node);
+  fusion.Take(node);
+  fusion.AddLabel("matmul");
+  fusion.AddProducts({node, 0}, DepthOf(fusion, node));
+  const Tensor* weights = fusion.constant(product.inputs[1]);
+  if (weights != nullptr && weights->rank() == 2 && weights->size() > 0 && !Transposes(product, 0)) {
+    fusion.Commit(std::make_unique<Linear>(fusion, cache, node));
+  } else {
+    fusion.Commit(std::make_unique<BatchedProduct>(fusion, node));
+  }
+}
+
+}  // namespace runnel::cpu::dense

@@ -1,0 +1,183 @@
+#include "devices/cpu/dense/tail.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/shapes.h"
+#include "core/status.h"
+#include "devices/cpu/dense/curves.h"
+
+namespace runnel::cpu::dense {
+namespace {
+
+Edge OtherOperand(const Node& node, Edge edge) { return node.inputs[node.inputs[0] == edge ? 1 : 0]; }
+
+// Whether broadcasting `constant` to `shape` repeats it whole within each `columns` elements.
+bool RepeatsInRows(const Tensor& constant, const Shape& shape, int64_t columns) {
+  if (constant.size() == 0 || constant.rank() > shape.rank() || columns % constant.size() != 0) return false;
+  int64_t covered = 1;
+  for (int axis = 1; covered < constant.size(); ++axis) {
+    const int64_t size = constant.dim(constant.rank() - axis);
+    if (size != shape[shape.rank() - axis]) return false;
+    covered *= size;
+  }
+  return true;
+}
+
+std::string_view NameOf(const Curve& curve) {
+  constexpr std::string_view kPlain[] = {"clamp", "leaky_relu", "sigmoid", "tanh", "erf", "erfc"};
+  constexpr std::string_view kGated[] = {"hard_swish", "gated_leaky_relu", "swish", "gelu", "gelu", "gelu"};
+  return (curve.gated ? kGated : kPlain)[static_cast<int>(curve.function)];
+}
+
+}  // namespace
+
+Tail::Tail(Fusion& fusion, Edge result, Options options)
+    : output_(result), columns_(DimOrUnknown(fusion.shape(result), -1)) {
+  // A type's size alone is no reason to allocate much.
+  constexpr int64_t kMaxColumns = 1 << 22;
+  if (columns_ > 0 && columns_ <= kMaxColumns) {
+    while (MatchAffine(fusion, output_, options.scale) || MatchViews(fusion, options.scale)) {
+    }
+  }
+  if (!scale_.empty()) fusion.AddLabel("scale");
+  if (!bias_.empty() || MatchSum(fusion, /*as_bias=*/true)) fusion.AddLabel("bias");
+  if (options.residual && MatchSum(fusion, /*as_bias=*/false)) fusion.AddLabel("residual");
+  while (MatchClamp(fusion)) {
+  }
+  if (activation_.bounds.clamps()) fusion.AddLabel(activation_.bounds == Bounds{.low = 0} ? "relu" : "clamp");
+  activation_.curve = MatchCurve(fusion, output_);
+  if (activation_.curve) fusion.AddLabel(NameOf(*activation_.curve));
+  if (!views_.empty() && fusion.shape(output_).is_static()) static_shape_ = fusion.shape(output_);
+}
+
+void Tail::Advance(Fusion& fusion, int node) {
+  fusion.Take(node);
+  output_ = {node, 0};
+}
+
+bool Tail::MatchAffine(Fusion& fusion, Edge edge, bool may_scale) {
+  const int user = fusion.SoleUser(edge);
+  if (user < 0) return false;
+  const Node& node = fusion.node(user);
+  const bool multiplies = may_scale && (node.op == "Mul" || node.op == "Div");
+  const bool inverse = node.op == "Sub" || node.op == "Div";
+  if (!(multiplies || node.op == "Add" || node.op == "Sub") || (inverse && node.inputs[0] != edge))
+    return false;
+  const Tensor* constant = fusion.constant(OtherOperand(node, edge));
+  if (constant == nullptr || !RepeatsInRows(*constant, fusion.shape(edge), columns_)) return false;
+
+  std::vector<float> scale = scale_, bias = bias_;
+  (multiplies ? scale : bias).resize(columns_, multiplies ? 1 : 0);
+  for (int64_t first = 0; first < columns_; first += constant->size()) {
+    for (int64_t i = 0, column = first; i < constant->size(); ++i, ++column) {
+      const float value = constant->data<float>()[i];
+      if (!multiplies) {
+        bias[column] += inverse ? -value : value;
+        continue;
+      }
+      const float factor = inverse ? 1 / value : value;
+      scale[column] *= factor;
+      // An infinite factor does not distribute over a sum.
+      if (!std::isfinite(scale[column])) return false;
+      if (!bias.empty()) bias[column] *= factor;
+    }
+  }
+  scale_ = std::move(scale);
+  bias_ = std::move(bias);
+  Advance(fusion, user);
+  return true;
+}
+
+bool Tail::MatchViews(Fusion& fusion, bool may_scale) {
+  std::vector<int> views;
+  for (Edge edge = output_;;) {
+    const int user = fusion.SoleUser(edge);
+    if (user < 0) return false;
+    const Node& node = fusion.node(user);
+    if (node.op != "Reshape" && node.op != "ExpandDims" && node.op != "Squeeze" && node.op != "EnsureShape") {
+      return false;
+    }
+    views.push_back(user);
+    edge = {user, 0};
+    // A view costs nothing by itself, so it is taken only to reach what follows.
+    if (MatchAffine(fusion, edge, may_scale)) break;
+  }
+  for (const int id : views) {
+    const Node& node = fusion.node(id);
+    views_.push_back({node.kernel, node.inputs.size() > 1 ? fusion.AddInput(node.inputs[1]) : -1});
+    fusion.Take(id);
+  }
+  return true;
+}
+
+bool Tail::MatchSum(Fusion& fusion, bool as_bias) {
+  const int user = fusion.SoleUser(output_);
+  if (user < 0 || fusion.node(user).op != "Add") return false;
+  const Edge other = OtherOperand(fusion.node(user), output_);
+  const Shape &ours = fusion.shape(output_), &theirs = fusion.shape(other);
+  if (ours.rank() < 2) return false;
+  if (as_bias) {
+    if (!views_.empty() || !Known(columns_) || theirs != Shape{columns_}) return false;
+  } else {
+    if (theirs.rank() != ours.rank()) return false;
+    // A size of 1 beside an unknown one is there to be broadcast.
+    for (int axis = 0; axis < ours.rank(); ++axis) {
+      const int64_t a = ours[axis], b = theirs[axis];
+      if (!Compatible(a, b) || (a == 1) != (b == 1)) return false;
+    }
+  }
+  (as_bias ? bias_input_ : residual_) = fusion.AddInput(other);
+  Advance(fusion, user);
+  return true;
+}
+
+bool Tail::MatchClamp(Fusion& fusion) {
+  const int user = fusion.SoleUser(output_);
+  if (user < 0) return false;
+  const Node& node = fusion.node(user);
+  if (node.op != "Maximum" && node.op != "Minimum") return false;
+  const std::optional<float> bound = fusion.Scalar(OtherOperand(node, output_), output_);
+  if (!bound || std::isnan(*bound)) return false;
+  activation_.bounds.Narrow(*bound, /*from_below=*/node.op == "Maximum");
+  Advance(fusion, user);
+  return true;
+}
+
+std::optional<Epilogue> Tail::Bind(std::span<const Tensor> inputs, int64_t columns) const {
+  if (Known(columns_) && columns != columns_) return std::nullopt;
+  const float* bias = bias_.empty() ? nullptr : bias_.data();
+  return Epilogue{.bias = bias_input_ < 0 ? bias : inputs[bias_input_].data<float>(),
+                  .activation = activation_};
+}
+
+absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, Tensor& output,
+                           Epilogue& epilogue) const {
+  if (static_shape_ && static_shape_->num_elements() != result.num_elements()) return absl::OkStatus();
+  Tensor fresh;
+  if (!static_shape_ && !views_.empty()) {
+    // Views only share elements, so they can run before there are any.
+    ASSIGN_OR_RETURN(fresh, context.Allocate(DType::kFloat32, result));
+    for (const View& view : views_) {
+      const bool has_shape = view.shape_input >= 0;
+      Tensor operands[] = {std::move(fresh), has_shape ? inputs[view.shape_input] : Tensor()};
+      if (!view.kernel->Run(context, {operands, has_shape ? 2U : 1U}, {&fresh, 1}).ok())
+        return absl::OkStatus();
+    }
+  }
+  const Shape& shape = static_shape_ ? *static_shape_ : fresh.has_value() ? fresh.shape() : result;
+  if (residual_ >= 0) {
+    Tensor& residual = inputs[residual_];
+    if (residual.shape() != shape) return absl::OkStatus();
+    epilogue.residual = residual.data<float>();
+    if (residual.is_exclusive()) fresh = std::move(residual);
+  }
+  if (fresh.has_value()) {
+    output = std::move(fresh);
+  } else {
+    ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, shape));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace runnel::cpu::dense

@@ -1,0 +1,61 @@
+// The nodes after a product or a convolution that become part of it.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "devices/cpu/dense/fusion.h"
+#include "devices/cpu/dense/gemm.h"
+
+namespace runnel::cpu::dense {
+
+// In this order: constant factors and terms for each column, a residual, and an activation. Reshapes may lie
+// among the first.
+class Tail {
+ public:
+  struct Options {
+    bool scale = true;
+    bool residual = true;
+  };
+
+  // Takes as much after `result` as it can.
+  Tail(Fusion& fusion, Edge result, Options options);
+
+  Edge output() const { return output_; }
+  // A factor for each column, for the weights to absorb; or empty.
+  std::vector<float> TakeScale() { return std::move(scale_); }
+  // Whether it keeps the shape and needs no residual, so that the result can be made piece by piece.
+  bool is_local() const { return views_.empty() && residual_ < 0; }
+
+  // All but the residual. Nothing when the inputs do not fit.
+  std::optional<Epilogue> Bind(std::span<const Tensor> inputs, int64_t columns) const;
+  // Gives `output` room for a result of that shape, which may be the residual's own memory, and completes the
+  // epilogue. Leaves `output` without a value when the inputs do not fit.
+  absl::Status Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, Tensor& output,
+                       Epilogue& epilogue) const;
+
+ private:
+  struct View {
+    std::shared_ptr<const Kernel> kernel;
+    int shape_input = -1;
+  };
+
+  bool MatchAffine(Fusion& fusion, Edge edge, bool may_scale);
+  bool MatchViews(Fusion& fusion, bool may_scale);
+  bool MatchSum(Fusion& fusion, bool as_bias);
+  bool MatchClamp(Fusion& fusion);
+  void Advance(Fusion& fusion, int node);
+
+  Edge output_;
+  int64_t columns_;
+  std::vector<float> scale_, bias_;
+  int bias_input_ = -1;
+  int residual_ = -1;
+  Activation activation_;
+  std::vector<View> views_;
+  std::optional<Shape> static_shape_;
+};
+
+}  // namespace runnel::cpu::dense

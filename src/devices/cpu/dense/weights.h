@@ -1,0 +1,61 @@
+// Weights in the layouts that the kernels read.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "devices/cpu/dense/fusion.h"
+
+namespace runnel::cpu::dense {
+
+struct PackedForms;
+
+// Lets all the plans of a session share packed constants, for as long as one of them lives. Thread-safe.
+class WeightCache {
+ public:
+  // `layout` tells apart the ways in which kernels pack one constant.
+  std::shared_ptr<PackedForms> Find(const Tensor& constant, const std::vector<float>& scale,
+                                    std::string_view layout);
+  absl::StatusOr<Tensor> Allocate(Context& context, int64_t floats);
+
+ private:
+  std::mutex mutex_;
+  std::multimap<const void*, std::weak_ptr<PackedForms>> entries_;  // By the constant's address.
+  size_t swept_size_ = 0;
+  Tensor slab_;  // What is left of the latest one.
+  int64_t allocated_ = 0;
+};
+
+// The right operand of a product, or a filter. A constant is packed at the first run that needs it, and
+// anything else at every run.
+class Weights {
+ public:
+  static constexpr int kForms = 3;
+  using Packer = FunctionRef<absl::Status(float* packed)>;
+
+  Weights(Fusion& fusion, WeightCache& cache, Edge edge, std::vector<float> scale, std::string_view layout);
+
+  bool is_constant() const { return forms_ != nullptr; }
+  const Tensor& source(std::span<const Tensor> inputs) const {
+    return is_constant() ? constant_ : inputs[input_];
+  }
+  // A factor for each column, or null.
+  const float* scale() const { return scale_.empty() ? nullptr : scale_.data(); }
+
+  // One of kForms forms, of that many floats, which `pack` writes. Valid while `holder` lives.
+  absl::StatusOr<const float*> Packed(Context& context, int form, int64_t floats, Tensor& holder,
+                                      Packer pack) const;
+
+ private:
+  WeightCache* cache_;
+  Tensor constant_;
+  int input_ = -1;
+  std::vector<float> scale_;
+  std::shared_ptr<PackedForms> forms_;
+};
+
+}  // namespace runnel::cpu::dense

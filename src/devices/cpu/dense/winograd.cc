@@ -1,0 +1,185 @@
+// 3x3 convolutions in a quarter to a half of the multiplications.
+#include <algorithm>
+#include <vector>
+
+#include "core/shapes.h"
+#include "core/status.h"
+#include "devices/cpu/dense/conv.h"
+#include "devices/cpu/dense/tasks.h"
+#include "devices/cpu/dense/winograd_transforms.h"
+
+namespace runnel::cpu::dense {
+namespace {
+
+// The transformed inputs and sums of this many tiles stay in the second-level cache.
+constexpr int64_t kBlockTiles = 30;
+
+// Keeps the points of a tile, which are written together, out of each other's cache sets.
+constexpr int64_t kStagger = 16;
+
+int64_t CountTiles(const Sweep& sweep, int side) {
+  return sweep.batch * CeilDiv(sweep.height().output, side) * CeilDiv(sweep.width().output, side);
+}
+
+// A task is a block of tiles and a panel of output channels.
+class Winograd {
+ public:
+  Winograd(const BoundConv& conv, int side)
+      : conv_(conv),
+        transforms_(WinogradTransformsFor(side)),
+        side_(side),
+        points_((side + 2) * (side + 2)),
+        channels_(conv.sweep.channels),
+        // A panel has the rows of each point after those of the one before, so it is read as one stream.
+        panels_(Panels::Layout(points_ * channels_, conv.outputs)) {}
+
+  absl::Status Run(Context& context, const float* images, float* out) {
+    Tensor holder;
+    ASSIGN_OR_RETURN(panels_.data,
+                     conv_.filter->Packed(context, side_ / 2, panels_.size(), holder,
+                                          [&](float* packed) { return Pack(context, packed); }));
+    const int threads = ThreadsFor(context, conv_.flops() / 2);
+    const int64_t tiles = CountTiles(conv_.sweep, side_);
+    int64_t blocks = CeilDiv(tiles, kBlockTiles);
+    if (blocks > 1 || panels_.count < threads) {
+      blocks = std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles / TileSet::kMaxRows, 1));
+    }
+    const int64_t most = CeilDiv(tiles, blocks), pixel_size = panels_.tiles->Padded(channels_);
+    const int64_t input_stride = most * pixel_size + kStagger,
+                  output_stride = most * panels_.width + kStagger;
+    const std::vector<float> zeros(channels_);
+    int64_t input_rows[RowList::kBlock], output_rows[RowList::kBlock];
+    Grid(most, pixel_size).Offsets(0, most, input_rows);
+    Grid(most, panels_.width).Offsets(0, most, output_rows);
+
+    const auto run = [&](int64_t task, Scratch scratch) {
+      const int64_t block = task / panels_.count, panel = task % panels_.count;
+      const int64_t first = PartStart(tiles, blocks, block),
+                    count = PartStart(tiles, blocks, block + 1) - first;
+      float *const inputs = scratch.memory, *const sums = inputs + points_ * input_stride;
+      if (scratch.previous_task < 0 || scratch.previous_task / panels_.count != block) {
+        for (int64_t tile = 0; tile < count; ++tile) {
+          TransformInput(first + tile, images, zeros.data(), {inputs + input_rows[tile], input_stride});
+        }
+      }
+      Product product{.runs = {.length = channels_}, .b = panels_.Slice(panel, panel + 1)};
+      product.b.depth = channels_;
+      product.b.columns = product.b.StrideOf(0);
+      for (int point = 0; point < points_; ++point, product.b.data += product.b.size()) {
+        product.a = inputs + point * input_stride;
+        product.out = sums + point * output_stride;
+        MultiplyRows(product, {input_rows, output_rows, count});
+      }
+      for (int64_t tile = 0; tile < count; ++tile) {
+        TransformOutput(first + tile, panel, {sums + output_rows[tile], output_stride}, out);
+      }
+    };
+    return RunTasks(context, threads, blocks * panels_.count, points_ * (input_stride + output_stride), run);
+  }
+
+ private:
+  struct Corner {
+    int64_t image, y, x;
+  };
+
+  Corner CornerOf(int64_t tile) const {
+    const int64_t across = CeilDiv(conv_.sweep.width().output, side_);
+    const int64_t down = CeilDiv(conv_.sweep.height().output, side_);
+    return {tile / across / down, tile / across % down * side_, tile % across * side_};
+  }
+
+  absl::Status Pack(const Context& context, float* packed) const {
+    const int64_t outputs = conv_.outputs;
+    const int threads = ThreadsFor(context, kFlopsPerCopy * static_cast<double>(panels_.size()));
+    return RunTasks(context, threads, panels_.count, [&](int64_t panel) {
+      const int64_t column = panel * panels_.width, stride = panels_.StrideOf(panel);
+      const float* scale = conv_.filter->scale() ? conv_.filter->scale() + column : nullptr;
+      for (int64_t c = 0; c < channels_; ++c) {
+        const Matrix taps{conv_.matrix.data + c * outputs + column, 9, panels_.WidthOf(panel),
+                          channels_ * outputs};
+        transforms_.filter(taps, scale, {packed + panels_.OffsetOf(panel) + c * stride, channels_ * stride});
+      }
+    });
+  }
+
+  void TransformInput(int64_t tile, const float* images, const float* zeros,
+                      WinogradTransforms::Points points) const {
+    const Axis &height = conv_.sweep.height(), &width = conv_.sweep.width();
+    const Corner corner = CornerOf(tile);
+    const float* pixels[WinogradTransforms::kMaxPoints];
+    const float** pixel = pixels;
+    const int64_t top = corner.y - height.before, left = corner.x - width.before;
+    for (int64_t y = top; y < top + side_ + 2; ++y) {
+      for (int64_t x = left; x < left + side_ + 2; ++x) {
+        const bool inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
+        *pixel++ =
+            inside ? images + ((corner.image * height.input + y) * width.input + x) * channels_ : zeros;
+      }
+    }
+    transforms_.input(pixels, channels_, points);
+  }
+
+  void TransformOutput(int64_t tile, int64_t panel, WinogradTransforms::Points points, float* out) const {
+    const int64_t height = conv_.sweep.height().output, width = conv_.sweep.width().output;
+    const int64_t column = panel * panels_.width;
+    const Corner corner = CornerOf(tile);
+    int64_t offsets[WinogradTransforms::kMaxPoints];
+    int64_t* end = offsets;
+    for (int64_t y = corner.y; y < corner.y + side_; ++y) {
+      for (int64_t x = corner.x; x < corner.x + side_; ++x) {
+        *end++ = y < height && x < width ? ((corner.image * height + y) * width + x) * conv_.outputs : -1;
+      }
+    }
+    transforms_.output(points, panels_.WidthOf(panel), conv_.epilogue.At(column, column), offsets,
+                       out + column);
+    if (const std::optional<Curve>& curve = conv_.epilogue.activation.curve) {
+      ApplyCurve(*curve, out + column, offsets, std::remove(offsets, end, -1) - offsets,
+                 panels_.WidthOf(panel));
+    }
+  }
+
+  const BoundConv& conv_;
+  const WinogradTransforms& transforms_;
+  const int side_, points_;
+  const int64_t channels_;
+  Panels panels_;
+};
+
+}  // namespace
+
+int WinogradTileSide(const BoundConv& conv) {
+  const Sweep& sweep = conv.sweep;
+  const auto fits = [](const Axis& axis) { return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1; };
+  if (sweep.rank != 2 || conv.groups != 1 || !fits(sweep.height()) || !fits(sweep.width()) ||
+      sweep.channels < kWinogradChannels) {
+    return 0;
+  }
+  // In multiplications. Reading a weight from memory takes as long as using it for so many rows, and packing
+  // it for so many more; transforming a point of one channel takes as long as so many multiplications.
+  constexpr double kReadRows = 14, kPackRows = 20, kTransform = 8;
+  const auto channels = static_cast<double>(sweep.channels), outputs = static_cast<double>(conv.outputs);
+  const auto product_cost = [&](int points, int64_t rows) {
+    const double packing = conv.filter->is_constant() ? 0 : kPackRows;
+    return points * channels * outputs * (std::max(static_cast<double>(rows), kReadRows) + packing);
+  };
+  int best_side = 0;
+  double best_cost = product_cost(9, sweep.pixels());
+  for (const int side : {2, 4}) {
+    const int points = (side + 2) * (side + 2);
+    const int64_t tiles = CountTiles(sweep, side);
+    const double cost =
+        product_cost(points, tiles) + kTransform * points * static_cast<double>(tiles) * (channels + outputs);
+    if (cost < best_cost) {
+      best_side = side;
+      best_cost = cost;
+    }
+  }
+  return best_side;
+}
+
+absl::Status RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images,
+                         float* out) {
+  return Winograd(conv, side).Run(context, images.data<float>(), out);
+}
+
+}  // namespace runnel::cpu::dense
