@@ -59,8 +59,11 @@ TensorType TypeOf(const Tensor& tensor) {
 }
 
 TensorType Join(const TensorType& a, const TensorType& b) {
+  if (a.dtype == DType::kInvalid || b.dtype == DType::kInvalid) return a.dtype == DType::kInvalid ? b : a;
   TensorType joined{a.dtype, Relax(a.shape, b.shape)};
-  if (a.contents && b.contents && a.contents->dtype == b.contents->dtype) {
+  if (!a.contents || !b.contents) return joined;
+  const DType held = a.contents->dtype;
+  if (held == b.contents->dtype || held == DType::kInvalid || b.contents->dtype == DType::kInvalid) {
     joined.contents = std::make_shared<TensorType>(Join(*a.contents, *b.contents));
   }
   return joined;

@@ -9,7 +9,7 @@ namespace runnel {
 // All that is known of a tensor at hand, and will stay true of it.
 TensorType TypeOf(const Tensor& tensor);
 
-// The type of a value that may be either. Their dtypes must be equal.
+// The type of a value that may be either. Their dtypes must be equal, or kInvalid, which stands for no value.
 TensorType Join(const TensorType& a, const TensorType& b);
 
 // The effect of doing both.

@@ -4,6 +4,10 @@ namespace runnel {
 
 class OpRegistry;
 
+void RegisterListItemOps(OpRegistry& ops);
+void RegisterListBulkOps(OpRegistry& ops);
+void RegisterTensorArrayOps(OpRegistry& ops);
+void RegisterStackOps(OpRegistry& ops);
 void RegisterOptionalOps(OpRegistry& ops);
 void RegisterVariantArithmeticOps(OpRegistry& ops);
 

@@ -4,6 +4,10 @@
 namespace runnel {
 
 void RegisterListOps(OpRegistry& ops) {
+  RegisterListItemOps(ops);
+  RegisterListBulkOps(ops);
+  RegisterTensorArrayOps(ops);
+  RegisterStackOps(ops);
   RegisterOptionalOps(ops);
   RegisterVariantArithmeticOps(ops);
 }
