@@ -91,7 +91,8 @@ absl::Status Unfused::Run(Context& context, std::span<Tensor> inputs, std::span<
 }
 
 absl::Status AtOrigin(const Origin* origin, const absl::Status& status) {
-  return status.ok() || origin == nullptr ? status : AtNode(origin->name, origin->op, status);
+  return status.ok() || origin == nullptr || origin->op.empty() ? status
+                                                                : AtNode(origin->name, origin->op, status);
 }
 
 }  // namespace runnel::cpu
