@@ -204,7 +204,11 @@ void Check(Value condition, std::string message) {
   condition.builder().Add("Check", {condition}, {{"message", std::move(message)}});
 }
 
-Value ReadVariable(Value handle, DType dtype) { return Apply("ReadVariable", {handle}, {{"dtype", dtype}}); }
+Value ReadVariable(Value handle, DType dtype) {
+  const TensorType* contents = handle.type().contents.get();
+  const Shape shape = contents == nullptr ? Shape::UnknownRank() : contents->shape;
+  return Apply("ReadVariable", {handle}, {{"dtype", dtype}, {"shape", shape}});
+}
 void AssignVariable(Value handle, Value value) { handle.builder().Add("AssignVariable", {handle, value}); }
 
 }  // namespace runnel

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <optional>
 
+#include "ops/array/ragged/splits.h"
 #include "ops/text/hashes.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
@@ -25,8 +26,8 @@ struct Column {
 
 absl::StatusOr<Column> RaggedColumn(Context& context, const Tensor& values, const Tensor& splits) {
   RETURN_IF_ERROR(WithRank(values.shape(), 1, "the values of a ragged input").status());
-  ASSIGN_OR_RETURN(Tensor checked, CheckedSplits(context, splits, values.size()));
-  return Column{values, std::move(checked)};
+  ASSIGN_OR_RETURN(const auto checked, CheckedSplits(context, {&splits, 1}, values.shape()));
+  return Column{values, checked[0]};
 }
 
 absl::StatusOr<Column> DenseColumn(Context& context, const Tensor& values) {

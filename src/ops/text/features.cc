@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "ops/array/ragged/splits.h"
 #include "ops/text/example_wire.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/ascii.h"
+#include "ops/array/ragged/splits.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 
@@ -154,11 +155,11 @@ struct StringNGrams {
       ASSIGN_OR_RETURN(ngram_splits, context.Zeros(data_splits.dtype(), data_splits.shape()));
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const Tensor checked, CheckedSplits(context, data_splits, data.size()));
-    ASSIGN_OR_RETURN(Tensor counted, context.Zeros(DType::kInt64, checked.shape()));
-    const auto* splits = checked.data<int64_t>();
+    ASSIGN_OR_RETURN(const auto checked, CheckedSplits(context, {&data_splits, 1}, data.shape()));
+    ASSIGN_OR_RETURN(Tensor counted, context.Zeros(DType::kInt64, checked[0].shape()));
+    const auto* splits = checked[0].data<int64_t>();
     auto* starts = counted.mutable_data<int64_t>();
-    const int64_t rows = checked.size() - 1;
+    const int64_t rows = checked[0].size() - 1;
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t length = splits[row + 1] - splits[row];
       const int64_t least = keep_short && length > 0 ? 1 : 0;

@@ -46,18 +46,6 @@ std::string Quoted(std::string_view text) {
              text.size() > kLongest ? "\"..." : "\"");
 }
 
-absl::StatusOr<Tensor> CheckedSplits(Context& context, const Tensor& splits, int64_t value_count) {
-  if (splits.rank() != 1 || splits.size() == 0) {
-    return Invalid("row splits must be a vector that is not empty, but their shape is ", splits.shape());
-  }
-  ASSIGN_OR_RETURN(Tensor wide, AsInt64(context, splits));
-  const std::span<const int64_t> values = wide.values<int64_t>();
-  if (values.front() != 0 || values.back() != value_count || !std::is_sorted(values.begin(), values.end())) {
-    return Invalid("row splits must rise from 0 to ", value_count, ", but are ", Summarize(splits, 10));
-  }
-  return wide;
-}
-
 int64_t FillSparseIndices(std::span<const int64_t> splits, int64_t* indices) {
   int64_t longest = 0;
   for (int64_t row = 0; row + 1 < std::ssize(splits); ++row) {

@@ -45,10 +45,6 @@ absl::StatusOr<std::string> ReadWithinBudget(Context& context, const std::string
 // Escaped, in quotes and cut short, for a message.
 std::string Quoted(std::string_view text);
 
-// The row splits of a ragged tensor as int64, checked to rise from 0 to `value_count`.
-absl::StatusOr<Tensor> CheckedSplits(Context& context, const Tensor& splits, int64_t value_count);
-// Int64 row splits as `dtype`, which is int32 or int64.
-absl::StatusOr<Tensor> NarrowSplits(Context& context, Tensor splits, DType dtype);
 // Writes the [row, column] of each value of a ragged matrix, and returns the length of its longest row.
 int64_t FillSparseIndices(std::span<const int64_t> splits, int64_t* indices);
 

@@ -12,6 +12,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "ops/array/ragged/splits.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 
@@ -262,8 +263,8 @@ struct UnicodeEncode {
     return Shape{count > 0 ? count - 1 : Shape::kUnknown};
   }
   absl::Status Run(Context& context, const Tensor& values, const Tensor& row_splits, Tensor& out) const {
-    ASSIGN_OR_RETURN(const Tensor checked, CheckedSplits(context, row_splits, values.size()));
-    const auto* splits = checked.data<int64_t>();
+    ASSIGN_OR_RETURN(const auto checked, CheckedSplits(context, {&row_splits, 1}, values.shape()));
+    const auto* splits = checked[0].data<int64_t>();
     for (int64_t row = 0; row < out.size(); ++row) {
       std::string& text = out.mutable_data<std::string>()[row];
       for (int64_t i = splits[row]; i < splits[row + 1]; ++i) {
