@@ -106,8 +106,11 @@ bool CellCompiler::Compile() {
   for (int id = graph_.arg_count; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
     if (body_.is_taken(id) || node.op == "Const") continue;
-    const auto is_matrix = [](const TensorType& type) { return WidthOf(type) > 0; };
-    if (!std::all_of(node.outputs.begin(), node.outputs.end(), is_matrix)) return false;
+    // Splitting may leave a part with no columns, which nothing reads.
+    for (int index = 0; index < std::ssize(node.outputs); ++index) {
+      if (WidthOf(node.outputs[index]) == 0 && (node.op != "Split" || !body_.users({id, index}).empty()))
+        return false;
+    }
     if (!takes(node)) {
       if (!CompileNode(id)) return false;
     } else if (group != groups.end() && group->back() == id && !CompileGroup(*group++)) {

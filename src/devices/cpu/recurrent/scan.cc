@@ -68,7 +68,7 @@ class Runner {
       const int64_t end = std::min(begin + chunk_, extent_.steps);
       RETURN_IF_ERROR(MultiplyAhead(begin, end));
       if (blocks == 1) {
-        RunSteps(begin, end, {0, extent_.batch, /*alone=*/true});
+        RunSteps(begin, end, {0, extent_.batch, /*alone=*/false});
         continue;
       }
       context_.ParallelTasks(blocks, [&](int64_t block) {

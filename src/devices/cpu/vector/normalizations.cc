@@ -1,5 +1,5 @@
-// Layer and RMS normalisation. Libraries agree on how the variance is written, but each arranges the rest in
-// its own way, so the matcher does the algebra: it takes any expression that works out to
+// Layer and RMS normalisation. The variance has a few spellings, but each library arranges the rest in its
+// own way, so the matcher does the algebra: it takes any expression that works out to
 // scale * (x - mean) / deviation + offset.
 #include <algorithm>
 #include <array>
@@ -134,20 +134,54 @@ class Matcher {
     return keeps && (axes == Axes{-1} || axes == Axes{rank - 1});
   }
 
-  bool MatchStatistics() {
-    const Node* sum = Producer(graph_.nodes[root_].inputs[0], "Add");
-    if (sum == nullptr) return false;
-    const int side = graph_.constant(sum->inputs[0]) != nullptr ? 0 : 1;
-    const Tensor* epsilon = graph_.constant(sum->inputs[side]);
-    const Node* variance = Producer(sum->inputs[1 - side], "Reduce");
-    if (epsilon == nullptr || epsilon->size() != 1 || variance == nullptr) return false;
-    const Node* square = Producer(variance->inputs[0], "Mul");
-    if (square == nullptr || square->inputs[0] != square->inputs[1]) return false;
-    epsilon_ = *epsilon->data<float>();
-    x_ = square->inputs[0];
-    statistics_ = {root_, graph_.nodes[root_].inputs[0].node, sum->inputs[1 - side].node,
-                   variance->inputs[0].node};
+  // These look through a node of the statistics, and give its operand.
+  std::optional<Edge> Squared(Edge edge) {
+    const Node* square = Producer(edge, "Mul");
+    if (square == nullptr || square->inputs[0] != square->inputs[1]) return std::nullopt;
+    statistics_.insert(edge.node);
+    return square->inputs[0];
+  }
 
+  std::optional<Edge> Averaged(Edge edge) {
+    const Node* mean = Producer(edge, "Reduce");
+    if (mean == nullptr) return std::nullopt;
+    statistics_.insert(edge.node);
+    return mean->inputs[0];
+  }
+
+  // `edge` is op(operand, constant), in either order.
+  std::optional<Edge> WithScalar(Edge edge, std::string_view op, float& scalar) {
+    const Node* node = Producer(edge, op);
+    if (node == nullptr) return std::nullopt;
+    const int side = graph_.constant(node->inputs[0]) != nullptr ? 0 : 1;
+    const Tensor* constant = graph_.constant(node->inputs[side]);
+    const Edge operand = node->inputs[1 - side];
+    if (constant == nullptr || constant->size() != 1 ||
+        constant->rank() > graph_.type(operand).shape.rank()) {
+      return std::nullopt;
+    }
+    scalar = *constant->data<float>();
+    statistics_.insert(edge.node);
+    return operand;
+  }
+
+  // mean(d * d), or mean(d * d) - mean(d) * mean(d), perhaps kept from falling below zero. d is x or x -
+  // mean(x).
+  bool MatchVariance(Edge variance) {
+    float floor = 0;
+    variance = WithScalar(variance, "Maximum", floor).value_or(variance);
+    std::optional<Edge> drift;
+    if (const Node* difference = Producer(variance, "Sub")) {
+      statistics_.insert(variance.node);
+      variance = difference->inputs[0];
+      drift = Squared(difference->inputs[1]);
+      if (!drift) return false;
+    }
+    const std::optional<Edge> squares = Averaged(variance);
+    const std::optional<Edge> distance = squares ? Squared(*squares) : std::nullopt;
+    if (floor != 0 || !distance || (drift && Averaged(*drift) != distance)) return false;
+    x_ = *distance;
+    mean_ = drift;
     const Node* difference = Producer(x_, "Sub");
     const Node* mean = difference != nullptr ? Producer(difference->inputs[1], "Reduce") : nullptr;
     if (mean != nullptr && mean->inputs[0] == difference->inputs[0]) {
@@ -155,19 +189,32 @@ class Matcher {
       x_ = difference->inputs[0];
       mean_ = difference->inputs[1];
     }
+    return true;
+  }
+
+  bool AveragesRows() const {
+    return std::all_of(statistics_.begin(), statistics_.end(), [&](int id) {
+      return graph_.nodes[id].op != "Reduce" || IsMeanOfRows(graph_.nodes[id]);
+    });
+  }
+
+  bool MatchStatistics() {
+    statistics_ = {root_};
+    const std::optional<Edge> variance = WithScalar(graph_.nodes[root_].inputs[0], "Add", epsilon_);
+    if (!variance || !MatchVariance(*variance)) return false;
     input_ = x_;
-    if (const Node* transpose = Producer(x_, "Transpose"); transpose != nullptr && !IsMeanOfRows(*variance)) {
+    if (const Node* transpose = Producer(x_, "Transpose"); transpose != nullptr && !AveragesRows()) {
       input_ = transpose->inputs[0];
       const Shape& shape = graph_.type(input_).shape;
       transposed_ = *transpose->attrs.Get<Axes>("perm") == Axes{0, 2, 3, 1} && shape.rank() == 4 &&
                     shape[0] == 1 && shape[3] == 1;
       statistics_.insert(x_.node);
     }
-    if (!IsMeanOfRows(*variance) || (mean_ && !IsMeanOfRows(*mean))) return false;
+    if (!AveragesRows()) return false;
     const Shape& shape = graph_.type(input_).shape;
     constexpr int64_t kMostColumns = int64_t{1} << 20;
     columns_ = transposed_ ? shape[2] : shape.back();
-    return columns_ > 0 && columns_ <= kMostColumns && epsilon->rank() <= shape.rank();
+    return columns_ > 0 && columns_ <= kMostColumns;
   }
 
   std::optional<Form> FormOfConstant(const Tensor& constant) const {

@@ -213,6 +213,15 @@ TEST(Normalization, IsRecognisedInEachArrangement) {
       {"layer-norm",
        [](const Parts& p) { return p.scale * ((p.x - p.mean) / Sqrt(1e-3 + p.variance)) + p.offset; }},
       {"layer-norm", [](const Parts& p) { return (p.x - p.mean) * Rsqrt(p.variance + 1e-3); }},
+      {"layer-norm",
+       [](const Parts& p) {
+         const Value drift = Reduce("mean", p.x - p.mean, {-1}, true);
+         return (p.x - p.mean) * (Rsqrt(Maximum(p.variance - drift * drift, 0) + 1e-3) * p.scale) + p.offset;
+       }},
+      {"layer-norm",
+       [](const Parts& p) {
+         return (p.x - p.mean) * Rsqrt(Reduce("mean", p.x * p.x, {-1}, true) - p.mean * p.mean + 1e-3);
+       }},
       {"rms-norm",
        [](const Parts& p) { return p.scale * (p.x * Rsqrt(Reduce("mean", p.x * p.x, {-1}, true) + 1e-6)); }},
       // These two only look like one.
