@@ -10,6 +10,10 @@
 namespace runnel::cpu::dense {
 namespace {
 
+bool IsView(std::string_view op) {
+  return op == "Reshape" || op == "ExpandDims" || op == "Squeeze" || op == "EnsureShape";
+}
+
 Edge OtherOperand(const Node& node, Edge edge) { return node.inputs[node.inputs[0] == edge ? 1 : 0]; }
 
 // Whether broadcasting `constant` to `shape` repeats it whole within each `columns` elements.
@@ -37,18 +41,44 @@ Tail::Tail(Fusion& fusion, Edge result, Options options)
   // A type's size alone is no reason to allocate much.
   constexpr int64_t kMaxColumns = 1 << 22;
   if (columns_ > 0 && columns_ <= kMaxColumns) {
-    while (MatchAffine(fusion, output_, options.scale) || MatchViews(fusion, options.scale)) {
+    while (Extend(fusion, [&](Edge edge) { return MatchAffine(fusion, edge, options.scale); })) {
     }
   }
   if (!scale_.empty()) fusion.AddLabel("scale");
-  if (!bias_.empty() || MatchSum(fusion, /*as_bias=*/true)) fusion.AddLabel("bias");
-  if (options.residual && MatchSum(fusion, /*as_bias=*/false)) fusion.AddLabel("residual");
-  while (MatchClamp(fusion)) {
+  if (!bias_.empty() || Extend(fusion, [&](Edge edge) { return MatchSum(fusion, edge, /*as_bias=*/true); })) {
+    fusion.AddLabel("bias");
+  }
+  if (options.residual &&
+      Extend(fusion, [&](Edge edge) { return MatchSum(fusion, edge, /*as_bias=*/false); })) {
+    fusion.AddLabel("residual");
+  }
+  while (Extend(fusion, [&](Edge edge) { return MatchClamp(fusion, edge); })) {
   }
   if (activation_.bounds.clamps()) fusion.AddLabel(activation_.bounds == Bounds{.low = 0} ? "relu" : "clamp");
-  activation_.curve = MatchCurve(fusion, output_);
+  Extend(fusion, [&](Edge edge) {
+    activation_.curve = MatchCurve(fusion, edge);
+    if (activation_.curve) output_ = edge;
+    return activation_.curve.has_value();
+  });
   if (activation_.curve) fusion.AddLabel(NameOf(*activation_.curve));
   if (!views_.empty() && fusion.shape(output_).is_static()) static_shape_ = fusion.shape(output_);
+}
+
+bool Tail::Extend(Fusion& fusion, FunctionRef<bool(Edge)> match) {
+  // A view costs nothing by itself, so it is taken only to reach what follows. The residual has the last
+  // shape.
+  std::vector<int> views;
+  for (Edge edge = output_; !match(edge); edge = {views.back(), 0}) {
+    const int user = fusion.SoleUser(edge);
+    if (user < 0 || residual_ >= 0 || !IsView(fusion.node(user).op)) return false;
+    views.push_back(user);
+  }
+  for (const int id : views) {
+    const Node& node = fusion.node(id);
+    views_.push_back({node.kernel, node.inputs.size() > 1 ? fusion.AddInput(node.inputs[1]) : -1});
+    fusion.Take(id);
+  }
+  return true;
 }
 
 void Tail::Advance(Fusion& fusion, int node) {
@@ -89,36 +119,14 @@ bool Tail::MatchAffine(Fusion& fusion, Edge edge, bool may_scale) {
   return true;
 }
 
-bool Tail::MatchViews(Fusion& fusion, bool may_scale) {
-  std::vector<int> views;
-  for (Edge edge = output_;;) {
-    const int user = fusion.SoleUser(edge);
-    if (user < 0) return false;
-    const Node& node = fusion.node(user);
-    if (node.op != "Reshape" && node.op != "ExpandDims" && node.op != "Squeeze" && node.op != "EnsureShape") {
-      return false;
-    }
-    views.push_back(user);
-    edge = {user, 0};
-    // A view costs nothing by itself, so it is taken only to reach what follows.
-    if (MatchAffine(fusion, edge, may_scale)) break;
-  }
-  for (const int id : views) {
-    const Node& node = fusion.node(id);
-    views_.push_back({node.kernel, node.inputs.size() > 1 ? fusion.AddInput(node.inputs[1]) : -1});
-    fusion.Take(id);
-  }
-  return true;
-}
-
-bool Tail::MatchSum(Fusion& fusion, bool as_bias) {
-  const int user = fusion.SoleUser(output_);
+bool Tail::MatchSum(Fusion& fusion, Edge edge, bool as_bias) {
+  const int user = fusion.SoleUser(edge);
   if (user < 0 || fusion.node(user).op != "Add") return false;
-  const Edge other = OtherOperand(fusion.node(user), output_);
-  const Shape &ours = fusion.shape(output_), &theirs = fusion.shape(other);
+  const Edge other = OtherOperand(fusion.node(user), edge);
+  const Shape &ours = fusion.shape(edge), &theirs = fusion.shape(other);
   if (ours.rank() < 2) return false;
   if (as_bias) {
-    if (!views_.empty() || !Known(columns_) || theirs != Shape{columns_}) return false;
+    if (!Known(columns_) || ours.back() != columns_ || theirs != Shape{columns_}) return false;
   } else {
     if (theirs.rank() != ours.rank()) return false;
     // A size of 1 beside an unknown one is there to be broadcast.
@@ -132,12 +140,12 @@ bool Tail::MatchSum(Fusion& fusion, bool as_bias) {
   return true;
 }
 
-bool Tail::MatchClamp(Fusion& fusion) {
-  const int user = fusion.SoleUser(output_);
+bool Tail::MatchClamp(Fusion& fusion, Edge edge) {
+  const int user = fusion.SoleUser(edge);
   if (user < 0) return false;
   const Node& node = fusion.node(user);
   if (node.op != "Maximum" && node.op != "Minimum") return false;
-  const std::optional<float> bound = fusion.Scalar(OtherOperand(node, output_), output_);
+  const std::optional<float> bound = fusion.Scalar(OtherOperand(node, edge), edge);
   if (!bound || std::isnan(*bound)) return false;
   activation_.bounds.Narrow(*bound, /*from_below=*/node.op == "Maximum");
   Advance(fusion, user);

@@ -12,7 +12,7 @@
 namespace runnel::cpu::dense {
 
 // In this order: constant factors and terms for each column, a residual, and an activation. Reshapes may lie
-// among the first.
+// anywhere before the residual.
 class Tail {
  public:
   struct Options {
@@ -42,10 +42,11 @@ class Tail {
     int shape_input = -1;
   };
 
+  // Tries `match` on the output, and on each view of it in turn.
+  bool Extend(Fusion& fusion, FunctionRef<bool(Edge)> match);
   bool MatchAffine(Fusion& fusion, Edge edge, bool may_scale);
-  bool MatchViews(Fusion& fusion, bool may_scale);
-  bool MatchSum(Fusion& fusion, bool as_bias);
-  bool MatchClamp(Fusion& fusion);
+  bool MatchSum(Fusion& fusion, Edge edge, bool as_bias);
+  bool MatchClamp(Fusion& fusion, Edge edge);
   void Advance(Fusion& fusion, int node);
 
   Edge output_;

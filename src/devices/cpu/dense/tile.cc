@@ -21,6 +21,8 @@ constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 0, 0};
 constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {2, 2, 2, 2};
 #endif
 
+constexpr int kLineFloats = 16;
+
 HWY_INLINE void Prefetch(uintptr_t address) {
   // Into the second-level cache. The address may be past the end of any object.
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
@@ -102,6 +104,15 @@ void MultiplyTiles(Strip& strip, int64_t tiles) {
       const Vector bias = strip.bias ? LoadUpTo(strip.bias + v * kLanes, count) : hn::Zero(kFloats);
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+    }
+    // The rows of a tile lie far apart, and may have to come from another core or from memory.
+    const float* const ahead = strip.addend ? strip.addend : strip.out;
+    HWY_UNROLL(8)
+    for (int r = 0; r < kRows; ++r) {
+      const float* const row = ahead + strip.out_rows[r];
+      HWY_UNROLL(4)
+      for (int column = 0; column < kVectors * kLanes; column += kLineFloats)
+        __builtin_prefetch(row + column);
     }
     Accumulate(strip, sums);
     Finish(strip, sums);
