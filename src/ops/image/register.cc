@@ -5,6 +5,7 @@
 namespace runnel {
 
 void RegisterImageOps(OpRegistry& ops) {
+  RegisterBoxOps(ops);
   RegisterColorOps(ops);
   RegisterCropOps(ops);
   RegisterImageCodecOps(ops);

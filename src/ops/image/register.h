@@ -5,6 +5,7 @@ namespace runnel {
 
 class OpRegistry;
 
+void RegisterBoxOps(OpRegistry& ops);
 void RegisterColorOps(OpRegistry& ops);
 void RegisterCropOps(OpRegistry& ops);
 void RegisterImageCodecOps(OpRegistry& ops);

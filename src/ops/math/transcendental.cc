@@ -310,8 +310,9 @@ void RegisterTranscendentalOps(OpRegistry& ops) {
   }
   LowerGradOp(ops, "SqrtGrad", SqrtGrad);
   LowerGradOp(ops, "RsqrtGrad", RsqrtGrad);
-  LowerGradOp(ops, "TanhGrad", TanhGrad);
-  LowerGradOp(ops, "SigmoidGrad", SigmoidGrad);
+  // These two ops leave it to their callers to conjugate y.
+  LowerGradOp(ops, "TanhGrad", [](Value y, Value dy) { return TanhGrad(Conj(y), dy); });
+  LowerGradOp(ops, "SigmoidGrad", [](Value y, Value dy) { return SigmoidGrad(Conj(y), dy); });
   ops.Lower("Xdivy", Xdivy, {.widens = true});
   ops.Lower("Xlogy", Xlogy, {.widens = true});
   ops.Lower("Xlog1py", Xlog1py, {.widens = true});

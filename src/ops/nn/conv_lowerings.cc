@@ -72,15 +72,7 @@ Value LowerGeneralConv(SourceNode& node) {
   Require(batch_dims >= 0 && batch_dims == x.rank() - (rank - 1), "an input of shape ", x.shape(),
           " does not have ", batch_dims, " batch axes for a filter of shape ", filter.shape());
   const ImageLayout layout(node, rank);
-  const auto per_axis = [&](std::string_view name) {
-    std::vector<int64_t> list = node.Ints(name);
-    // A list may have an entry for each of the input's axes, or treat the batch axes as one.
-    if (list.size() == x.rank() && batch_dims == 0) list.insert(list.begin(), 1);
-    if (list.size() == x.rank() && batch_dims > 1) list.erase(list.begin(), list.begin() + batch_dims - 1);
-    return list;
-  };
-  const AttrReader attrs(node.attrs().With("dilations", per_axis("dilations")));
-  const Window window = layout.ReadWindow(attrs, per_axis("strides"));
+  const Window window = layout.ReadWindow(node, node.Ints("strides"));
 
   Builder& builder = node.builder();
   const Values sizes = Split(ShapeOf(x), 0, 2, IntsConst(builder, {batch_dims, -1}));

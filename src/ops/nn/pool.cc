@@ -1,8 +1,10 @@
 // Pooling. Beside Pool there are three core ops with its attributes:
 //   AvgPoolGrad(x_shape, dy)
-//   MaxPoolGrad(x, dy)    Each window's cotangent goes to the first of its maxima.
-//   MaxPoolArgmax(x)      The int64 position of that maximum among all of x's elements.
+//   MaxPoolGrad(x, dy)    Each window's cotangent goes to the first of its maxima; with three spatial axes,
+//                         as in TensorFlow, to every element within 1e-5 of them.
+//   MaxPoolArgmax(x)      The int64 position of the first maximum among all of x's elements.
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "graph/define.h"
@@ -88,7 +90,7 @@ void MeanOfWindow(const Sweep& sweep, int64_t pixel, int64_t channels, const T* 
 template <class T, class Found>
 void FindMaxima(const Sweep& sweep, int64_t pixel, int64_t channels, const T* x, const Found& found) {
   constexpr int64_t kBlock = 256;
-  // As wide as a float, so that both selections fit one vector loop. A window has fewer inputs than this.
+  // As wide as a float, so that both selections fit one vector loop.
   std::array<int32_t, kBlock> winners;
   std::array<T, kBlock> maxima;
   absl::InlinedVector<int64_t, 32> sources;
@@ -177,6 +179,8 @@ struct AvgPoolGrad : Pooling {
 };
 
 struct MaxPoolGrad : Pooling {
+  static constexpr float kTie = 1e-5F;
+
   static MaxPoolGrad Parse(NodeSpec& node) {
     node.Expect(0, kFloating);
     node.ExpectSame(1, 0);
@@ -199,8 +203,16 @@ struct MaxPoolGrad : Pooling {
         for (int64_t pixel = image * windows; pixel < (image + 1) * windows; ++pixel) {
           if (pixel % 1024 == 0 && !context.CheckInterrupt().ok()) return;
           const T* shares = dy.data<T>() + pixel * channels;
-          FindMaxima(sweep, pixel, channels, x.data<T>(),
-                     [=](int64_t channel, int64_t position) { sums[position] += shares[channel]; });
+          FindMaxima(sweep, pixel, channels, x.data<T>(), [&](int64_t channel, int64_t position) {
+            if (x.rank() < 5) {
+              sums[position] += shares[channel];
+              return;
+            }
+            sweep.ForEachInput(pixel, [&](int64_t source, int64_t /*tap*/) {
+              const int64_t rival = source * channels + channel;
+              if (x.data<T>()[position] - x.data<T>()[rival] < kTie) sums[rival] += shares[channel];
+            });
+          });
         }
       });
     });

@@ -9,11 +9,13 @@ void RegisterNnOps(OpRegistry& ops) {
   RegisterConvKernels(ops);
   RegisterConvLowerings(ops);
   RegisterCtcOps(ops);
+  RegisterFractionalPoolOps(ops);
   RegisterMorphologyOps(ops);
   RegisterNormalizations(ops);
   RegisterPoolOps(ops);
   RegisterRecurrentOps(ops);
   RegisterSoftmaxOps(ops);
+  RegisterTopKOps(ops);
 }
 
 }  // namespace runnel
