@@ -12,21 +12,17 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // A try succeeds more often than not, so only parameters that are not finite use these up.
 constexpr int kMaxTries = 1000;
 
-// Gives the uniform or normal numbers of each block from the last to the first.
-template <class T>
+// Gives the two uniform or normal numbers of each block, the second first.
 class Draws {
  public:
   Draws(Philox& philox, bool normal) : philox_(philox), normal_(normal) {}
 
-  T operator()() {
+  double operator()() {
     if (left_ == 0) {
-      PhiloxWords words(philox_);
-      philox_.Skip(1);
-      for (T& number : numbers_) number = NextUniform<T>(words);
-      for (; left_ < numbers_.size(); left_ += 2) {
-        if (normal_)
-          std::copy_n(NormalPair(numbers_[left_], numbers_[left_ + 1]).begin(), 2, &numbers_[left_]);
-      }
+      const Philox::Block words = philox_();
+      numbers_ = {UniformDouble(words[0], words[1]), UniformDouble(words[2], words[3])};
+      if (normal_) numbers_ = NormalPair(numbers_[0], numbers_[1]);
+      left_ = numbers_.size();
     }
     return numbers_[--left_];
   }
@@ -34,14 +30,14 @@ class Draws {
  private:
   Philox& philox_;
   const bool normal_;
-  std::array<T, sizeof(Philox::Block) / sizeof(T)> numbers_;
+  std::array<double, 2> numbers_ = {};
   size_t left_ = 0;
 };
 
 // Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
 double SampleGamma(Philox philox, double alpha) {
-  Draws<double> uniform(philox, false);
-  Draws<double> normal(philox, true);
+  Draws uniform(philox, false);
+  Draws normal(philox, true);
   if (std::abs(alpha - 1) < std::numeric_limits<double>::epsilon()) return -std::log(1 - uniform());
   const double d = alpha + (alpha < 1 ? 2.0 / 3 : -1.0 / 3);
   const double c = 1.0 / 3 / std::sqrt(d);
@@ -60,28 +56,27 @@ double SampleGamma(Philox philox, double alpha) {
 
 // Knuth's product for small rates; for others Hörmann, "The transformed rejection method for generating
 // Poisson random variables" (1993).
-template <class T>
-double SamplePoisson(Philox philox, T rate) {
-  Draws<T> uniform(philox, false);
+double SamplePoisson(Philox philox, double rate) {
+  Draws uniform(philox, false);
   if (rate < 10) {
-    const T floor = std::exp(-rate);
+    const double floor = std::exp(-rate);
     int count = 0;
-    for (T product = uniform(); product > floor; product *= uniform()) ++count;
+    for (double product = uniform(); product > floor; product *= uniform()) ++count;
     return count;
   }
   if (std::isinf(rate)) return rate;
-  const T b = T(0.931) + T(2.53) * std::sqrt(rate);
-  const T a = T(-0.059) + T(0.02483) * b;
-  const T scale = T(1.1239) + T(1.1328) / (b - T(3.4));
+  const double b = 0.931 + 2.53 * std::sqrt(rate);
+  const double a = -0.059 + 0.02483 * b;
+  const double scale = 1.1239 + 1.1328 / (b - 3.4);
   for (int tries = 0; tries < kMaxTries; ++tries) {
-    const T u = uniform() - T(0.5);
-    const T v = uniform();
-    const T edge = T(0.5) - std::abs(u);
-    const T k = std::floor((2 * a / edge + b) * u + rate + T(0.43));
-    if (edge >= T(0.07) && v <= T(0.9277) - T(3.6224) / (b - 2)) return k;
-    if (k < 0 || (edge < T(0.013) && v > edge)) continue;
+    const double u = uniform() - 0.5;
+    const double v = uniform();
+    const double edge = 0.5 - std::abs(u);
+    const double k = std::floor((2 * a / edge + b) * u + rate + 0.43);
+    if (edge >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2)) return k;
+    if (k < 0 || (edge < 0.013 && v > edge)) continue;
     int sign = 0;  // The plain lgamma writes to a global.
-    const auto log_factorial = static_cast<T>(lgamma_r(k + 1, &sign));
+    const double log_factorial = lgamma_r(k + 1, &sign);
     if (std::log(v * scale / (a / (edge * edge) + b)) <= -rate + k * std::log(rate) - log_factorial) return k;
   }
   return kNan;
@@ -95,7 +90,7 @@ double StirlingTail(double k) {
 }
 
 // Hörmann, "The generation of binomial random variates" (1993), for p <= 0.5 and count * p >= 10.
-double SampleLargeBinomial(Draws<double>& uniform, double count, double p) {
+double SampleLargeBinomial(Draws& uniform, double count, double p) {
   const double deviation = std::sqrt(count * p * (1 - p));
   const double b = 1.15 + 2.53 * deviation;
   const double a = -0.0873 + 0.0248 * b + 0.01 * p;
@@ -126,7 +121,7 @@ double SampleBinomial(Philox philox, int64_t output, double count, double p) {
   constexpr int64_t kBlocksPerSmallOutput = 42;
   const bool large = count * p >= 10;
   philox.Skip(output * (large ? kBlocksPerOutput : kBlocksPerSmallOutput));
-  Draws<double> uniform(philox, false);
+  Draws uniform(philox, false);
   if (large) return SampleLargeBinomial(uniform, count, p);
   // Counts the geometric gaps between successes that fit.
   int successes = -1;
@@ -173,8 +168,7 @@ struct RandomByRejection {
     }
     philox.Skip(output * kBlocksPerOutput);
     if (distribution == Distribution::kGamma) return SampleGamma(philox, first);
-    const bool narrow = (kHalves | DType::kFloat32).contains(parameters[0].dtype());
-    return narrow ? SamplePoisson(philox, static_cast<float>(first)) : SamplePoisson(philox, first);
+    return SamplePoisson(philox, first);
   }
 
   absl::Status Run(Context& context, const Tensor& stream, const Tensor& /*shape*/, Inputs parameters,
@@ -221,7 +215,7 @@ Value LowerBinomial(const SourceNode& node, Source source) {
   const Value counts = node.input("counts");
   const Value probs = node.input("probs");
   const Value both = ShapeOf(counts + probs);
-  const Value stream = StreamOf(node, source, [&] { return BlocksFor(shape) * 2 * 100; });
+  const Value stream = StreamOf(node, source, [&] { return BlocksFor(shape); });
   return Sampled(node, "binomial", {stream, shape, BroadcastTo(counts, both), BroadcastTo(probs, both)});
 }
 

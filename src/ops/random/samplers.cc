@@ -260,8 +260,7 @@ Value LowerMultinomial(const SourceNode& node, Source source) {
   Require(kIndices.contains(dtype), "output_dtype must be int32 or int64, not ", dtype);
   const Value stream = StreamOf(node, source, [&] {
     const Value padded = (Cast(samples, DType::kInt64) + 3) / 4 * 4;
-    return DimOf(logits, 0) * padded *
-           (logits.dtype() == DType::kFloat64 ? 2 * kBlocksPerOutput : kBlocksPerOutput);
+    return DimOf(logits, 0) * padded * (2 * kBlocksPerOutput);
   });
   return Cast(Apply("RandomClasses", {stream, Cast(logits, DType::kFloat64), samples}), dtype);
 }

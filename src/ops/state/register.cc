@@ -1,5 +1,6 @@
 #include "ops/state/register.h"
 
+#include "graph/registry.h"
 #include "ops/families.h"
 
 namespace runnel {
@@ -9,6 +10,11 @@ void RegisterStateOps(OpRegistry& ops) {
   RegisterTableOps(ops);
   RegisterVariableOps(ops);
   RegisterVariableUpdateOps(ops);
+  for (const std::string name : {"QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo"}) {
+    for (const std::string& version : {name, name + "V2"}) {
+      ops.Refuse(version, "its queue is filled by threads of the Python program; feed its outputs instead");
+    }
+  }
 }
 
 }  // namespace runnel

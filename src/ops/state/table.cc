@@ -119,7 +119,8 @@ absl::StatusOr<Tensor> Table::Find(Context& context, const Tensor& keys, const T
     if (const auto found = contents_.rows.find(KeyAt(keys, i, scratch)); found != contents_.rows.end()) {
       CopyRow(contents_.values, found->second, values, i, value_size_);
     } else {
-      CopyRow(defaults, default_for_each ? i : 0, values, i, value_size_);
+      // A static table reads only the first default, as TensorFlow's does.
+      CopyRow(defaults, default_for_each && spec_.form != Form::kStatic ? i : 0, values, i, value_size_);
     }
   }
   return values;

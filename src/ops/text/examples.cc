@@ -47,7 +47,8 @@ Values ParseFeatures(const SourceNode& node, const std::string& prefix, std::str
                      bool key_inputs) {
   Values inputs = node.list(prefix + "dense_defaults");
   inputs.insert(inputs.begin(), Serialized(node));
-  return node.builder().Add("ParseFeatures", inputs, SchemaOf(node, prefix, dense_types, key_inputs));
+  const Attrs schema = SchemaOf(node, prefix, dense_types, key_inputs);
+  return node.builder().Add("ParseFeatures", inputs, schema.With("is_context", !prefix.empty()));
 }
 
 // Whether each dense feature list may be missing: V2 gives flags, and the others name the lists.

@@ -156,10 +156,11 @@ void InferSparse(const Feature& feature, const Shape& batch, int axes, std::vect
 struct ParseFeatures {
   static constexpr bool kMakesOwnOutputs = true;
   Schema schema;
+  bool is_context;           // There, a feature without a list does not count as missing.
   std::vector<int> varying;  // The features whose sizes the examples decide.
 
   static ParseFeatures Parse(NodeSpec& node) {
-    ParseFeatures op = {Schema(node, FeatureMap::kFeatures)};
+    ParseFeatures op = {Schema(node, FeatureMap::kFeatures), node.Bool("is_context")};
     const auto& dense_types = node.Get<std::vector<DType>>("dense_types");
     Require(node.input_count() == std::ssize(dense_types) + 1, "each dense feature needs a default");
     for (int i = 1; i < node.input_count(); ++i) node.Expect(i, dense_types[i - 1]);
@@ -194,9 +195,9 @@ struct ParseFeatures {
                    padded ? Shape{} : feature.shape);
   }
 
-  static absl::Status ReadDense(const Feature& feature, std::string_view bytes, const Tensor& fallback,
-                                int64_t example, Tensor& out) {
-    if (bytes.empty()) {
+  absl::Status ReadDense(const Feature& feature, std::string_view bytes, const Tensor& fallback,
+                         int64_t example, Tensor& out) const {
+    if (is_context ? bytes.data() == nullptr : bytes.empty()) {
       if (fallback.size() == 0) return Invalid("it is required, but missing");
       CopyElements(fallback, 0, out, example * feature.size, feature.size);
       return absl::OkStatus();

@@ -50,7 +50,7 @@ struct AsString : KeepsShape {
     const bool shortest = node.Bool("shortest");
     const std::string& fill = node.String("fill");
     const bool fractional = kDifferentiable.contains(dtype);
-    Require(fractional || (precision < 0 && !scientific && !shortest),
+    Require(fractional || dtype == DType::kString || (precision < 0 && !scientific && !shortest),
             "precision, scientific and shortest do not apply to ", dtype);
     Require(!scientific || !shortest, "scientific and shortest exclude each other");
     Require(fill.size() <= 1 && fill.find_first_not_of(" +-0#") == std::string::npos,
@@ -59,8 +59,12 @@ struct AsString : KeepsShape {
             " is too large");
     std::string format = "%" + fill;
     if (width > 0) format += std::to_string(width);
-    if (precision >= 0) format += Cat('.', precision);
-    format += dtype == DType::kString ? 's' : !fractional ? 'd' : shortest ? 'g' : scientific ? 'e' : 'f';
+    if (precision >= 0 && fractional) format += Cat('.', precision);
+    if (fractional) {
+      format += shortest ? 'g' : scientific ? 'e' : 'f';
+    } else {
+      format += dtype == DType::kString ? 's' : kUnsigned.contains(dtype) ? 'u' : 'd';
+    }
     return {{}, format, std::max<int64_t>(width, 0) + std::max<int64_t>(precision, 0)};
   }
 

@@ -16,6 +16,7 @@ void RegisterTextOps(OpRegistry& ops) {
   RegisterRegexOps(ops);
   RegisterSplitOps(ops);
   RegisterStringOps(ops);
+  RegisterSummaryOps(ops);
   RegisterUnicodeOps(ops);
 }
 

@@ -16,6 +16,7 @@ void RegisterHashOps(OpRegistry& ops);
 void RegisterRegexOps(OpRegistry& ops);
 void RegisterSplitOps(OpRegistry& ops);
 void RegisterStringOps(OpRegistry& ops);
+void RegisterSummaryOps(OpRegistry& ops);
 void RegisterUnicodeOps(OpRegistry& ops);
 
 }  // namespace runnel

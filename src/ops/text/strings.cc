@@ -92,7 +92,9 @@ struct Substr {
       int64_t begin = position < 0 ? std::ssize(text) : 0;
       if (!Move(text, position, begin)) return Invalid("pos ", position, " is outside ", Quoted(text));
       int64_t end = begin;
-      Move(text, length < 0 ? std::ssize(text) : length, end);
+      if (length < 0 && characters && position < 0) return Invalid("len and pos cannot both be negative");
+      // A negative length takes all the remaining bytes, but no characters.
+      Move(text, length >= 0 ? length : characters ? 0 : std::ssize(text), end);
       RETURN_IF_ERROR(budget.Take(end - begin));
       out.mutable_data<std::string>()[i].assign(text, begin, end - begin);
     }

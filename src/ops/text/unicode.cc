@@ -86,7 +86,7 @@ struct ErrorPolicy {
   enum class Action : uint8_t { kFail, kReplace, kSkip };
   Action action;
   UChar32 replacement;
-  bool rejects_controls;
+  bool replaces_controls;
 
   static ErrorPolicy Read(const NodeSpec& node) {
     const int64_t replacement = node.Int("replacement_char");
@@ -129,12 +129,14 @@ class Decoder {
       for (int32_t at = 0; at < std::ssize(text);) {
         const int32_t offset = at;
         const UChar32 character = is_utf8_ ? NextUtf8(text, at) : Next(converter.getAlias(), text, at);
-        if (!std::exchange(malformed, false) && character >= (policy_.rejects_controls ? ' ' : 0)) {
-          sink(character, offset);
-        } else if (policy_.action == ErrorPolicy::Action::kReplace) {
-          sink(policy_.replacement, offset);
-        } else if (policy_.action == ErrorPolicy::Action::kFail) {
+        const bool valid = !std::exchange(malformed, false) && character >= 0;
+        if (!valid && policy_.action == ErrorPolicy::Action::kFail) {
           return Invalid(Quoted(text), " is not valid ", encoding_, " at byte ", offset);
+        }
+        if (valid && (character >= ' ' || !policy_.replaces_controls)) {
+          sink(character, offset);
+        } else if (policy_.action != ErrorPolicy::Action::kSkip) {
+          sink(policy_.replacement, offset);
         }
       }
       RETURN_IF_ERROR(end(i));
