@@ -5,49 +5,81 @@
 
 #include "graph/define.h"
 #include "ops/image/register.h"
-#include "ops/nn/loops.h"
 #include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
 
-template <class T>
-using Color = std::array<T, 3>;
+// The formulas work on vectors of pixels, since their choices would defeat a branch predictor.
+template <class V>
+using Colors = std::array<V, 3>;
 
-template <class T>
-Color<T> ToHsv(const Color<T>& rgb) {
-  const auto [red, green, blue] = rgb;
-  const T value = std::max({red, green, blue}), range = value - std::min({red, green, blue});
-  const T sixths = red == value     ? (green - blue) / range
-                   : green == value ? (blue - red) / range + 2
-                                    : (red - green) / range + 4;
-  const T hue = range > 0 ? sixths / 6 : 0;
-  return {hue < 0 ? hue + 1 : hue, value > 0 ? range / value : 0, value};
+template <class V>
+V Larger(V a, V b) {
+  return a < b ? b : a;
+}
+template <class V>
+V Smaller(V a, V b) {
+  return b < a ? b : a;
+}
+template <class V>
+V Unit(V x) {
+  return Smaller(Larger(x, V{}), V{} + 1);
+}
+template <class V>
+V Least(const Colors<V>& rgb) {
+  return Smaller(Smaller(rgb[0], rgb[1]), rgb[2]);
 }
 
-// The colour of that hue whose channels run from `least` to `most`.
-template <class T>
-Color<T> WithHue(T hue, T least, T most) {
-  const auto channel = [&](T share) { return least + (most - least) * std::clamp<T>(share, 0, 1); };
-  const T sixths = hue * 6;
-  return {channel(std::abs(sixths - 3) - 1), channel(2 - std::abs(sixths - 2)),
-          channel(2 - std::abs(sixths - 4))};
+template <class V>
+[[gnu::always_inline]] inline Colors<V> ToHsv(const Colors<V>& rgb) {
+  const V red = rgb[0], green = rgb[1], blue = rgb[2];
+  const V value = Larger(Larger(red, green), blue), range = value - Least(rgb);
+  const V turn = red == value     ? green - blue
+                 : green == value ? blue - red + 2 * range
+                                  : red - green + 4 * range;
+  const V hue = range > 0 ? turn / (6 * range) : V{};
+  return {hue < 0 ? hue + 1 : hue, value > 0 ? range / value : V{}, value};
 }
 
-template <class T>
-Color<T> ToRgb(const Color<T>& hsv) {
+// The colours of those hues whose channels run from `least` to `most`.
+template <class V>
+[[gnu::always_inline]] inline Colors<V> WithHue(V hue, V least, V most) {
+  const auto distance = [sixths = hue * 6](V peak) { return Larger(sixths - peak, peak - sixths); };
+  const auto channel = [&](V share) { return least + (most - least) * Unit(share); };
+  return {channel(distance(V{} + 3) - 1), channel(2 - distance(V{} + 2)), channel(2 - distance(V{} + 4))};
+}
+
+template <class V>
+Colors<V> ToRgb(const Colors<V>& hsv) {
   return WithHue(hsv[0], hsv[2] * (1 - hsv[1]), hsv[2]);
+}
+
+template <class T, class Map>
+void MapPixels(const T* from, int64_t count, const Map& map, T* to) {
+  using Vector [[gnu::vector_size(16)]] = T;
+  constexpr int64_t kLanes = sizeof(Vector) / sizeof(T);
+  for (int64_t first = 0; first < count; first += kLanes) {
+    // Lanes beyond the end repeat the last pixel.
+    const auto offset = [&](int64_t lane) { return 3 * std::min(first + lane, count - 1); };
+    Vector red = {}, green = {}, blue = {};
+#pragma GCC unroll 4
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      red[lane] = from[offset(lane)];
+      green[lane] = from[offset(lane) + 1];
+      blue[lane] = from[offset(lane) + 2];
+    }
+    const auto mapped = map(std::array{red, green, blue});
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < 3 * kLanes; ++i) to[offset(i / 3) + i % 3] = mapped[i % 3][i / 3];
+  }
 }
 
 template <DTypeSet kTypes, class Map>
 absl::Status MapColors(Context& context, const Tensor& from, Tensor& to, const Map& map) {
   return Dispatch<kTypes>(from.dtype(), [&]<class T>() {
-    context.ParallelFor(from.size() / 3, 10, [&](int64_t begin, int64_t end) {
-      for (int64_t pixel = begin; pixel < end; ++pixel) {
-        const T* channels = from.data<T>() + 3 * pixel;
-        const Color<T> mapped = map(Color<T>{channels[0], channels[1], channels[2]});
-        std::copy(mapped.begin(), mapped.end(), to.mutable_data<T>() + 3 * pixel);
-      }
+    context.ParallelFor(from.size() / 3, 5, [&](int64_t begin, int64_t end) {
+      MapPixels(from.data<T>() + 3 * begin, end - begin, map, to.mutable_data<T>() + 3 * begin);
     });
   });
 }
@@ -108,23 +140,22 @@ struct Adjustment {
 
 struct AdjustHue : Adjustment {
   static absl::Status Run(Context& context, const Tensor& images, const Tensor& delta, Tensor& out) {
-    return MapColors<DType::kFloat32>(context, images, out,
-                                      [turn = *delta.data<float>()](const Color<float>& rgb) {
-                                        const float hue = ToHsv(rgb)[0] + turn;
-                                        const auto [least, most] = std::minmax({rgb[0], rgb[1], rgb[2]});
-                                        return WithHue(hue - std::floor(hue), least, most);
-                                      });
+    const float turn = *delta.data<float>() - std::floor(*delta.data<float>());
+    return MapColors<DType::kFloat32>(context, images, out, [turn](const auto& rgb) {
+      const auto hsv = ToHsv(rgb);
+      const auto hue = hsv[0] + turn;
+      return WithHue(hue >= 1 ? hue - 1 : hue, Least(rgb), hsv[2]);
+    });
   }
 };
 
 struct AdjustSaturation : Adjustment {
   static absl::Status Run(Context& context, const Tensor& images, const Tensor& scale, Tensor& out) {
-    return MapColors<DType::kFloat32>(context, images, out,
-                                      [factor = *scale.data<float>()](const Color<float>& rgb) {
-                                        Color<float> hsv = ToHsv(rgb);
-                                        hsv[1] = std::clamp(hsv[1] * factor, 0.0F, 1.0F);
-                                        return ToRgb(hsv);
-                                      });
+    return MapColors<DType::kFloat32>(context, images, out, [factor = *scale.data<float>()](const auto& rgb) {
+      auto hsv = ToHsv(rgb);
+      hsv[1] = Unit(hsv[1] * factor);
+      return ToRgb(hsv);
+    });
   }
 };
 

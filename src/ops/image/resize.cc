@@ -17,6 +17,15 @@ namespace {
 
 using Taps = std::span<const Resampling::Tap>;
 
+// A colour pixel goes as one vector, whose fourth lane spills into the next pixel.
+using Pixel [[gnu::vector_size(16)]] = float;
+
+Pixel LoadPixel(const float* from) {
+  Pixel pixel;
+  std::memcpy(&pixel, from, sizeof(Pixel));
+  return pixel;
+}
+
 // Reads the rows of float32 or uint8 images as floats.
 class RowReader {
  public:
@@ -48,12 +57,10 @@ void InterpolateColumns(const Resampling& columns, const float* from, int64_t wi
   const Resampling::Tap* taps = columns[0].data();
   int64_t x = 0;
   if (channels == 3) {
-    // A colour pixel goes as one vector, whose fourth lane spills into the next pixel. The last has no next.
-    using Pixel [[gnu::vector_size(16)]] = float;
+    // The last pixel of either row has no next one.
     for (; x < outputs - 1 && taps[1].source < width - 1; ++x, taps += 2) {
-      Pixel left, right;
-      std::memcpy(&left, from + taps[0].source * channels, sizeof(Pixel));
-      std::memcpy(&right, from + taps[1].source * channels, sizeof(Pixel));
+      const Pixel left = LoadPixel(from + taps[0].source * channels),
+                  right = LoadPixel(from + taps[1].source * channels);
       const Pixel mixed = left + (right - left) * taps[1].weight;
       std::memcpy(to + x * channels, &mixed, sizeof(Pixel));
     }
@@ -66,6 +73,20 @@ void InterpolateColumns(const Resampling& columns, const float* from, int64_t wi
 
 void AddWeighted(const float* from, float weight, int64_t count, float* to) {
   ForEachLane(count, [=](int64_t i) { to[i] += from[i] * weight; });
+}
+
+// `from` has one element to spare at its end.
+void MixColumns(const Resampling& columns, const float* from, int64_t channels, float* to) {
+  for (int64_t x = 0; x < columns.outputs(); ++x, to += channels) {
+    if (channels == 3) {
+      Pixel sum = {};
+      for (const auto& tap : columns[x]) sum += LoadPixel(from + tap.source * channels) * tap.weight;
+      std::memcpy(to, &sum, 3 * sizeof(float));
+    } else {
+      std::fill_n(to, channels, 0.0F);
+      for (const auto& tap : columns[x]) AddWeighted(from + tap.source * channels, tap.weight, channels, to);
+    }
+  }
 }
 
 // Maps images to images. Its methods compute a range of the output's rows, counted across the batch.
@@ -123,7 +144,7 @@ class Resizer {
   }
 
   absl::Status Weighted(int64_t begin, int64_t end) const {
-    ASSIGN_OR_RETURN(Tensor scratch, context_.Allocate(DType::kFloat32, {2, input_size_}));
+    ASSIGN_OR_RETURN(Tensor scratch, context_.Zeros(DType::kFloat32, {2 * input_size_ + 1}));
     const RowReader reader(from_, scratch.mutable_data<float>());
     float* mixed = scratch.mutable_data<float>() + input_size_;
     for (int64_t row = begin; row < end; ++row) {
@@ -133,12 +154,7 @@ class Resizer {
       for (size_t i = 0; i < taps.size(); ++i) {
         AddWeighted(reader.Read(SourceRow(row, i)), taps[i].weight, input_size_, mixed);
       }
-      float* to = OutputRow(row);
-      std::fill_n(to, output_size_, 0.0F);
-      for (int64_t x = 0; x < columns_.outputs(); ++x, to += channels_) {
-        for (const auto& tap : columns_[x])
-          AddWeighted(mixed + tap.source * channels_, tap.weight, channels_, to);
-      }
+      MixColumns(columns_, mixed, channels_, OutputRow(row));
     }
     return absl::OkStatus();
   }

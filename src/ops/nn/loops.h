@@ -13,12 +13,15 @@ namespace runnel {
 template <int64_t kLanes = 4, class Body>
 [[gnu::always_inline]] inline void ForEachLane(int64_t count, const Body& body) {
   // GCC's cheapest cost model takes only loops that need neither an alias check nor a remainder.
-  const int64_t whole = count & -kLanes;
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) {
 #ifndef __clang__
 #pragma GCC ivdep
+#pragma GCC unroll 1
 #endif
-  for (int64_t i = 0; i < whole; ++i) body(i);
-  for (int64_t i = whole; i < count; ++i) body(i);
+    for (int64_t lane = 0; lane < kLanes; ++lane) body(first + lane);
+  }
+  for (; first < count; ++first) body(first);
 }
 
 // Context::ParallelFor over single indices, which gives up once the run is interrupted.
