@@ -140,7 +140,7 @@ TEST(RandomOps, GeneratorsMoveOn) {
        {-0.02743336}},
       {"StatefulUniformFullInt", {philox, five}, {}, {6987602759335676837.0}, {11421027955370215256.0}},
       {"StatefulUniformInt",
-       {philox, five, Tensor::Scalar(2), Tensor::Scalar(99)},
+       {philox, five, Tensor::Scalar<int64_t>(2), Tensor::Scalar<int64_t>(99)},
        {},
        {69, 6, 15, 13, 20},
        {20, 15, 70, 45, 38}},
