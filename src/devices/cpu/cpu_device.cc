@@ -2,6 +2,10 @@
 
 #include <hwy/targets.h>
 
+#include <cstdlib>
+#include <mutex>
+
+#include "absl/strings/match.h"
 #include "devices/cpu/claims.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/recurrent/matchers.h"
@@ -11,11 +15,28 @@
 namespace runnel {
 namespace {
 
+const char* NameOf(int64_t target) {
+  if (target == HWY_AVX3) return "AVX-512";
+  return target == HWY_SCALAR || target == HWY_EMU128 ? "portable" : hwy::TargetName(target);
+}
+
+// RUNNEL_MAX_ISA names the widest instruction set that the process may use, to test or time the narrower
+// ones.
+void LimitInstructionSets() {
+  const char* widest =
+      std::getenv("RUNNEL_MAX_ISA");  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
+  if (widest == nullptr) return;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // Wider targets have lower bits.
+    if (absl::EqualsIgnoreCase(widest, NameOf(target))) hwy::DisableTargets(target - 1);
+  }
+}
+
 class CpuDevice final : public Device {
  public:
   std::string_view name() const override { return "cpu"; }
   std::string Description() const override {
-    return std::string("vector kernels for ") + hwy::TargetName(hwy::SupportedAndGeneratedTargets().front());
+    return std::string("vector kernels for ") + NameOf(hwy::SupportedAndGeneratedTargets().front());
   }
   bool Supports(std::string_view /*op*/) const override { return true; }
 
@@ -37,6 +58,10 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice() { return std::make_unique<CpuDevice>(); }
+std::unique_ptr<Device> MakeCpuDevice() {
+  static std::once_flag limited;
+  std::call_once(limited, LimitInstructionSets);
+  return std::make_unique<CpuDevice>();
+}
 
 }  // namespace runnel

@@ -24,9 +24,13 @@ HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const Curve& curve) {
 }
 
 template <Function kFunction>
-void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t count, int64_t width) {
-  for (int64_t row = 0; row < count; ++row) {
-    float* line = values + offsets[row];
+void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t count, int64_t row_width) {
+  for (int64_t row = 0; row < count;) {
+    // Rows that adjoin are one line, which fills the vectors however narrow they are.
+    const int64_t start = offsets[row];
+    int64_t width = 0;
+    for (; row < count && offsets[row] == start + width; ++row) width += row_width;
+    float* line = values + start;
     for (int64_t i = 0; i < width; i += kLanes) {
       const Vector x = LoadUpTo(line + i, width - i);
       // A zero times an infinite square would be NaN.

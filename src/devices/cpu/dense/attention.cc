@@ -225,6 +225,7 @@ class Attention final : public FastPath {
 }  // namespace
 
 void ClaimAttention(Fusion fusion, int softmax) {
+  fusion.DeriveShapes();
   fusion.Take(softmax);
   const std::optional<Scoring> scoring = MatchScoring(fusion, fusion.node(softmax).inputs[0], kMaxSteps);
   if (!scoring) return;

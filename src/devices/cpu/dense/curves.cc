@@ -175,7 +175,7 @@ class Walk {
  private:
   void Define(Edge edge, const Formula& formula) {
     values_.emplace_back(edge, formula);
-    const std::vector<int>& users = fusion_.claims().users(edge);
+    const std::vector<int> users = fusion_.Users(edge);
     pending_.insert(pending_.end(), users.begin(), users.end());
   }
 

@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "core/status.h"
+#include "devices/cpu/dense/inner_shapes.h"
 #include "devices/cpu/vector/unfused.h"
 
 namespace runnel::cpu::dense {
 namespace {
+
+// A cluster stops growing here, which keeps matching linear in the graph's size.
+constexpr size_t kMaxNodes = 96;
 
 class FusedKernel final : public Kernel {
  public:
@@ -44,13 +48,22 @@ bool Fusion::IsFree(int id) const {
          node(id).kernel != nullptr && node(id).outputs.size() == 1 && !Has(id);
 }
 
+bool Fusion::IsDerived(int user) const { return derives_shapes_ && IsFree(user) && node(user).op == "Shape"; }
+
+std::vector<int> Fusion::Users(Edge edge) const {
+  std::vector<int> users = claims_->users(edge);
+  std::erase_if(users, [&](int user) { return IsDerived(user); });
+  return users;
+}
+
 int Fusion::SoleUser(Edge edge) const {
-  const std::vector<int>& users = claims_->users(edge);
-  return users.size() == 1 && IsFree(users[0]) ? users[0] : -1;
+  const std::vector<int> users = Users(edge);
+  return cluster_.nodes.size() < kMaxNodes && users.size() == 1 && IsFree(users[0]) ? users[0] : -1;
 }
 
 bool Fusion::IsPrivate(Edge edge, std::string_view op) const {
-  return node(edge.node).op == op && IsFree(edge.node) && claims_->users(edge).size() == 1;
+  return cluster_.nodes.size() < kMaxNodes && node(edge.node).op == op && IsFree(edge.node) &&
+         Users(edge).size() == 1;
 }
 
 int Fusion::AddInput(Edge edge) {
@@ -70,6 +83,11 @@ void Fusion::AddProducts(Edge result, int64_t depth) {
 
 void Fusion::Commit(std::unique_ptr<const FastPath> path) {
   cluster_.outputs = {path->output()};
+  for (const int id : cluster_.nodes) {
+    for (const int user : claims_->users({id, 0})) {
+      if (id != path->output().node && IsDerived(user)) ClaimInnerShape(*claims_, cluster_.nodes, user);
+    }
+  }
   cluster_.kernel = std::make_shared<FusedKernel>(std::move(path), claims_->graph(), cluster_);
   claims_->Add(std::move(cluster_));
 }

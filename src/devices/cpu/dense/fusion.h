@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "devices/cpu/claims.h"
 
@@ -33,6 +34,13 @@ class Fusion {
   // The value of a float32 constant with one element, which leaves the shape of `operand` as it is.
   std::optional<float> Scalar(Edge edge, Edge operand) const;
 
+  // Lets Shape nodes go uncounted as uses. Only nodes that ClaimInnerShape knows may then be taken.
+  void DeriveShapes() { derives_shapes_ = true; }
+  bool derives_shapes() const { return derives_shapes_; }
+  // An entry for each use of the elements.
+  std::vector<int> Users(Edge edge) const;
+
+  bool Has(int id) const;
   // Whether a node is pure, has one output and is in no cluster, this one included.
   bool IsFree(int id) const;
   // The free node that is the only use of `edge`, or -1.
@@ -51,10 +59,11 @@ class Fusion {
   void Commit(std::unique_ptr<const FastPath> path);
 
  private:
-  bool Has(int id) const;
+  bool IsDerived(int user) const;
 
   Claims* claims_;
   Cluster cluster_;
+  bool derives_shapes_ = false;
 };
 
 }  // namespace runnel::cpu::dense

@@ -129,6 +129,7 @@ class BatchedProduct final : public FastPath {
 
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {
   const Node& product = fusion.node(node);
+  fusion.DeriveShapes();
   fusion.Take(node);
   fusion.AddLabel("matmul");
   fusion.AddProducts({node, 0}, DepthOf(fusion, node));

@@ -10,8 +10,10 @@
 namespace runnel::cpu::dense {
 namespace {
 
-bool IsView(std::string_view op) {
-  return op == "Reshape" || op == "ExpandDims" || op == "Squeeze" || op == "EnsureShape";
+bool IsView(const Fusion& fusion, int node) {
+  const std::string_view op = fusion.node(node).op;
+  return op == "Reshape" ||
+         (!fusion.derives_shapes() && (op == "ExpandDims" || op == "Squeeze" || op == "EnsureShape"));
 }
 
 Edge OtherOperand(const Node& node, Edge edge) { return node.inputs[node.inputs[0] == edge ? 1 : 0]; }
@@ -67,10 +69,11 @@ Tail::Tail(Fusion& fusion, Edge result, Options options)
 bool Tail::Extend(Fusion& fusion, FunctionRef<bool(Edge)> match) {
   // A view costs nothing by itself, so it is taken only to reach what follows. The residual has the last
   // shape.
+  constexpr size_t kMaxViews = 4;
   std::vector<int> views;
   for (Edge edge = output_; !match(edge); edge = {views.back(), 0}) {
     const int user = fusion.SoleUser(edge);
-    if (user < 0 || residual_ >= 0 || !IsView(fusion.node(user).op)) return false;
+    if (user < 0 || residual_ >= 0 || views.size() == kMaxViews || !IsView(fusion, user)) return false;
     views.push_back(user);
   }
   for (const int id : views) {

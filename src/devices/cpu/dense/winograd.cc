@@ -29,6 +29,8 @@ class Winograd {
         transforms_(WinogradTransformsFor(side)),
         side_(side),
         points_((side + 2) * (side + 2)),
+        across_(CeilDiv(conv.sweep.width().output, side)),
+        down_(CeilDiv(conv.sweep.height().output, side)),
         channels_(conv.sweep.channels),
         // A panel has the rows of each point after those of the one before, so it is read as one stream.
         panels_(Panels::Layout(points_ * channels_, conv.outputs)) {}
@@ -83,9 +85,8 @@ class Winograd {
   };
 
   Corner CornerOf(int64_t tile) const {
-    const int64_t across = CeilDiv(conv_.sweep.width().output, side_);
-    const int64_t down = CeilDiv(conv_.sweep.height().output, side_);
-    return {tile / across / down, tile / across % down * side_, tile % across * side_};
+    const int64_t row = tile / across_;
+    return {row / down_, row % down_ * side_, tile % across_ * side_};
   }
 
   absl::Status Pack(const Context& context, float* packed) const {
@@ -107,14 +108,15 @@ class Winograd {
     const Axis &height = conv_.sweep.height(), &width = conv_.sweep.width();
     const Corner corner = CornerOf(tile);
     const float* pixels[WinogradTransforms::kMaxPoints];
-    const float** pixel = pixels;
     const int64_t top = corner.y - height.before, left = corner.x - width.before;
-    for (int64_t y = top; y < top + side_ + 2; ++y) {
-      for (int64_t x = left; x < left + side_ + 2; ++x) {
-        const bool inside = y >= 0 && y < height.input && x >= 0 && x < width.input;
-        *pixel++ =
-            inside ? images + ((corner.image * height.input + y) * width.input + x) * channels_ : zeros;
-      }
+    const int64_t size = side_ + 2, channels = channels_;
+    const int64_t begin = std::clamp<int64_t>(-left, 0, size),
+                  end = std::clamp(width.input - left, begin, size);
+    const bool inside = top >= 0 && top + size <= height.input && end - begin == size;
+    if (!inside) std::fill_n(pixels, size * size, zeros);
+    for (int64_t y = std::max<int64_t>(-top, 0); y < std::min(size, height.input - top); ++y) {
+      const int64_t line = (corner.image * height.input + top + y) * width.input + left;
+      for (int64_t x = begin; x < end; ++x) pixels[y * size + x] = images + (line + x) * channels;
     }
     transforms_.input(pixels, channels_, points);
   }
@@ -141,6 +143,7 @@ class Winograd {
   const BoundConv& conv_;
   const WinogradTransforms& transforms_;
   const int side_, points_;
+  const int64_t across_, down_;  // Tiles in an image.
   const int64_t channels_;
   Panels panels_;
 };

@@ -82,6 +82,7 @@ struct FourOutputs {
 template <int kFrom, int kTo, void (*kTransform)(const Vector*, Vector*), class Load, class Store>
 HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
   Vector half[kTo][kFrom];
+  HWY_UNROLL(6)
   for (int x = 0; x < kFrom; ++x) {
     Vector from[kFrom], to[kTo];
     HWY_UNROLL(6)
@@ -90,6 +91,7 @@ HWY_INLINE void TransformSquare(const Load& load, const Store& store) {
     HWY_UNROLL(6)
     for (int y = 0; y < kTo; ++y) half[y][x] = to[y];
   }
+  HWY_UNROLL(6)
   for (int y = 0; y < kTo; ++y) {
     Vector to[kTo];
     kTransform(half[y], to);

@@ -420,6 +420,35 @@ TEST_F(DenseTest, Attention) {
   });
 }
 
+TEST_F(DenseTest, ShapesOfInnerValuesLeaveFusionsWhole) {
+  const Recipe recipe = [](Builder& builder, const Values& args) {
+    Net n(builder, args);
+    const Value flat = MatMul(n[0], n.Weights({6, 8}));
+    const Value sizes =
+        Stack({DimOf(flat, 0), IntScalar(builder, -1), IntScalar(builder, 2), IntScalar(builder, 4)});
+    const Value biased = Reshape(flat, sizes) + n.Random({2, 4}), gate = Sigmoid(biased), x = biased * gate;
+    const Value queries = Heads(x), weights = Softmax(MatMul(queries, Heads(n[1]), false, true) + n[2]);
+    return Values{MatMul(weights, Heads(n[3])), ShapeOf(gate), ShapeOf(queries),
+                  ShapeOf(weights, DType::kInt32)};
+  };
+  std::vector<Tensor> args;
+  std::vector<TensorType> types;
+  for (const Shape& shape : {Shape{3, 5, 6}, {3, 7, 2, 4}, {5, 7}, {3, 7, 2, 9}}) {
+    args.push_back(RandomTensor(DType::kFloat32, shape, args.size()));
+    types.push_back({DType::kFloat32, Shape::OfRank(shape.rank())});
+  }
+  const std::shared_ptr<Session> session = MakeSession();
+  Context context(session->environment());
+  const std::shared_ptr<const Graph> graph = BuildGraph(context, types, recipe, {}).value();
+  EXPECT_THAT(session->Place(*graph, context).value()->ToString(),
+              testing::AllOf(testing::HasSubstr("matmul+bias+swish"), testing::HasSubstr("attention")));
+
+  const std::vector<Tensor> expected = RunRecipe(recipe, args, {.optimize = false}).value();
+  std::vector<Tensor> got(expected.size());
+  ASSERT_TRUE(context.Compile(*graph).value()->Run(context, args, got).ok());
+  for (size_t i = 0; i < got.size(); ++i) EXPECT_THAT(got[i], TensorNear(expected[i], 1e-5));
+}
+
 TEST_F(DenseTest, ClampsKeepNan) {
   const Case test = {"matmul+clamp", {{1, 1}}, [](Net& n) { return Relu6(MatMul(n[0], n.Weights({1, 2}))); }};
   const float nan = std::numeric_limits<float>::quiet_NaN();
