@@ -101,8 +101,6 @@ Value ShapeOfAxes(Value x, int begin, int end) {
 
 Value SizeOfAxes(Value x, int begin, int end) { return Reduce("prod", ShapeOfAxes(x, begin, end), {0}); }
 
-Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
-
 Value SliceAxis(Value x, int axis, Value begin, Value size) {
   Values begins(x.rank(), IntScalar(x.builder(), 0));
   Values sizes(x.rank(), IntScalar(x.builder(), -1));

@@ -45,7 +45,7 @@ Value Flatten(Value x);
 Value ShapeOfAxes(Value x, int begin, int end);
 Value SizeOfAxes(Value x, int begin, int end);
 // 0, 1, ..., count - 1.
-Value Iota(Value count);
+inline Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
 inline Value Int64(Value x) { return Cast(x, DType::kInt64); }
 // x, or an error unless it has that rank.
 inline Value OfRank(Value x, int rank) { return EnsureShape(x, Shape::OfRank(rank)); }

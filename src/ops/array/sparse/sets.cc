@@ -105,9 +105,10 @@ Value LowerSetSize(SourceNode& node) {
                    ones);
 }
 
-int64_t Levenshtein(Index a, Index b, std::span<int64_t> row) {
+absl::StatusOr<int64_t> Levenshtein(const Context& context, Index a, Index b, std::span<int64_t> row) {
   std::iota(row.begin(), row.end(), 0);
   for (const int64_t item : a) {
+    RETURN_IF_ERROR(context.CheckInterrupt());
     int64_t diagonal = row[0]++;
     for (size_t j = 0; j < b.size(); ++j) {
       const int64_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + (item == b[j] ? 0 : 1)});
@@ -140,7 +141,6 @@ struct SequenceDistancesOp {
     ASSIGN_OR_RETURN(Tensor scratch, context.Allocate(DType::kInt64, {ids.size() + 1}));
     int64_t count = 0;
     for (int64_t a = 0, b = entries.a_count; a < entries.a_count || b < ids.size(); ++count) {
-      RETURN_IF_ERROR(context.CheckInterrupt());
       const bool a_first =
           b == ids.size() || (a < entries.a_count && Precedes(IndexAt(groups, a), IndexAt(groups, b)));
       const int64_t member = a_first ? a : b;
@@ -151,7 +151,9 @@ struct SequenceDistancesOp {
       };
       const Index guess = take(a, entries.a_count);
       const Index truth = take(b, ids.size());
-      const auto edits = Levenshtein(guess, truth, scratch.mutable_values<int64_t>().first(truth.size() + 1));
+      ASSIGN_OR_RETURN(
+          const int64_t edits,
+          Levenshtein(context, guess, truth, scratch.mutable_values<int64_t>().first(truth.size() + 1)));
       distances.mutable_data<float>()[count] =
           static_cast<float>(edits) / (normalize ? static_cast<float>(truth.size()) : 1.0F);
       members.mutable_data<int64_t>()[count] = member;
