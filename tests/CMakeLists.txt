@@ -19,3 +19,9 @@ foreach(source ${test_sources})
   endif()
   target_sources(${program} PRIVATE ${source})
 endforeach()
+
+add_subdirectory(conformance)
+
+add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(demo PROPERTIES PASS_REGULAR_EXPRESSION "Sneaker")

@@ -1,0 +1,14 @@
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+set(RUNNEL_WILD_CASES "" CACHE FILEPATH "The case file of the wild suite, which is not in the repository")
+
+function(add_conformance name)
+  add_test(NAME conformance_${name}
+    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/run_suites.py $<TARGET_FILE:runnel_command>
+            ${CMAKE_CURRENT_SOURCE_DIR}/cases ${RUNNEL_WILD_CASES} ${ARGN})
+  set_tests_properties(conformance_${name} PROPERTIES RUN_SERIAL ON)
+endfunction()
+
+add_conformance(optimized)
+add_conformance(portable --extra=--no-optimize)
+add_conformance(one_thread "--extra=--threads 1" -k "^(flow|models|wild|reports|data|rebatch|iterator|flowgrad)/")
+add_conformance(resumed --resume)
