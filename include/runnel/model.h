@@ -161,6 +161,13 @@ class RUNNEL_API Model {
   // lists every op that it needs and Runnel lacks; ops elsewhere in the model do not matter.
   absl::StatusOr<Plan> Compile(const Request& request = {}, const RunOptions& run = {}) const;
 
+  // A plan whose outputs are the gradient of the sum of the request's fetches with respect to each of `wrt`,
+  // under those names, followed by the fetches. Each of `wrt` is an input, a tensor or a variable; where
+  // nothing connects, its gradient is zeros. An op on the way that has no gradient is an error at the first
+  // run.
+  absl::StatusOr<Plan> CompileGradient(const Request& request, const std::vector<std::string>& wrt,
+                                       const RunOptions& run = {}) const;
+
   // These two read no weights.
   ModelInfo Describe() const;
   absl::StatusOr<RequestInfo> Describe(const Request& request) const;

@@ -48,6 +48,7 @@ absl::Status WrongCall(absl::Status status);
 bool IsWrongCall(const absl::Status& status);
 
 std::unique_ptr<Command> MakeRunCommand();
+std::unique_ptr<Command> MakeGradCommand();
 std::unique_ptr<Command> MakeBenchCommand();
 std::unique_ptr<Command> MakeShowCommand();
 std::unique_ptr<Command> MakeOpsCommand();

@@ -18,6 +18,7 @@ struct Cut {
   std::vector<std::string> feeds = {};
   std::vector<std::string> fetches = {};
   std::vector<std::string> targets = {};
+  std::vector<std::string> watched = {};  // Tensors to differentiate by, which go through Watch.
 };
 
 // A tensor's dtype, with a placeholder's or variable's declared shape. NOT_FOUND when there is no such

@@ -4,13 +4,37 @@
 
 #include "graph/attr_proto.h"
 #include "graph/core_ops.h"
+#include "graph/gradient/gradient.h"
 #include "graph/import.h"
 #include "graph/signature.h"
 #include "runnel/proto/graph.pb.h"
 
 namespace runnel {
 
+namespace {
+
 using Kind = Step::Kind;
+
+// A library may name a function's gradient, which takes its arguments and then its results' cotangents.
+Values WithLibraryGradient(Builder& builder, const SourceFunction& function, const Values& args,
+                           const Values& results) {
+  for (const proto::GradientDef& named : function.library->proto().library().gradient()) {
+    if (named.function_name() != function.name) continue;
+    const SourceFunction gradient{named.gradient_func(), function.attrs, function.library};
+    return builder.WithGradient(args, results, [gradient](Backward& backward) {
+      Values operands = backward.inputs();
+      for (size_t i = 0; i < backward.outputs().size(); ++i)
+        operands.push_back(backward.cotangent(static_cast<int>(i)));
+      const Values cotangents = ImportFunction(operands.front().builder(), gradient, operands);
+      Require(cotangents.size() == backward.inputs().size(), "the gradient function ", gradient.name,
+              " gives ", cotangents.size(), " results for ", backward.inputs().size(), " arguments");
+      for (size_t i = 0; i < cotangents.size(); ++i) backward.Add(static_cast<int>(i), cotangents[i]);
+    });
+  }
+  return results;
+}
+
+}  // namespace
 
 Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds) {
   Require(feeds.size() == cut.feeds.size(), "the request has ", cut.feeds.size(), " feeds, but got ",
@@ -28,7 +52,9 @@ Values ImportFunction(Builder& builder, const SourceFunction& function, const Va
           body.call().feeds.size(), " arguments, but got ", args.size());
   const std::string& caller = builder.origin()->name;
   std::string prefix = (caller.empty() ? function.name : caller) + '/';
-  return Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs).Run(args);
+  const Values results =
+      Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs).Run(args);
+  return WithLibraryGradient(builder, function, args, results);
 }
 
 Importer::Importer(Builder& builder, const SourceGraph& source, const SourceBody& body, const BodyCut& cut,
@@ -43,6 +69,7 @@ Importer::Importer(Builder& builder, const SourceGraph& source, const SourceBody
 
 Values Importer::Run(const Values& feeds) {
   outputs_[outline_.feeds] = feeds;
+  WatchOutputs(outline_.feeds);
   Evaluate(0, outline_.fetches, outline_.targets);
   Values results;
   for (Edge fetch : outline_.fetches) results.push_back(Fetch(fetch));
@@ -150,8 +177,18 @@ void Importer::BuildStep(int id) {
       default:
         outputs_[id] = BuildLoop(outline_.frames[step.inner_frame]);
     }
+    WatchOutputs(id);
   } catch (const BuildError& error) {
     Throw(AtNode(builder_.origin()->name, builder_.origin()->op, error.status()));
+  }
+}
+
+void Importer::WatchOutputs(int id) {
+  const Values plain = outline_.steps[id].watched_outputs.empty() ? Values() : outputs_[id];
+  for (int index : outline_.steps[id].watched_outputs) {
+    // A variable is watched at its reads.
+    if (At({id, index}) && plain[index].dtype() != DType::kResource)
+      outputs_[id][index] = Watch(plain[index]);
   }
 }
 

@@ -30,6 +30,7 @@ class Importer {
   // Builds the steps of one frame that those tensors and targets need.
   void Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets);
   void BuildStep(int id);
+  void WatchOutputs(int id);
   Values BuildNode(const Step& step, const Values& inputs);
   Values BuildLoop(const Frame& frame);
   // Null when the tensor is known to be dead.

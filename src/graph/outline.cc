@@ -211,6 +211,8 @@ Outline::Outline(const SourceBody& body, const BodyCut& cut)
   }
   for (Edge fetch : cut.fetches) fetches.push_back(redirect(fetch));
   std::copy_if(cut.targets.begin(), cut.targets.end(), std::back_inserter(targets), is_needed);
+  for (Edge watched : cut.watched)
+    steps[redirect(watched).node].watched_outputs.push_back(redirect(watched).index);
   steps[feeds].kind = Kind::kGiven;
   needed.push_back(feeds);
 

@@ -43,7 +43,8 @@ struct Step {
   int rank = 0;         // Its place in its frame's order.
   Guard guard;
   Guard merged_guard;  // Of a kMerge's outputs.
-  Turn fork;           // Of a kSwitch.
+  std::vector<int> watched_outputs;
+  Turn fork;  // Of a kSwitch.
 };
 
 // The nodes of one TF1 loop; frame 0 holds those outside any.

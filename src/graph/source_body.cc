@@ -162,6 +162,9 @@ absl::StatusOr<BodyCut> SourceBody::Resolve(const Cut& cut) const {
   for (const std::string& name : cut.fetches) {
     ASSIGN_OR_RETURN(resolved.fetches.emplace_back(), FindTensor(name));
   }
+  for (const std::string& name : cut.watched) {
+    ASSIGN_OR_RETURN(resolved.watched.emplace_back(), FindTensor(name));
+  }
   for (std::string_view name : cut.targets) {
     ASSIGN_OR_RETURN(const Edge edge, FindTensor(name.starts_with('^') ? name.substr(1) : name));
     resolved.targets.push_back(edge.node);

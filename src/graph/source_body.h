@@ -26,6 +26,7 @@ struct BodyCut {
   std::vector<Edge> feeds;
   std::vector<Edge> fetches;
   std::vector<int> targets;
+  std::vector<Edge> watched;
 };
 
 // It refers to the proto, which must outlive it.

@@ -217,7 +217,7 @@ Recipe RecipeOf(std::shared_ptr<const SourceGraph> source, const ResolvedRequest
     for (size_t i = 0; i < whole.feeds.size(); ++i) {
       by_tensor[whole.feeds[i]] = i < args.size() ? args[i] : builder.Const(constants[i - args.size()]);
     }
-    Cut cut{.fetches = whole.fetches, .targets = whole.targets};
+    Cut cut{.fetches = whole.fetches, .targets = whole.targets, .watched = whole.watched};
     Values feeds;
     for (const auto& [tensor, value] : by_tensor) {
       cut.feeds.emplace_back(tensor);

@@ -6,6 +6,7 @@ namespace runnel {
 void RegisterFlowOps(OpRegistry& ops) {
   RegisterBasicOps(ops);
   RegisterCheckOps(ops);
+  RegisterDerivativeOps(ops);
   RegisterFunctionalOps(ops);
 }
 

@@ -237,9 +237,10 @@ void RegisterTensorArrayOps(OpRegistry& ops) {
   ops.Host<NewArray>("TensorArrayV3", kReads);
   ops.Host<GradientOfArray>("TensorArrayGradV3", kReads);
   ops.Host<GradientOfArray>("TensorArrayGradWithShape", kReads);
-  ops.Host<ReadItems>("TensorArrayReadV3", kReads);
-  ops.Host<ReadItems>("TensorArrayGatherV3", kReads);
-  ops.Host<ConcatItems>("TensorArrayConcatV3", kReads);
+  // A read may clear its item.
+  ops.Host<ReadItems>("TensorArrayReadV3", kWrites);
+  ops.Host<ReadItems>("TensorArrayGatherV3", kWrites);
+  ops.Host<ConcatItems>("TensorArrayConcatV3", kWrites);
   ops.Host<ArraySize>("TensorArraySizeV3", kReads);
   ops.Host<WriteItems>("TensorArrayWriteV3", kWrites);
   ops.Host<WriteItems>("TensorArrayScatterV3", kWrites);
