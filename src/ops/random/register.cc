@@ -5,6 +5,7 @@
 namespace runnel {
 
 void RegisterRandomOps(OpRegistry& ops) {
+  RegisterBoundedNormalOps(ops);
   RegisterCandidateOps(ops);
   RegisterRejectionOps(ops);
   RegisterSamplerOps(ops);

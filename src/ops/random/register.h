@@ -5,6 +5,7 @@ namespace runnel {
 
 class OpRegistry;
 
+void RegisterBoundedNormalOps(OpRegistry& ops);
 void RegisterCandidateOps(OpRegistry& ops);
 void RegisterRejectionOps(OpRegistry& ops);
 void RegisterSamplerOps(OpRegistry& ops);

@@ -6,6 +6,7 @@
 namespace runnel {
 
 void RegisterStateOps(OpRegistry& ops) {
+  RegisterMutexOps(ops);
   RegisterOptimizerOps(ops);
   RegisterTableOps(ops);
   RegisterVariableOps(ops);

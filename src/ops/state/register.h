@@ -5,6 +5,7 @@ namespace runnel {
 
 class OpRegistry;
 
+void RegisterMutexOps(OpRegistry& ops);
 void RegisterOptimizerOps(OpRegistry& ops);
 void RegisterTableOps(OpRegistry& ops);
 void RegisterVariableOps(OpRegistry& ops);

@@ -125,6 +125,24 @@ TEST(RandomOps, StatelessOpsRepeatThemselves) {
   }
 }
 
+TEST(RandomOps, BoundedNormalsCoverWideAndNarrowRangesAndBothTails) {
+  const Tensor means = Reals({0, 1, 0, 0});
+  const Tensor deviations = Reals({1, 2, 1, 1});
+  const Tensor lows = Reals({-2, 0, 3, -9});
+  const Tensor highs = Reals({2, 1.5, 8, -2});
+  ExpectDraws({"ParameterizedTruncatedNormal",
+               {Longs({4, 6}), means, deviations, lows, highs},
+               {{"seed", 3}, {"seed2", 4}},
+               {-0.70302059, -1.17878008},
+               {-1.06912712, 0.25460541}});
+  const Numbers samples = {-0.14231181, 1.24066539, 3.04261390, -2.15067745, 0.74060725};
+  ExpectDraws({"StatelessParameterizedTruncatedNormal",
+               {Longs({6, 4}), Longs({1, 2}), means, deviations, lows, highs},
+               {},
+               samples,
+               samples});
+}
+
 TEST(RandomOps, GeneratorsMoveOn) {
   const Tensor philox = Tensor::Scalar<int64_t>(1);
   const Tensor five = Longs({5});

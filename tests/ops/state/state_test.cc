@@ -140,6 +140,20 @@ TEST(Variables, AReadFailsRatherThanBreakThePlannedShape) {
               IsError(absl::StatusCode::kInvalidArgument, "shape [2], but was assigned [3]"));
 }
 
+TEST(Mutexes, CanBeTakenAgainOnceConsumed) {
+  const std::vector<Tensor> results = Results([](Builder& builder, const Values& /*args*/) {
+    const Values mutex = builder.Lower("MutexV2", {});
+    const Value counter = NewVariable(builder, "v", IntScalar(builder, 0));
+    for (int i = 0; i < 2; ++i) {
+      const Values lock = builder.Lower("MutexLock", mutex);
+      AssignVariable(counter, ReadVariable(counter, DType::kInt64) + 1);
+      builder.Lower("ConsumeMutexLock", lock);
+    }
+    return Values{ReadVariable(counter, DType::kInt64)};
+  });
+  EXPECT_THAT(results, ElementsAre(TensorEq(Tensor::Scalar<int64_t>(2))));
+}
+
 const Attrs& TextToLong() {
   static const Attrs kAttrs = {{"key_dtype", DType::kString},
                                {"value_dtype", DType::kInt64},
