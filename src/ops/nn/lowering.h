@@ -21,6 +21,10 @@ Value PerChannel(Value vector, Value x, std::string_view name);
 
 void RequireDType(Value x, DTypeSet allowed);
 
+// The elements of x at those positions in row-major order; and the tensor that sums `values` at theirs.
+Value AtPositions(Value x, Value positions);
+Value SumAtPositions(Value shape, Value positions, Value values);
+
 // The order of a TensorFlow op's image axes. Core ops have the channels last.
 class ImageLayout {
  public:

@@ -14,11 +14,9 @@ namespace {
 
 // Adds each cotangent to the element of `like` that won its window.
 Value RouteTo(Value like, Value positions, Value dy) {
-  const Value winners = Reshape(positions, {-1, 1});
   const Value shares =
       KeepWhere(GreaterEqual(positions, ScalarLike(positions, 0)), EnsureAlike(dy, positions));
-  return Reshape(ScatterNd("add", Reshape(ZerosLike(like), {-1}), Maximum(winners, 0), Reshape(shares, {-1})),
-                 ShapeOf(like));
+  return SumAtPositions(ShapeOf(like), Maximum(positions, 0), shares);
 }
 
 // The core op Dilate(x, filter), with a window's attributes. It gives the maxima, and where among the

@@ -20,9 +20,6 @@ Attrs PoolAttrs(const std::vector<int64_t>& sizes, const Window& window) {
   return window.ToAttrs().With("sizes", sizes);
 }
 
-// The elements of `values` at MaxPoolArgmax's positions.
-Value AtPositions(Value values, Value positions) { return Gather(Reshape(values, {-1}), positions); }
-
 class Pooling {
  public:
   Pooling(const NodeSpec& node) : sizes_(node.Ints("sizes")), window_(ParseWindow(node)) {
@@ -344,10 +341,7 @@ Value GivenPositions(const SourceNode& node) {
 }
 
 Value LowerMaxPoolGradWithArgmax(SourceNode& node) {
-  const Value x = node.input(0), dy = EnsureAlike(node.input(1), node.input(2));
-  const Value sums = ScatterNd("add", Reshape(ZerosLike(x), {-1}), Reshape(GivenPositions(node), {-1, 1}),
-                               Reshape(dy, {-1}));
-  return Reshape(sums, ShapeOf(x));
+  return SumAtPositions(ShapeOf(node.input(0)), GivenPositions(node), node.input(1));
 }
 
 }  // namespace
