@@ -5,11 +5,9 @@
 #include "core/elements.h"
 #include "core/shapes.h"
 #include "devices/cpu/recurrent/cell.h"
-#include "devices/cpu/recurrent/matchers.h"
 #include "devices/cpu/vector/rows.h"
 
-namespace runnel::cpu {
-namespace recurrent {
+namespace runnel::cpu::recurrent {
 namespace {
 
 bool IsIndex(const TensorType& type) { return kIndices.contains(type.dtype) && type.shape.rank() == 0; }
@@ -31,9 +29,9 @@ class LoopMatcher {
         carried_(static_cast<int>(loop_.outputs.size())),
         body_(step_, claims.context()),
         cell_(body_, scan_),
-        cluster_{.nodes = {id}, .label = "scan"} {}
+        cluster_{.nodes = {id}} {}
 
-  std::optional<Cluster> Match() {
+  std::optional<Layer> Match() {
     if (!MatchCounters() || !MatchCondition() || !MatchValues() || !MatchLists()) return std::nullopt;
     if (!cell_.Compile() || !FinishStates() || !FinishLists() || scan_.feeds.empty()) return std::nullopt;
     // Records a multiple of 4 KiB apart would compete for the same lines of the cache.
@@ -48,8 +46,7 @@ class LoopMatcher {
         if (!inside.contains(input.node)) SourceOf(input);
       }
     }
-    cluster_.kernel = MakeScanKernel(std::move(scan_), graph_, cluster_);
-    return std::move(cluster_);
+    return Layer{std::move(scan_), std::move(cluster_)};
   }
 
  private:
@@ -235,15 +232,7 @@ class LoopMatcher {
 };
 
 }  // namespace
-}  // namespace recurrent
 
-void ClaimScans(Claims& claims) {
-  for (int id = 0; id < std::ssize(claims.graph().nodes); ++id) {
-    const Node& node = claims.node(id);
-    if (claims.is_taken(id) || node.op != "While" || node.effect != Effect::kNone) continue;
-    if (std::optional<Cluster> cluster = recurrent::LoopMatcher(claims, id).Match())
-      claims.Add(*std::move(cluster));
-  }
-}
+std::optional<Layer> MatchLoop(const Claims& claims, int loop) { return LoopMatcher(claims, loop).Match(); }
 
-}  // namespace runnel::cpu
+}  // namespace runnel::cpu::recurrent

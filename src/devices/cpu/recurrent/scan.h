@@ -5,14 +5,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <variant>
 #include <vector>
 
+#include "devices/cpu/claims.h"
 #include "devices/cpu/dense/gemm.h"
 #include "devices/cpu/vector/program.h"
-#include "runnel/extend/device.h"
 
 namespace runnel::cpu::recurrent {
 
@@ -85,6 +84,11 @@ struct Result {
 };
 
 struct Scan {
+  // The weights that a step reads in turn, and the rough number of multiplications that one row's step is
+  // worth.
+  int64_t StepWeights() const;
+  int64_t StepWork() const;
+
   std::vector<Bound> bounds;
   std::vector<Source> index_starts;  // Of the counters that index lists, which must be zero.
   std::vector<Setting> settings;
@@ -96,7 +100,12 @@ struct Scan {
   int64_t batch = Shape::kUnknown;  // Where a constant of the graph fixes it.
 };
 
-// Runs `cluster` unfused whenever the inputs do not fit the scan.
-std::shared_ptr<const Kernel> MakeScanKernel(Scan scan, const Graph& graph, const Cluster& cluster);
+// A scan, and the part of a graph that it stands for. The cluster has no kernel yet.
+struct Layer {
+  Scan scan;
+  Cluster cluster;
+};
+
+std::optional<Layer> MatchLoop(const Claims& claims, int loop);
 
 }  // namespace runnel::cpu::recurrent

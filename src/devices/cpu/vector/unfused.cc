@@ -74,8 +74,6 @@ Unfused::Unfused(const Graph& graph, const Cluster& cluster) {
   for (Edge output : cluster.outputs) outputs_.push_back(slot(output));
 }
 
-Unfused::~Unfused() = default;
-
 absl::Status Unfused::Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const {
   std::vector<Tensor> slots = slots_;
   std::move(inputs.begin(), inputs.end(), slots.begin());

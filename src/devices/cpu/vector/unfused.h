@@ -14,7 +14,6 @@ class Unfused final : public Kernel {
  public:
   // The nodes are Whiles or have portable kernels, and read only each other, the inputs and constants.
   Unfused(const Graph& graph, const Cluster& cluster);
-  ~Unfused() override;
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override;
 

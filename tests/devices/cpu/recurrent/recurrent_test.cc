@@ -3,8 +3,8 @@
 namespace runnel {
 namespace {
 
-constexpr int64_t kFeatures = 7;
 constexpr int64_t kUnits = 37;
+constexpr int64_t kFeatures = kUnits;  // So that any layer can follow another.
 const Attrs kOfFloats = {{"element_dtype", DType::kFloat32}};
 
 Tensor Floats(Shape shape, unsigned seed) {
@@ -81,6 +81,24 @@ TEST(Scan, AgreesForEachCell) {
     ExpectAgreement(Layer(cell, false), Arguments(9, 3, 6, 1), kAsScan);
     // Several blocks of rows, and several chunks of steps.
     ExpectAgreement(Layer(cell, true), Arguments(30, 53, 30, 30), kAsScan);
+  }
+}
+
+// The second layer takes its length and its zero states from the shape of the first one's output, as in
+// Keras.
+TEST(Scan, PipelinesStackedLayers) {
+  const auto recipe = [](Builder& builder, const Values& args) {
+    const Value sequence = Layer(Lstm, true)(builder, args)[1];
+    const Value length = Cast(DimOf(sequence, 0), DType::kInt32);
+    const Value batch = DimOf(Transpose(sequence, {1, 0, 2}), 0);
+    const Value zeros = Fill(Stack({batch, IntScalar(builder, kUnits)}), ScalarLike(sequence, 0));
+    return Layer(Gru, true)(builder, {sequence, zeros, zeros, length, length});
+  };
+  for (int batch : {1, 2, 20}) {
+    std::vector<Tensor> args = Arguments(211, batch, 211, 211);
+    ExpectAgreement(recipe, args, kAsScan);
+    args[3] = Tensor::Scalar(200);
+    if (batch == 1) ExpectAgreement(recipe, args, kAsScan);
   }
 }
 
