@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "runnel/export.h"
 
 namespace runnel {
@@ -35,7 +36,7 @@ class RUNNEL_API Profile {
 
   std::vector<Row> rows() const;  // The slowest first.
   // The first 200,000 calls, in the JSON trace format that Perfetto and chrome://tracing open.
-  std::string Trace() const;
+  absl::Status WriteTrace(const std::string& path) const;
 
  private:
   struct Records;

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/model_flags.h"
+#include "cli/profile_flags.h"
 #include "cli/timing.h"
 #include "core/status.h"
 
@@ -18,21 +19,32 @@ class BenchCommand : public Command {
     usage.flags.push_back({"--random-inputs", "",
                            "Make up the inputs that are not fed, with unknown sizes of 1",
                            &flags_.model.random_inputs});
+    usage.flags.push_back({"--callers", "N", "Run the model from this many threads at once", &callers_});
+    profile_.Declare(usage);
     return usage;
   }
 
   absl::Status Run(const Settings& settings) override {
+    constexpr int64_t kMaxCallers = 1024;
+    if (callers_ < 1 || callers_ > kMaxCallers)
+      return WrongCall(Invalid("--callers must be from 1 to ", kMaxCallers));
     const Stopwatch loading;
     ASSIGN_OR_RETURN(const Job job, flags_.Prepare(settings));
-    ASSIGN_OR_RETURN(const Timing timing, TimeRuns(loading, seconds_, [&] {
-                       return job.plan.RunInOrder(job.feeds, settings.run).status();
-                     }));
-    return PrintTiming(timing, settings.json);
+    const auto run = [&](const RunOptions& options) {
+      return job.plan.RunInOrder(job.feeds, options).status();
+    };
+    ASSIGN_OR_RETURN(const Timing timing,
+                     TimeRuns(
+                         loading, seconds_, [&] { return run(settings.run); }, callers_));
+    RETURN_IF_ERROR(PrintTiming(timing, settings.json));
+    return profile_.Report(settings, seconds_, run);
   }
 
  private:
   RunFlags flags_;
+  ProfileFlags profile_;
   double seconds_ = 2;
+  int64_t callers_ = 1;
 };
 
 }  // namespace

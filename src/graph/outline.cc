@@ -190,7 +190,9 @@ class FrameFinder {
 Outline::Outline(const SourceBody& body, const BodyCut& cut)
     : steps(body.nodes().size() + 1), frames(1), feeds(static_cast<int>(body.nodes().size())) {
   absl::flat_hash_map<std::pair<int, int>, int> fed;
-  for (Edge feed : cut.feeds) fed.try_emplace({feed.node, feed.index}, static_cast<int>(fed.size()));
+  // A signature may have two keys for one tensor. The later feed counts.
+  for (size_t i = 0; i < cut.feeds.size(); ++i)
+    fed[{cut.feeds[i].node, cut.feeds[i].index}] = static_cast<int>(i);
   const auto redirect = [&](Edge edge) {
     const auto found = fed.find({edge.node, edge.index});
     return found == fed.end() ? edge : Edge{feeds, found->second};

@@ -153,11 +153,7 @@ absl::StatusOr<Edge> SourceBody::FindFunctionTensor(std::string_view name, const
 absl::StatusOr<BodyCut> SourceBody::Resolve(const Cut& cut) const {
   BodyCut resolved;
   for (const std::string& name : cut.feeds) {
-    ASSIGN_OR_RETURN(const Edge edge, FindTensor(name));
-    if (std::find(resolved.feeds.begin(), resolved.feeds.end(), edge) != resolved.feeds.end()) {
-      return Invalid(name, " is fed twice");
-    }
-    resolved.feeds.push_back(edge);
+    ASSIGN_OR_RETURN(resolved.feeds.emplace_back(), FindTensor(name));
   }
   for (const std::string& name : cut.fetches) {
     ASSIGN_OR_RETURN(resolved.fetches.emplace_back(), FindTensor(name));

@@ -6,6 +6,8 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
+#include "core/files.h"
+
 namespace runnel {
 namespace {
 
@@ -56,7 +58,7 @@ std::vector<Profile::Row> Profile::rows() const {
   return rows;
 }
 
-std::string Profile::Trace() const {
+absl::Status Profile::WriteTrace(const std::string& path) const {
   using Microseconds = std::chrono::duration<double, std::micro>;
   std::lock_guard lock(records_->mutex);
   Time first = Time::max();
@@ -71,8 +73,9 @@ std::string Profile::Trace() const {
                       {"dur", Microseconds(call.end - call.start).count()},
                       {"args", {{"node", call.row->node}}}});
   }
-  return nlohmann::json{{"traceEvents", std::move(events)}}.dump(-1, ' ', false,
+  const std::string text = nlohmann::json{{"traceEvents", std::move(events)}}.dump(-1, ' ', false,
                                                                  nlohmann::json::error_handler_t::replace);
+  return FileSystem().Write(path, text);
 }
 
 }  // namespace runnel

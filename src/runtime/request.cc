@@ -210,19 +210,9 @@ absl::StatusOr<ResolvedRequest> Namespace::Resolve(const Request& request, const
 }
 
 Recipe RecipeOf(std::shared_ptr<const SourceGraph> source, const ResolvedRequest& request) {
-  return [source = std::move(source), whole = request.cut, constants = request.constants](
-             Builder& builder, const Values& args) {
-    // A signature may have two keys for one tensor. The later feed counts.
-    std::map<std::string_view, Value> by_tensor;
-    for (size_t i = 0; i < whole.feeds.size(); ++i) {
-      by_tensor[whole.feeds[i]] = i < args.size() ? args[i] : builder.Const(constants[i - args.size()]);
-    }
-    Cut cut{.fetches = whole.fetches, .targets = whole.targets, .watched = whole.watched};
-    Values feeds;
-    for (const auto& [tensor, value] : by_tensor) {
-      cut.feeds.emplace_back(tensor);
-      feeds.push_back(value);
-    }
+  return [source = std::move(source), cut = request.cut, constants = request.constants](Builder& builder,
+                                                                                        Values feeds) {
+    for (const Tensor& constant : constants) feeds.push_back(builder.Const(constant));
     return Import(builder, *source, cut, feeds);
   };
 }
