@@ -66,9 +66,7 @@ std::optional<Scoring> MatchScoring(Fusion& fusion, Edge scores, int steps_left)
   const Node& node = fusion.node(id);
   if (!fusion.IsPrivate(scores, node.op)) return std::nullopt;
   if (node.op == "MatMul") {
-    // A constant matrix is a layer's weights, which are better packed once.
-    const Tensor* weights = fusion.constant(node.inputs[1]);
-    if (weights != nullptr && weights->rank() == 2) return std::nullopt;
+    if (HasConstantWeights(fusion, id)) return std::nullopt;  // Those are better packed once.
     fusion.Take(id);
     return Scoring{id, false};
   }

@@ -16,7 +16,7 @@ class Linear final : public FastPath {
         weights_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
                  Transposes(fusion.node(id), 1) ? "transposed" : "matrix") {
     const Tensor& b = weights_.source({});
-    matrix_ = Matrix::RowMajor(b.data<float>(), b.dim(0), b.dim(1));
+    matrix_ = Matrix::RowMajor(b.data<float>(), b.size() / b.shape().back(), b.shape().back());
     if (Transposes(fusion.node(id), 1)) matrix_ = matrix_.Transposed();
     layout_ = Panels::Layout(matrix_.rows, matrix_.columns);
   }
@@ -27,7 +27,8 @@ class Linear final : public FastPath {
     const Tensor& a = inputs[input_];
     const int64_t depth = layout_.depth, columns = layout_.columns;
     std::optional<Epilogue> epilogue = tail_.Bind(inputs, columns);
-    if (a.rank() < 2 || a.size() == 0 || a.shape().back() != depth || !epilogue) return absl::OkStatus();
+    if (a.rank() < weights_.source({}).rank() || a.size() == 0 || a.shape().back() != depth || !epilogue)
+      return absl::OkStatus();
     Shape shape = a.shape();
     shape[a.rank() - 1] = columns;
     RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, output, *epilogue));
@@ -128,13 +129,11 @@ class BatchedProduct final : public FastPath {
 }  // namespace
 
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {
-  const Node& product = fusion.node(node);
   fusion.DeriveShapes();
   fusion.Take(node);
   fusion.AddLabel("matmul");
   fusion.AddProducts({node, 0}, DepthOf(fusion, node));
-  const Tensor* weights = fusion.constant(product.inputs[1]);
-  if (weights != nullptr && weights->rank() == 2 && weights->size() > 0 && !Transposes(product, 0)) {
+  if (HasConstantWeights(fusion, node)) {
     fusion.Commit(std::make_unique<Linear>(fusion, cache, node));
   } else {
     fusion.Commit(std::make_unique<BatchedProduct>(fusion, node));

@@ -73,6 +73,15 @@ bool Transposes(const Node& product, int input) {
   return transposed != nullptr && *transposed;
 }
 
+bool HasConstantWeights(const Fusion& fusion, int product) {
+  const Node& node = fusion.node(product);
+  const Tensor* weights = fusion.constant(node.inputs[1]);
+  if (weights == nullptr || weights->rank() < 2 || weights->size() == 0 || Transposes(node, 0)) return false;
+  const int rank = weights->rank();
+  return SizeOfAxes(weights->shape(), 0, rank - 2) == 1 &&
+         (rank == 2 || rank <= fusion.shape(node.inputs[0]).rank());
+}
+
 int64_t DepthOf(const Fusion& fusion, int product) {
   const Node& node = fusion.node(product);
   return DimOrUnknown(fusion.shape(node.inputs[0]), Transposes(node, 0) ? -2 : -1);

@@ -48,6 +48,8 @@ class Operand {
 
 // Whether a MatMul transposes that input.
 bool Transposes(const Node& product, int input);
+// Whether a MatMul is a layer: plain rows times one constant matrix.
+bool HasConstantWeights(const Fusion& fusion, int product);
 // The size that a MatMul sums over, where it is known.
 int64_t DepthOf(const Fusion& fusion, int product);
 

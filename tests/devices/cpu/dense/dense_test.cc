@@ -176,6 +176,11 @@ TEST_F(DenseTest, Products) {
          return MatMul(n[0], n.Weights({300, 1001}));
        }},
       {"matmul+scale",
+       {{2, 3, 8}},
+       [](Net& n) {
+         return MatMul(n[0], n.Random({1, 20, 8}), false, true) * 2;
+       }},
+      {"matmul+scale",
        {{9, 37}},
        [](Net& n) {
          return MatMul(n[0], n.Random({70, 37}), false, true) / 8;
