@@ -4,6 +4,8 @@
 The answers are TensorFlow's. Where its CPU has no kernel (NCHW, dilated gradients, cuDNN), they are those of an
 equivalent graph that it can run. Needs the tensorflow-cpu package.
 """
+# Each function is used before its loop moves on.
+# ruff: noqa: B023
 
 import argparse
 import base64
@@ -13,6 +15,7 @@ import json
 import lzma
 import pathlib
 import struct
+import zlib
 
 import numpy as np
 from reference import CODE_NAMES, encode, tf, v1
@@ -122,9 +125,7 @@ def spread(kernel, rates):
         size = tf.shape(kernel)[axis]
         placed = tf.one_hot(tf.range(size) * rate, (size - 1) * rate + 1, axis=0)
         order = [*range(1, axis + 1), 0, *range(axis + 1, len(rates) + 2)]
-        kernel = tf.transpose(
-            tf.tensordot(placed, tf.ensure_shape(kernel, [None] * (len(rates) + 2)), [[1], [axis]]), order
-        )
+        kernel = tf.transpose(tf.tensordot(placed, tf.ensure_shape(kernel, [None] * (len(rates) + 2)), [[1], [axis]]), order)
     return kernel
 
 
@@ -144,9 +145,7 @@ def convolutions():
     for op, name in [(conv, "Conv2D"), (depthwise, "DepthwiseConv2dNative")]:
         with_gradient_ops(
             f"{name}/nchw-explicit",
-            lambda x, w: op(
-                x, w, [1, 1, 2, 2], "EXPLICIT", explicit_paddings=[0, 0, 0, 0, 1, 2, 0, 1], data_format="NCHW"
-            ),
+            lambda x, w: op(x, w, [1, 1, 2, 2], "EXPLICIT", explicit_paddings=[0, 0, 0, 0, 1, 2, 0, 1], data_format="NCHW"),
             floats(2, 3, 5, 4),
             floats(3, 2, 3, 2),
             same_as=lambda x, w: first(op(tf.pad(last(x), [[0, 0], [1, 2], [0, 1], [0, 0]]), w, [1, 2, 2, 1], "VALID")),
@@ -178,8 +177,7 @@ def convolutions():
     case(
         "Conv2DBackpropV2",
         lambda x, w, dy: [
-            op(input=x, filter=w, out_backprop=dy, **window)
-            for op in (ops.Conv2DBackpropInputV2, ops.Conv2DBackpropFilterV2)
+            op(input=x, filter=w, out_backprop=dy, **window) for op in (ops.Conv2DBackpropInputV2, ops.Conv2DBackpropFilterV2)
         ],
         x,
         w,
@@ -248,9 +246,7 @@ def pooling():
     for name in ["MaxPoolGradGrad", "MaxPoolGradGradV2"]:
         case(
             name,
-            lambda x, ddx: getattr(ops, name)(
-                orig_input=x, orig_output=ops.MaxPool(input=x, **window), grad=ddx, **window
-            ),
+            lambda x, ddx: getattr(ops, name)(orig_input=x, orig_output=ops.MaxPool(input=x, **window), grad=ddx, **window),
             x,
             floats(*x.shape),
         )
@@ -258,9 +254,7 @@ def pooling():
     case("MaxPool3D/ties", lambda x: ops.MaxPool3D(input=x, **cube), floats(1, 3, 4, 2, 2).round(), wrt=(0,))
     case(
         "MaxPool3DGradGrad",
-        lambda x, ddx: ops.MaxPool3DGradGrad(
-            orig_input=x, orig_output=ops.MaxPool3D(input=x, **cube), grad=ddx, **cube
-        ),
+        lambda x, ddx: ops.MaxPool3DGradGrad(orig_input=x, orig_output=ops.MaxPool3D(input=x, **cube), grad=ddx, **cube),
         distinct(1, 3, 4, 2, 2),
         floats(1, 3, 4, 2, 2),
     )
@@ -270,17 +264,13 @@ def pooling():
             return ops.MaxPoolWithArgmax(input=x, include_batch_in_index=whole, **window)
 
         def unpooled(x, dy):
-            return ops.MaxPoolGradWithArgmax(
-                input=x, grad=dy, argmax=pooled(x)[1], include_batch_in_index=whole, **window
-            )
+            return ops.MaxPoolGradWithArgmax(input=x, grad=dy, argmax=pooled(x)[1], include_batch_in_index=whole, **window)
 
         case(f"MaxPoolWithArgmax/batch-{whole}", lambda x: list(pooled(x)), x, wrt=(0,))
         case(f"MaxPoolGradWithArgmax/batch-{whole}", unpooled, x, dy)
         case(
             f"MaxPoolGradGradWithArgmax/batch-{whole}",
-            lambda x: ops.MaxPoolGradGradWithArgmax(
-                input=x, grad=-x, argmax=pooled(x)[1], include_batch_in_index=whole, **window
-            ),
+            lambda x: ops.MaxPoolGradGradWithArgmax(input=x, grad=-x, argmax=pooled(x)[1], include_batch_in_index=whole, **window),
             x,
             same_as=lambda x: -pooled(x)[0],
         )
@@ -301,9 +291,7 @@ def fractional_pooling():
         attrs = {"pseudo_random": pseudo, "overlapping": pseudo, "deterministic": True, "seed": 4, "seed2": 9}
 
         def pool(x):
-            return list(
-                getattr(ops, name)(value=tf.ensure_shape(x, [2, 11, 8, 2]), pooling_ratio=[1, 1.44, 2.3, 1], **attrs)
-            )
+            return list(getattr(ops, name)(value=tf.ensure_shape(x, [2, 11, 8, 2]), pooling_ratio=[1, 1.44, 2.3, 1], **attrs))
 
         x = floats(2, 11, 8, 2).round(1)
         case(f"{name}/pseudo-random-{pseudo}", pool, x, wrt=(0,))
@@ -327,9 +315,7 @@ def normalization():
     for training in (False, True):
 
         def normalize(x, mean, variance, scale, offset):
-            return ops.FusedBatchNormV3(
-                x=x, scale=scale, offset=offset, mean=mean, variance=variance, is_training=training
-            )[0]
+            return ops.FusedBatchNormV3(x=x, scale=scale, offset=offset, mean=mean, variance=variance, is_training=training)[0]
 
         case(f"FusedBatchNormV3/training-{training}", normalize, x, *vectors, wrt=range(5))
         case(
@@ -393,9 +379,9 @@ def block_cells():
             op = name + "Grad" if name != "BlockLSTMV2" else "BlockLSTMGradV2"
             return list(getattr(ops, op)(**steps, **given, cs_grad=dcs, h_grad=dh, use_peephole=peephole))
 
-        case(
-            f"{name}/peephole-{peephole}", lambda *xs: list(lstm(*xs))[::-1], x, *weights, wrt=range(8) if steps else ()
-        )
+        # TensorFlow has no gradient of the cell, and differentiates BlockLSTMV2 with BlockLSTM's order of gates.
+        wrt = range(8) if name == "BlockLSTM" else ()
+        case(f"{name}/peephole-{peephole}", lambda *xs: list(lstm(*xs))[::-1], x, *weights, wrt=wrt)
         case(f"{name}/peephole-{peephole}/backprop", lstm_grad, *floats(2, *x.shape[:-1], units), x, *weights)
     case("BlockLSTM/stops-early", lambda *xs: ops.BlockLSTM(seq_len_max=2, **dict(zip(names, xs))).h, x, *weights)
     case(
@@ -439,9 +425,7 @@ def cudnn_stack(name, mode, layers, directions, lengths=None):
     """Compares a cuDNN op with its equations, unrolled. Its parameters are all the matrices, then all the biases."""
     time, batch, inputs, units, passes = 3, 2, 3, 2, layers * directions
     gates = {"lstm": 4, "gru": 3}.get(mode, 1)
-    shapes = [
-        (gates * units, n) for p in range(passes) for n in (inputs if p < directions else directions * units, units)
-    ]
+    shapes = [(gates * units, n) for p in range(passes) for n in (inputs if p < directions else directions * units, units)]
     shapes += [(gates * units,)] * len(shapes)
     sizes = [int(np.prod(shape)) for shape in shapes]
     attrs = {"rnn_mode": mode, "direction": ["unidirectional", "bidirectional"][directions - 1]}
@@ -484,10 +468,7 @@ def cudnn_stack(name, mode, layers, directions, lengths=None):
     half = len(canonical) // 2
 
     def pieces(params):
-        return [
-            tf.reshape(part, shape)
-            for part, shape in zip(tf.split(params, [int(np.prod(s)) for s in canonical]), canonical)
-        ]
+        return [tf.reshape(part, shape) for part, shape in zip(tf.split(params, [int(np.prod(s)) for s in canonical]), canonical)]
 
     def converted(params):
         version = "" if name == "CudnnRNN" else "V2"
@@ -513,9 +494,7 @@ def cudnn():
     cudnn_stack("CudnnRNNV3", "gru", 1, 2, [2, 3])
 
     def as_keras_exports(x, h, kernel, recurrent, bias):
-        params = tf.concat(
-            [tf.reshape(part, [-1]) for part in (tf.transpose(kernel), tf.transpose(recurrent), 0 * bias, bias)], 0
-        )
+        params = tf.concat([tf.reshape(part, [-1]) for part in (tf.transpose(kernel), tf.transpose(recurrent), 0 * bias, bias)], 0)
         y, h, *_ = ops.CudnnRNNV3(
             input=x, input_h=h[:, None], input_c=-h[:, None], params=params, sequence_lengths=[4, 4], time_major=False
         )
@@ -556,9 +535,7 @@ def ctc():
         close(
             f"CTCBeamSearchDecoder/width-{width}",
             lambda x, n: list(
-                ops.CTCBeamSearchDecoder(
-                    inputs=x, sequence_length=n, beam_width=width, top_paths=paths, merge_repeated=merge
-                )
+                ops.CTCBeamSearchDecoder(inputs=x, sequence_length=n, beam_width=width, top_paths=paths, merge_repeated=merge)
             ),
             logits.astype(dtype),
             lengths,
@@ -572,9 +549,7 @@ def ctc():
 
     def loss(labels, op=ops.CTCLoss, **attrs):
         indices = [[row, column] for row, line in enumerate(labels) for column in range(len(line))]
-        return lambda x, n: list(
-            op(inputs=x, labels_indices=indices, labels_values=sum(labels, []), sequence_length=n, **attrs)
-        )
+        return lambda x, n: list(op(inputs=x, labels_indices=indices, labels_values=sum(labels, []), sequence_length=n, **attrs))
 
     labels = [[0, 0, 1, 3], [2, 1, 4], [3, 3]]
     for collapse, merge in itertools.product((False, True), repeat=2):
@@ -598,9 +573,7 @@ def ctc():
         value, gradient = loss([[0, 0], [3], [1, 2]])(tf.roll(x, -1, 2), n)
         return value, tf.roll(gradient, 1, 2)
 
-    close(
-        "CTCLossV2", loss([[1, 1], [4], [2, 3]], ops.CTCLossV2), logits.astype(np.float32), lengths, same_as=blank_last
-    )
+    close("CTCLossV2", loss([[1, 1], [4], [2, 3]], ops.CTCLossV2), logits.astype(np.float32), lengths, same_as=blank_last)
 
 
 def gif(*frames):
@@ -621,11 +594,19 @@ def bmp(height, width, channels):
     return b"BM" + struct.pack("<IIIIiiHH24x", 54 + len(rows), 0, 54, 40, width, height, 1, 8 * channels) + rows
 
 
+def palette_png(indices):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", *indices.shape[::-1], 8, 3, 0, 0, 0))
+    rows = chunk(b"IDAT", zlib.compress(np.pad(indices, [(0, 0), (1, 0)]).tobytes()))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"PLTE", pixels(4, 3).tobytes()) + rows + chunk(b"IEND", b"")
+
+
 def codecs():
+    case("DecodePng/palette-to-grey", lambda x: ops.DecodePng(contents=x, channels=1), palette_png(pixels(3, 4) % 4))
     still = gif((0, 0, pixels(9, 5) % 4, None, True))
-    animated = gif(
-        (0, 0, pixels(9, 5) % 4, 1, False), (1, 2, pixels(3, 2) % 4, 2, False), (3, 7, pixels(4, 4) % 4, None, False)
-    )
+    animated = gif((0, 0, pixels(9, 5) % 4, 1, False), (1, 2, pixels(3, 2) % 4, 2, False), (3, 7, pixels(4, 4) % 4, None, False))
     case("DecodeGif/interlaced", lambda x: ops.DecodeGif(contents=x), still)
     case("DecodeGif/animated", lambda x: ops.DecodeGif(contents=x), animated)
     case("DecodeGif/error-truncated", lambda x: ops.DecodeGif(contents=x), still[:30])
@@ -720,9 +701,7 @@ def geometry():
         )
     case(
         "ImageProjectiveTransformV2",
-        lambda x, t: ops.ImageProjectiveTransformV2(
-            images=x, transforms=t, output_shape=[4, 4], interpolation="BILINEAR"
-        ),
+        lambda x, t: ops.ImageProjectiveTransformV2(images=x, transforms=t, output_shape=[4, 4], interpolation="BILINEAR"),
         pixels(2, 4, 5, 3),
         np.float32([[1, 0.25, -0.5, 0, 1, 0.75, 0, 0]]),
     )
@@ -730,9 +709,7 @@ def geometry():
     for method in ("bilinear", "nearest"):
 
         def crop(x, boxes):
-            return ops.CropAndResize(
-                image=x, boxes=boxes, box_ind=[1, 0, 1], crop_size=[3, 1 if method == "nearest" else 2], method=method
-            )
+            return ops.CropAndResize(image=x, boxes=boxes, box_ind=[1, 0, 1], crop_size=[3, 1 if method == "nearest" else 2], method=method)
 
         boxes = floats(3, 4, low=-0.1, high=1.1)
         case(f"CropAndResizeGrad/{method}", backprop(crop, 0, 1), floats(*crop(images, boxes).shape), images, boxes)
@@ -740,11 +717,20 @@ def geometry():
     for name, function in {
         "ResizeBicubicGrad/half-pixel": lambda x: ops.ResizeBicubic(images=x, size=[7, 3], half_pixel_centers=True),
         "ResizeBicubicGrad/align-corners": lambda x: ops.ResizeBicubic(images=x, size=[3, 8], align_corners=True),
-        "ScaleAndTranslateGrad": lambda x: ops.ScaleAndTranslate(
-            images=x, size=[3, 8], scale=[0.6, 1.5], translation=[0.3, -1]
-        ),
+        "ScaleAndTranslateGrad": lambda x: ops.ScaleAndTranslate(images=x, size=[3, 8], scale=[0.6, 1.5], translation=[0.3, -1]),
     }.items():
         case(name, backprop(function, 0), floats(*function(images).shape), images)
+    for name, linear in {
+        "Resize": function,
+        "CropAndResize": lambda x: ops.CropAndResize(image=x, boxes=boxes, box_ind=[1, 0, 1], crop_size=[3, 2]),
+    }.items():
+
+        def pulled_back(dy):
+            return backprop(linear, 0)(dy, tf.constant(images))[0]
+
+        # TensorFlow cannot differentiate these gradients, but a linear map's second transpose is itself.
+        stand_in = tf.custom_gradient(lambda dy: (pulled_back(dy), lambda ddx: linear(ddx)))
+        case(f"{name}Grad/again", pulled_back, floats(*linear(images).shape), same_as=stand_in, wrt=(0,))
     case("ScaleAndTranslate", function, images, wrt=(0,))
     case("ResizeArea/align-corners", lambda x: ops.ResizeArea(images=x, size=[3, 7], align_corners=True), images)
     case(
@@ -760,9 +746,7 @@ def geometry():
     case("RGBToHSV", lambda x: ops.RGBToHSV(images=x), (distinct(1, 3, 4, 3) + 0.5) / 3, wrt=(0,))
     case(
         "NonMaxSuppressionWithOverlaps",
-        lambda x, s: ops.NonMaxSuppressionWithOverlaps(
-            overlaps=x, scores=s, max_output_size=5, overlap_threshold=0.6, score_threshold=0.1
-        ),
+        lambda x, s: ops.NonMaxSuppressionWithOverlaps(overlaps=x, scores=s, max_output_size=5, overlap_threshold=0.6, score_threshold=0.1),
         floats(8, 8, low=0),
         distinct(8),
     )
@@ -793,10 +777,7 @@ def audio():
     wav = ops.EncodeWav(audio=sound[:6], sample_rate=8000).numpy()
     case(
         "DecodeWav",
-        lambda x: [
-            list(ops.DecodeWav(contents=x, desired_channels=c, desired_samples=n))
-            for c, n in [(-1, -1), (1, 4), (3, 8)]
-        ],
+        lambda x: [list(ops.DecodeWav(contents=x, desired_channels=c, desired_samples=n)) for c, n in [(-1, -1), (1, 4), (3, 8)]],
         wav,
     )
     case(
@@ -825,9 +806,7 @@ def boxes():
         corners,
         floats(2, 4),
     )
-    for name, centered, normalized in itertools.product(
-        ["ExtractGlimpse", "ExtractGlimpseV2"], (False, True), (False, True)
-    ):
+    for name, centered, normalized in itertools.product(["ExtractGlimpse", "ExtractGlimpseV2"], (False, True), (False, True)):
         case(
             f"{name}/centered-{centered}-normalized-{normalized}",
             lambda x, at: getattr(ops, name)(
@@ -851,18 +830,14 @@ def boxes():
     size, targets = np.int32([375, 500, 3]), np.float32([[[0.1, 0.2, 0.5, 0.4], [0.6, 0.6, 0.9, 1]]])
     case(
         "SampleDistortedBoundingBox",
-        lambda s, b: [
-            list(ops.SampleDistortedBoundingBox(image_size=s, bounding_boxes=b, seed=n, seed2=5)) for n in range(1, 6)
-        ],
+        lambda s, b: [list(ops.SampleDistortedBoundingBox(image_size=s, bounding_boxes=b, seed=n, seed2=5)) for n in range(1, 6)],
         size,
         targets,
     )
     case(
         "SampleDistortedBoundingBoxV2",
         lambda s, b: list(
-            ops.SampleDistortedBoundingBoxV2(
-                image_size=s, bounding_boxes=b, min_object_covered=0.9, seed=3, area_range=[0.1, 0.3]
-            )
+            ops.SampleDistortedBoundingBoxV2(image_size=s, bounding_boxes=b, min_object_covered=0.9, seed=3, area_range=[0.1, 0.3])
         ),
         size.astype(np.int64),
         targets,

@@ -81,12 +81,10 @@ void ChooseTransforms(png_structp png, png_infop info, int channels, bool wants_
   }
   if (depth > 8) wants_16_bits ? UseNativeByteOrder(png) : png_set_strip_16(png);
   png_set_packing(png);
-  // One channel of a palette image is its indices, which is how label masks are stored.
-  if (has_palette && channels > 1) png_set_palette_to_rgb(png);
+  if (has_palette) png_set_palette_to_rgb(png);
   if (!has_color && depth < 8) png_set_expand_gray_1_2_4_to_8(png);
   if (!has_color && channels >= 3) png_set_gray_to_rgb(png);
-  if (has_color && !has_palette && channels < 3)
-    png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
+  if (has_color && channels < 3) png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
 }
 
 absl::StatusOr<Tensor> WidenSamples(Context& context, const Tensor& narrow) {
