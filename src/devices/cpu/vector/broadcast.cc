@@ -26,20 +26,27 @@ Broadcaster::Broadcaster(const float* data, const Shape& shape, const Shape& ful
   }
 }
 
+const float* Broadcaster::At(int64_t position) const {
+  const float* element = data_;
+  for (size_t axis = 0; position > 0 && axis < sizes_.size(); position /= sizes_[axis++]) {
+    element += position % sizes_[axis] * strides_[axis];
+  }
+  return element;
+}
+
+const float* Broadcaster::Find(int64_t position, int64_t count) const {
+  return strides_[0] != 0 && position % sizes_[0] + count <= sizes_[0] ? At(position) : nullptr;
+}
+
 void Broadcaster::Read(int64_t position, int64_t count, float* buffer) const {
   const int64_t length = sizes_[0];
   while (count > 0) {
     const int64_t column = position % length;
     const int64_t row = position / length % sizes_[1];
-    int64_t offset = column * strides_[0] + row * strides_[1];
-    int64_t outer = position / length / sizes_[1];
-    for (size_t axis = 2; axis < sizes_.size(); outer /= sizes_[axis++]) {
-      offset += outer % sizes_[axis] * strides_[axis];
-    }
     // Whole rows as far as the second axis goes, or else a part of one.
     const int64_t run = std::min(count, length - column);
     const int64_t rows = run == length ? std::min(count / length, sizes_[1] - row) : 1;
-    ExpandRows(data_ + offset, strides_[1], strides_[0] == 0, rows, run, buffer);
+    ExpandRows(At(position), strides_[1], strides_[0] == 0, rows, run, buffer);
     position += rows * run;
     buffer += rows * run;
     count -= rows * run;

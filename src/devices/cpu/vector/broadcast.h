@@ -18,8 +18,12 @@ class Broadcaster {
   // Elements [position, position + count), where the position counts modulo the period. Writes them to
   // `buffer`, and up to kMaxLanes floats more.
   void Read(int64_t position, int64_t count, float* buffer) const;
+  // The same elements where they lie, if they are adjacent. Otherwise null.
+  const float* Find(int64_t position, int64_t count) const;
 
  private:
+  const float* At(int64_t position) const;
+
   const float* data_;
   // The innermost axis comes first. Copied and repeated axes take turns, and there are two at least.
   Dims sizes_;

@@ -42,11 +42,12 @@ class TileWalker {
  public:
   TileWalker(const Program& program, std::span<const Source> sources, std::span<const Sink> sinks)
       : frame_(program), sources_(sources), sinks_(sinks), tile_(kMaxTile) {
-    while (std::ssize(sources) + std::ssize(sinks) > kStagingFloats / BufferSize()) tile_ /= 2;
+    while ((std::ssize(sources) + std::ssize(sinks)) * BufferSize() > kStagingFloats) tile_ /= 2;
   }
 
   void Run(int64_t begin, int64_t end) {
-    for (size_t index = 0; index < sources_.size(); ++index) Prepare(index, std::min(tile_, end - begin));
+    several_tiles_ = end - begin > tile_;
+    for (size_t index = 0; index < sources_.size(); ++index) Prepare(index);
     while (begin < end) {
       const int64_t left = end - begin;
       const int64_t count = left < kGranule ? left : std::min(tile_, left / kGranule * kGranule);
@@ -58,29 +59,36 @@ class TileWalker {
  private:
   int64_t BufferSize() const { return 2 * tile_ + kMaxLanes; }
   float* Buffer(size_t operand) { return &staging_[operand * BufferSize()]; }
-  bool IsPeriodic(const Source& source) const { return source.broadcaster->period() <= tile_; }
+  bool IsPeriodic(const Source& source) const {
+    return several_tiles_ && source.broadcaster->period() <= tile_;
+  }
 
   // Fills the buffers that serve every tile. A short pattern is laid out once, and read from any phase.
-  void Prepare(size_t index, int64_t longest) {
+  void Prepare(size_t index) {
     const Source& source = sources_[index];
     float* buffer = Buffer(index);
     if (source.kind == Source::Kind::kSingle) {
-      Widen(source.dtype, source.data, 0, 1, buffer);
-      std::fill_n(buffer + 1, kMaxLanes - 1, *buffer);
+      float value = 0;
+      Widen(source.dtype, source.data, 0, 1, &value);
+      ExpandRows(&value, 0, /*repeat=*/true, 1, kMaxLanes, buffer);
       frame_.Bind(index, Operand::Splat(buffer));
     } else if (source.kind == Source::Kind::kBroadcast && IsPeriodic(source)) {
-      source.broadcaster->Read(0, source.broadcaster->period() + RoundUpToGranule(longest), buffer);
+      source.broadcaster->Read(0, source.broadcaster->period() + tile_, buffer);
     }
   }
 
   const float* Fetch(const Source& source, int64_t position, int64_t count, float* buffer) const {
     if (source.kind == Source::Kind::kBroadcast) {
       if (IsPeriodic(source)) return buffer + position % source.broadcaster->period();
+      if (const float* found = source.broadcaster->Find(position, RoundUpToGranule(count))) return found;
       source.broadcaster->Read(position, RoundUpToGranule(count), buffer);
       return buffer;
     }
-    if (source.dtype == DType::kFloat32 && count >= kGranule) {
-      return static_cast<const float*>(source.data) + position;
+    if (source.dtype == DType::kFloat32) {
+      const float* data = static_cast<const float*>(source.data) + position;
+      if (count >= kGranule) return data;
+      PadToGranule(data, count, buffer);
+      return buffer;
     }
     // Stale bytes could be subnormal numbers, which are slow.
     if (count < kGranule) std::fill_n(buffer, kGranule, 0.0F);
@@ -118,6 +126,7 @@ class TileWalker {
   std::span<const Source> sources_;
   std::span<const Sink> sinks_;
   int64_t tile_;
+  bool several_tiles_ = false;
   alignas(64) std::array<float, kStagingFloats> staging_;
 };
 
@@ -199,7 +208,7 @@ class ElementwiseKernel final : public Kernel {
     if (size == 0) return absl::OkStatus();
 
     absl::InlinedVector<Source, 8> sources;
-    std::vector<Broadcaster> broadcasters;
+    absl::InlinedVector<Broadcaster, 2> broadcasters;
     for (Tensor& input : inputs) {
       if (input.size() == size || input.size() == 1) {
         const Source::Kind kind = input.size() == 1 ? Source::Kind::kSingle : Source::Kind::kWhole;

@@ -2,7 +2,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/vector/instructions.cc"
-#include <hwy/foreach_target.h>
+#include <hwy/foreach_target.h>  // Before every per-target header.
 
 #include "devices/cpu/vector/lanes-inl.h"
 

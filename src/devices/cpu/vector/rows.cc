@@ -6,9 +6,11 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/vector/rows.cc"
-#include <hwy/foreach_target.h>
+#include <hwy/foreach_target.h>  // Before every per-target header.
 
+#include "devices/cpu/vector/instructions.h"
 #include "devices/cpu/vector/lanes-inl.h"
+#include "devices/cpu/vector/transpose_tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::cpu::HWY_NAMESPACE {
@@ -89,26 +91,20 @@ HWY_INLINE float LongSum(const float* x, int64_t count, Term term = {}) {
 }
 
 template <class Op>
-void FoldRows(const Reduction& job, float* y) {
-  for (int64_t row = 0; row < job.rows; ++row)
-    y[row] = Fold<Op>(job.x + row * job.stride, job.columns) / job.divisor;
-}
-
-template <class Op>
 void FoldColumns(const Reduction& job, float* y) {
-  constexpr int64_t kStrip = 4;
+  constexpr int64_t kStrip = 8;
   const Floats divisor = Splat(job.divisor);
   int64_t column = 0;
   for (; column + kStrip * kLanes <= job.columns; column += kStrip * kLanes) {
     Floats totals[kStrip];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (Floats& total : totals) total = Splat(Op::kIdentity);
     for (int64_t row = 0; row < job.rows; ++row) {
       const float* x = job.x + row * job.stride + column;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t k = 0; k < kStrip; ++k) totals[k] = Op::Combine(totals[k], Load(x + k * kLanes));
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int64_t k = 0; k < kStrip; ++k) Store(hn::Div(totals[k], divisor), y + column + k * kLanes);
   }
   for (; column < job.columns; column += kLanes) {
@@ -119,6 +115,56 @@ void FoldColumns(const Reduction& job, float* y) {
     }
     StoreFirst(count, hn::Div(total, divisor), y + column);
   }
+}
+
+// Short rows would leave most lanes idle, so they are turned into columns, a group at a time.
+constexpr int64_t kShortRow = 12;
+constexpr int64_t kGroup = 128;
+
+HWY_INLINE bool AreShort(int64_t rows, int64_t columns) {
+  return kLanes > 1 && columns <= kShortRow && rows >= kLanes;
+}
+
+template <class Op>
+void FoldRows(const Reduction& job, float* y) {
+  int64_t row = 0;
+  for (; AreShort(job.rows - row, job.columns); row += kGroup) {
+    HWY_ALIGN float turned[kShortRow * kGroup];
+    const int64_t count = std::min(kGroup, job.rows - row);
+    TransposeTile(job.x + row * job.stride, job.stride, count, job.columns, turned, kGroup);
+    FoldColumns<Op>({job.combiner, turned, job.columns, count, kGroup, job.divisor}, y + row);
+  }
+  for (; row < job.rows; ++row) y[row] = Fold<Op>(job.x + row * job.stride, job.columns) / job.divisor;
+}
+
+// Takes whole vectors of short rows, and says how many rows that was.
+template <bool kLogarithm>
+int64_t SoftmaxOfShortRows(const float* x, int64_t rows, int64_t columns, float* y) {
+  int64_t row = 0;
+  while (AreShort(rows - row, columns)) {
+    HWY_ALIGN float turned[kShortRow * kGroup];
+    const int64_t count = std::min(kGroup, (rows - row) / kLanes * kLanes);
+    TransposeTile(x + row * columns, columns, count, columns, turned, kGroup);
+    for (float* first = turned; first < turned + count; first += kLanes) {
+      const int64_t end = columns * kGroup;
+      Floats largest = Load(first);
+      for (int64_t i = kGroup; i < end; i += kGroup) largest = hn::Max(largest, Load(first + i));
+      Floats sum = Splat(0);
+      for (int64_t i = 0; i < end; i += kGroup) {
+        const Floats shifted = hn::Sub(Load(first + i), largest);
+        const Floats power = Exp(kTag, shifted);
+        sum = hn::Add(sum, power);
+        Store(kLogarithm ? shifted : power, first + i);
+      }
+      sum = kLogarithm ? Log(kTag, sum) : hn::Div(Splat(1), sum);
+      for (int64_t i = 0; i < end; i += kGroup) {
+        Store(kLogarithm ? hn::Sub(Load(first + i), sum) : hn::Mul(Load(first + i), sum), first + i);
+      }
+    }
+    TransposeTile(turned, kGroup, columns, count, y + row * columns, columns);
+    row += count;
+  }
+  return row;
 }
 
 template <class T>
@@ -158,6 +204,13 @@ void WidenImpl(DType dtype, const void* from, int64_t offset, int64_t count, flo
   }
 }
 
+// Whole vectors are stored, since a load that spans several recent stores must wait for them all.
+void PadToGranuleImpl(const float* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < kGranule; i += kLanes) {
+    Store(i < count ? LoadFirst(std::min(count - i, kLanes), from + i) : Splat(0), to + i);
+  }
+}
+
 void NarrowToBoolImpl(const float* from, int64_t count, bool* to) {
   const hn::Rebind<uint8_t, Tag> bytes;
   int64_t i = 0;
@@ -182,10 +235,13 @@ void ExpandRowsImpl(const float* from, int64_t row_step, bool repeat, int64_t ro
 }
 
 void SoftmaxRowsImpl(const float* x, int64_t rows, int64_t columns, float* y) {
+  const int64_t done = SoftmaxOfShortRows<false>(x, rows, columns, y);
+  x += done * columns;
+  y += done * columns;
   // The last vector of a row, whole or not, stays in a register.
   const int64_t whole = (columns - 1) / kLanes * kLanes;
   const int64_t rest = columns - whole;
-  for (int64_t row = 0; row < rows; ++row, x += columns, y += columns) {
+  for (int64_t row = done; row < rows; ++row, x += columns, y += columns) {
     const ShiftedExp exp{Splat(Fold<QuickMax>(x, columns))};
     const Floats last = KeepFirst(rest, exp(LoadFirst(rest, x + whole)), Splat(0));
     for (int64_t i = 0; i < whole; i += kLanes) Store(exp(Load(x + i)), y + i);
@@ -196,7 +252,10 @@ void SoftmaxRowsImpl(const float* x, int64_t rows, int64_t columns, float* y) {
 }
 
 void LogSoftmaxRowsImpl(const float* x, int64_t rows, int64_t columns, float* y) {
-  for (int64_t row = 0; row < rows; ++row, x += columns, y += columns) {
+  const int64_t done = SoftmaxOfShortRows<true>(x, rows, columns, y);
+  x += done * columns;
+  y += done * columns;
+  for (int64_t row = done; row < rows; ++row, x += columns, y += columns) {
     const Floats largest = Splat(Fold<QuickMax>(x, columns));
     const Floats log_sum = Log(kTag, Splat(LongSum(x, columns, ShiftedExp{largest})));
     int64_t i = 0;
@@ -238,40 +297,6 @@ void ReduceEachColumnImpl(const Reduction& job, float* y) {
                                         : FoldColumns<Extreme<false>>(job, y);
 }
 
-void TransposeTileImpl(const float* x, int64_t x_stride, int64_t rows, int64_t columns, float* y,
-                       int64_t y_stride) {
-  int64_t done_rows = 0;
-  int64_t done_columns = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> d;
-  done_rows = rows / 4 * 4;
-  done_columns = columns / 4 * 4;
-  for (int64_t column = 0; column < done_columns; column += 4) {
-    for (int64_t row = 0; row < done_rows; row += 4) {
-      const float* from = x + row * x_stride + column;
-      const auto r0 = hn::LoadU(d, from);
-      const auto r1 = hn::LoadU(d, from + x_stride);
-      const auto r2 = hn::LoadU(d, from + 2 * x_stride);
-      const auto r3 = hn::LoadU(d, from + 3 * x_stride);
-      const auto low_even = hn::InterleaveLower(d, r0, r2);
-      const auto low_odd = hn::InterleaveLower(d, r1, r3);
-      const auto high_even = hn::InterleaveUpper(d, r0, r2);
-      const auto high_odd = hn::InterleaveUpper(d, r1, r3);
-      float* to = y + column * y_stride + row;
-      hn::StoreU(hn::InterleaveLower(d, low_even, low_odd), d, to);
-      hn::StoreU(hn::InterleaveUpper(d, low_even, low_odd), d, to + y_stride);
-      hn::StoreU(hn::InterleaveLower(d, high_even, high_odd), d, to + 2 * y_stride);
-      hn::StoreU(hn::InterleaveUpper(d, high_even, high_odd), d, to + 3 * y_stride);
-    }
-  }
-#endif
-  for (int64_t row = done_columns == columns ? done_rows : 0; row < rows; ++row) {
-    for (int64_t column = row < done_rows ? done_columns : 0; column < columns; ++column) {
-      y[column * y_stride + row] = x[row * x_stride + column];
-    }
-  }
-}
-
 }  // namespace runnel::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -279,6 +304,7 @@ HWY_AFTER_NAMESPACE();
 namespace runnel::cpu {
 
 HWY_EXPORT(WidenImpl);
+HWY_EXPORT(PadToGranuleImpl);
 HWY_EXPORT(NarrowToBoolImpl);
 HWY_EXPORT(ExpandRowsImpl);
 HWY_EXPORT(SoftmaxRowsImpl);
@@ -286,10 +312,13 @@ HWY_EXPORT(LogSoftmaxRowsImpl);
 HWY_EXPORT(NormalizeRowsImpl);
 HWY_EXPORT(ReduceEachRowImpl);
 HWY_EXPORT(ReduceEachColumnImpl);
-HWY_EXPORT(TransposeTileImpl);
 
 void Widen(DType dtype, const void* from, int64_t offset, int64_t count, float* to) {
   HWY_DYNAMIC_DISPATCH(WidenImpl)(dtype, from, offset, count, to);
+}
+
+void PadToGranule(const float* from, int64_t count, float* to) {
+  HWY_DYNAMIC_DISPATCH(PadToGranuleImpl)(from, count, to);
 }
 
 void NarrowToBool(const float* from, int64_t count, bool* to) {
@@ -318,11 +347,6 @@ void ReduceEachRow(const Reduction& reduction, float* y) {
 
 void ReduceEachColumn(const Reduction& reduction, float* y) {
   HWY_DYNAMIC_DISPATCH(ReduceEachColumnImpl)(reduction, y);
-}
-
-void TransposeTile(const float* x, int64_t x_stride, int64_t rows, int64_t columns, float* y,
-                   int64_t y_stride) {
-  HWY_DYNAMIC_DISPATCH(TransposeTileImpl)(x, x_stride, rows, columns, y, y_stride);
 }
 
 }  // namespace runnel::cpu

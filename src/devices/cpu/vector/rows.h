@@ -12,6 +12,8 @@ inline constexpr DTypeSet kWidenable = DType::kBool | DType::kUInt8 | DType::kIn
 
 // Converts elements of a kWidenable dtype, from `offset` on.
 void Widen(DType dtype, const void* from, int64_t offset, int64_t count, float* to);
+// Copies fewer than kGranule floats, and zeros after them to make up that many.
+void PadToGranule(const float* from, int64_t count, float* to);
 // The floats are 0 or 1.
 void NarrowToBool(const float* from, int64_t count, bool* to);
 
@@ -44,9 +46,5 @@ struct Reduction {
 };
 void ReduceEachRow(const Reduction& reduction, float* y);
 void ReduceEachColumn(const Reduction& reduction, float* y);
-
-// y[column * y_stride + row] = x[row * x_stride + column].
-void TransposeTile(const float* x, int64_t x_stride, int64_t rows, int64_t columns, float* y,
-                   int64_t y_stride);
 
 }  // namespace runnel::cpu

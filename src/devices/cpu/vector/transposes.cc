@@ -4,8 +4,8 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/vector/matchers.h"
-#include "devices/cpu/vector/rows.h"
 #include "devices/cpu/vector/singles.h"
+#include "devices/cpu/vector/transpose_tile.h"
 
 namespace runnel::cpu {
 namespace {
@@ -49,17 +49,17 @@ class TransposeKernel final : public Kernel {
       : portable_(std::move(portable)), perm_(std::move(perm)) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
-    constexpr int64_t kNarrowest = 4;
-    constexpr int64_t kTileRows = 32;
-    constexpr int64_t kTileColumns = 64;
+    constexpr int64_t kSmallestPlane = 16;
+    constexpr int64_t kTileSize = 2048;
+    constexpr int64_t kTileSide = 32;
     const Tensor& x = inputs[0];
-    if (x.size() < kNarrowest * kNarrowest) return portable_->Run(context, inputs, outputs);
+    if (x.size() < kSmallestPlane) return portable_->Run(context, inputs, outputs);
     AxisList outer = Collapse(x.shape(), perm_);
     const auto dense =
         std::find_if(outer.begin(), outer.end(), [](const Axis& axis) { return axis.from == 1; });
     const Axis rows = outer.front();
     const Axis columns = *dense;
-    if (dense == outer.begin() || std::min(rows.size, columns.size) < kNarrowest) {
+    if (dense == outer.begin() || rows.size * columns.size < kSmallestPlane) {
       return portable_->Run(context, inputs, outputs);
     }
     outer.erase(dense);
@@ -69,14 +69,16 @@ class TransposeKernel final : public Kernel {
     for (int64_t axis : perm_) shape.push_back(x.dim(static_cast<int>(axis)));
     ASSIGN_OR_RETURN(outputs[0], context.Allocate(DType::kFloat32, std::move(shape)));
     float* y = outputs[0].mutable_data<float>();
-    const int64_t row_tiles = CeilDiv(rows.size, kTileRows);
-    const int64_t column_tiles = CeilDiv(columns.size, kTileColumns);
+    const int64_t tile_rows = std::min(rows.size, std::max(kTileSide, kTileSize / columns.size));
+    const int64_t tile_columns = kTileSize / tile_rows;
+    const int64_t row_tiles = CeilDiv(rows.size, tile_rows);
+    const int64_t column_tiles = CeilDiv(columns.size, tile_columns);
     const int64_t tiles = x.size() / rows.size / columns.size * row_tiles * column_tiles;
     const double cost = 10 + 0.25 * static_cast<double>(x.size()) / static_cast<double>(tiles);
     context.ParallelFor(tiles, cost, [&](int64_t begin, int64_t end) {
       for (int64_t tile = begin; tile < end; ++tile) {
-        const int64_t row = tile % row_tiles * kTileRows;
-        const int64_t column = tile / row_tiles % column_tiles * kTileColumns;
+        const int64_t row = tile % row_tiles * tile_rows;
+        const int64_t column = tile / row_tiles % column_tiles * tile_columns;
         int64_t from = row * rows.from + column;
         int64_t to = column * columns.to + row;
         int64_t rest = tile / row_tiles / column_tiles;
@@ -85,8 +87,8 @@ class TransposeKernel final : public Kernel {
           to += rest % axis.size * axis.to;
           rest /= axis.size;
         }
-        TransposeTile(x.data<float>() + from, rows.from, std::min(kTileRows, rows.size - row),
-                      std::min(kTileColumns, columns.size - column), y + to, columns.to);
+        TransposeTile(x.data<float>() + from, rows.from, std::min(tile_rows, rows.size - row),
+                      std::min(tile_columns, columns.size - column), y + to, columns.to);
       }
     });
     return absl::OkStatus();

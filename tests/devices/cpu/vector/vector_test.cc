@@ -101,6 +101,7 @@ TEST(Elementwise, Broadcasts) {
                                             {{9000, 3}, {3}},
                                             {{9000, 3}, {9000, 1}},
                                             {{41, 1500}, {1500}},
+                                            {{3, 5000}, {5000}},
                                             {{41, 1}, {1, 1500}},
                                             {{7, 1, 9, 1}, {30, 1, 20}},
                                             {{6, 50, 33}, {6, 1, 33}},
@@ -161,10 +162,11 @@ TEST(Elementwise, AgreesOnRandomGraphs) {
 }
 
 TEST(Reductions, Agree) {
-  const std::pair<Shape, Axes> cases[] = {{{3}, {0}},        {{70001}, {0}},         {{37, 5}, {1}},
-                                          {{37, 83}, {0}},   {{3, 20000}, {-1}},     {{2, 700, 300}, {1}},
-                                          {{20000, 3}, {0}}, {{4, 5, 6, 7}, {0, 2}}, {{4, 5, 1, 7}, {1, 3}},
-                                          {{4, 0}, {1}},     {{0, 4}, {1}}};
+  const std::pair<Shape, Axes> cases[] = {
+      {{3}, {0}},        {{70001}, {0}},         {{37, 5}, {1}},         {{301, 2}, {1}},
+      {{130, 3}, {1}},   {{37, 83}, {0}},        {{3, 20000}, {-1}},     {{2, 700, 300}, {1}},
+      {{20000, 3}, {0}}, {{4, 5, 6, 7}, {0, 2}}, {{4, 5, 1, 7}, {1, 3}}, {{4, 0}, {1}},
+      {{0, 4}, {1}}};
   for (const auto& test : cases) {
     for (const char* kind : {"sum", "mean", "max", "min"}) {
       const auto recipe = [&](Builder&, const Values& x) {
@@ -183,8 +185,8 @@ TEST(Reductions, Agree) {
 TEST(Softmax, Agrees) {
   std::vector<Tensor> inputs = {
       MakeTensor<float>({5, 2}, {-kInfinity, 1, -kInfinity, -kInfinity, 1, kNan, kInfinity, 0, -1e9F, 80})};
-  for (const Shape& shape :
-       {Shape{3}, Shape{5, 16}, Shape{2, 400, 77}, Shape{2, 30001}, Shape{0, 3}, Shape{3, 0}}) {
+  for (const Shape& shape : {Shape{3}, Shape{5, 16}, Shape{300, 1}, Shape{301, 2}, Shape{150, 3},
+                             Shape{35, 11}, Shape{2, 400, 77}, Shape{2, 30001}, Shape{0, 3}, Shape{3, 0}}) {
     inputs.push_back(Floats(shape, 1, -9, 9));
   }
   for (const Tensor& input : inputs) {
@@ -249,7 +251,11 @@ TEST(Transpose, Agrees) {
                                           {{2, 300, 9, 11}, {0, 2, 3, 1}},
                                           {{5, 6, 7, 8}, {3, 1, 0, 2}},
                                           {{8, 9, 1}, {2, 1, 0}},
-                                          {{40, 3}, {1, 0}}};
+                                          {{1401, 3}, {1, 0}},
+                                          {{3, 1401}, {1, 0}},
+                                          {{5, 2, 50}, {0, 2, 1}},
+                                          {{5, 50, 2}, {0, 2, 1}},
+                                          {{9, 4, 3}, {2, 1, 0}}};
   for (const auto& test : cases) {
     ExpectAgreement([&](Builder&, const Values& x) { return Values{Transpose(x[0], test.second)}; },
                     {Floats(test.first)}, {{"transpose"}});
