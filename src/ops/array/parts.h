@@ -19,6 +19,7 @@ void RegisterShapeArithmeticOps(OpRegistry& ops);
 void RegisterSparseLayoutOps(OpRegistry& ops);
 void RegisterSparseMathOps(OpRegistry& ops);
 void RegisterSparseSerializationOps(OpRegistry& ops);
+void RegisterTensorsMapOps(OpRegistry& ops);
 void RegisterSetOps(OpRegistry& ops);
 void RegisterRaggedOps(OpRegistry& ops);
 void RegisterRaggedVariantOps(OpRegistry& ops);

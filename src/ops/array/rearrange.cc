@@ -261,10 +261,8 @@ void RegisterRearrangeOps(OpRegistry& ops) {
     return Fill(shape.rank() == 0 ? Flatten(shape) : shape, AsScalar(value));
   });
   ops.Lower("Empty", [](SourceNode& node) { return Zeros(node.input(0), node.Type("dtype")); });
-  ops.Lower("ZerosLike", [](Value x) {
-    return x.dtype() == DType::kString ? Zeros(ShapeOf(x), x.dtype()) : ZerosLike(x);
-  });
-  ops.Lower("OnesLike", [](Value x) { return OnesLike(x); });
+  ops.Lower("ZerosLike", ZerosLike);
+  ops.Lower("OnesLike", OnesLike);
   ops.Lower("Tile", [](Value x, Value multiples) { return Tile(x, multiples); });
   ops.Lower("TileGrad",
             [](Value tiled, Value multiples) {

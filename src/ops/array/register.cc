@@ -18,6 +18,7 @@ void RegisterArrayOps(OpRegistry& ops) {
   RegisterSparseLayoutOps(ops);
   RegisterSparseMathOps(ops);
   RegisterSparseSerializationOps(ops);
+  RegisterTensorsMapOps(ops);
   RegisterSetOps(ops);
   RegisterRaggedOps(ops);
   RegisterRaggedVariantOps(ops);

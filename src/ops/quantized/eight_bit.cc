@@ -161,7 +161,7 @@ struct Samples {
     const Value position = node.Bool("half_pixel_centers") ? (steps + 0.5) * scale - 0.5 : steps * scale;
     second = Minimum(Int64(Ceil(position)), size - 1);
     first = Minimum(Maximum(Int64(Floor(position)), 0), second);
-    weight = Cast((position - Floor(position)) * one, DType::kInt32);
+    weight = Int64((position - Floor(position)) * one);
     for (int i = axis; i < 3; ++i) weight = ExpandDims(weight, -1);
   }
 
@@ -170,35 +170,24 @@ struct Samples {
   Value weight;
 };
 
-// Interpolates 8-bit codes in fixed point.
-Value ResizeCodes(const SourceNode& node) {
-  constexpr double kOne = 1 << 7;
-  const Value codes = OfRank(node.input(0), 4);
-  const Samples rows(node, 1, kOne);
-  const Samples columns(node, 2, kOne);
-  const Value left = Cast(Gather(codes, columns.first, 2), DType::kInt32);
-  const Value right = Cast(Gather(codes, columns.second, 2), DType::kInt32);
-  const Value across = left * kOne + (right - left) * columns.weight;
-  const Value top = Gather(across, rows.first, 1);
-  const Value mixed = top + (Gather(across, rows.second, 1) - top) / kOne * rows.weight;
-  return Cast((mixed + kOne / 2) / kOne, codes.dtype());
-}
-
 Values LowerResize(SourceNode& node) {
   Quantized x = Quantized::OfInputs(node, 0, 2);
-  const DType dtype = x.codes.dtype();
-  const auto resize = [&](Value image) {
-    return node.builder().Lower("ResizeBilinear", {image, node.input(1)},
-                                {{"align_corners", node.Bool("align_corners")},
-                                 {"half_pixel_centers", node.Bool("half_pixel_centers")}})[0];
-  };
-  if (dtype == DType::kFloat32) {
-    x.codes = resize(x.codes);
-  } else if (ElementSize(dtype) == 1) {
-    x.codes = ResizeCodes(node);
-  } else {
-    x.codes = x.range.EncodePrecisely(resize(x.range.DecodePrecisely(x.codes)), dtype);
+  if (x.codes.dtype() == DType::kFloat32) {
+    const Attrs grid = {{"align_corners", node.Bool("align_corners")},
+                        {"half_pixel_centers", node.Bool("half_pixel_centers")}};
+    x.codes = node.builder().Lower("ResizeBilinear", {x.codes, node.input(1)}, grid)[0];
+    return x.parts();
   }
+  const double one = x.codes.dtype() == DType::kInt32 ? 1 << 30 : 1 << 7;
+  const Samples rows(node, 1, one);
+  const Samples columns(node, 2, one);
+  // TensorFlow reads the codes through float32, which rounds those of 32 bits.
+  const Value codes = AsFloat(OfRank(x.codes, 4));
+  const Value left = Int64(Gather(codes, columns.first, 2));
+  const Value across = left * one + (Int64(Gather(codes, columns.second, 2)) - left) * columns.weight;
+  const Value top = Gather(across, rows.first, 1);
+  const Value mixed = top + (Gather(across, rows.second, 1) - top) / one * rows.weight;
+  x.codes = Cast((mixed + one / 2) / one, x.codes.dtype());
   return x.parts();
 }
 

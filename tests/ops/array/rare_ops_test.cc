@@ -184,6 +184,44 @@ TEST(SparseOps, SurviveBeingPacked) {
   }
 }
 
+TEST(SparseOps, CountAsTensorFlowDoes) {
+  ExpectRows({
+      {"DenseCountSparseOutput",
+       {{"binary_output", false}, {"maxlength", 4}},
+       {I32({2, 3}, {1, 1, 3, 0, 5, 0}), F32({0}, {})},
+       {I64({3, 2}, {0, 1, 0, 3, 1, 0}), F32({3}, {2, 1, 2}), I64({2}, {2, 4})}},
+      {"SparseCountSparseOutput",
+       {{"binary_output", false}, {"minlength", 8}},
+       {I64({4, 2}, {0, 0, 0, 1, 1, 0, 1, 1}), I32({4}, {3, 1, 5, 5}), I64({2}, {3, 2}),
+        F32({4}, {1, 2, 3, 4})},
+       {I64({3, 2}, {0, 1, 0, 3, 1, 5}), F32({3}, {2, 1, 7}), I64({2}, {3, 8})}},
+      {"RaggedCountSparseOutput",
+       {{"binary_output", true}},
+       {I64({4}, {0, 2, 2, 3}), I32({3}, {2, 2, 0}), F32({0}, {})},
+       {I64({2, 2}, {0, 2, 2, 0}), F32({2}, {1, 1}), I64({2}, {3, 3})}},
+  });
+}
+
+TEST(SparseOps, AreTakenFromAMapOnce) {
+  const std::vector<Tensor> parts = {I64({2, 2}, {0, 1, 2, 0}), F32({2}, {5, 6}), I64({2}, {3, 2})};
+  const Attrs map = {{"shared_name", "map"}};
+  const auto take = [&](Value handles) {
+    return handles.builder().Lower("TakeManySparseFromTensorsMap", {handles},
+                                   map.With("dtype", DType::kFloat32));
+  };
+  const Recipe by_rows = [&](Builder& builder, const Values& args) {
+    return take(builder.Lower("AddManySparseToTensorsMap", args, map)[0]);
+  };
+  EXPECT_THAT(RunRecipe(by_rows, parts).value(),
+              testing::ElementsAre(TensorEq(parts[0]), TensorEq(parts[1]), TensorEq(parts[2])));
+  const Recipe twice = [&](Builder& builder, const Values& args) {
+    const Value handle = builder.Lower("AddSparseToTensorsMap", args, map)[0];
+    return take(Stack({handle, handle}));
+  };
+  EXPECT_THAT(RunRecipe(twice, parts).status(),
+              IsError(absl::StatusCode::kInvalidArgument, "has no sparse tensor 0"));
+}
+
 TEST(RaggedOps, GradientJoinsThePackedRows) {
   const Tensor splits = I64({3}, {0, 1, 3});
   const Tensor values = F32({3}, {4, 5, 6});

@@ -182,6 +182,49 @@ Value LowerSparseTensorDenseMatMul(SourceNode& node) {
   return SparseMatMul(a.indices, a.values, sizes[0], b);
 }
 
+// Counts each value within each row, or in all when `rows` is none. `weights` is empty or has one for each.
+Values CountValues(const SourceNode& node, Value values, Value rows, Value row_count) {
+  Builder& builder = node.builder();
+  const Value bins = Flatten(Int64(values));
+  Check(GreaterEqual(bins, ScalarLike(bins, 0)), "the values cannot be negative");
+  const Value given = node.input("weights");
+  const Value unweighted = Equal(DimOf(Flatten(given), 0), ScalarLike(bins, 0));
+  const Value weights = builder.If(
+      unweighted, [&] { return Values{Fill(ShapeOf(bins), ScalarLike(given, 1))}; },
+      [&] { return Values{Reshape(given, ShapeOf(bins))}; })[0];
+  const int64_t limit = node.Int("maxlength");
+  const Value width =
+      limit >= 0 ? IntScalar(builder, limit)
+                 : Maximum(Maximum(ReduceAll("max", bins), 0) + 1, IntScalar(builder, node.Int("minlength")));
+  const Value kept = PositionsOf(Less(bins, width));
+  const Groups groups(Gather(rows ? Stack({rows, bins}, 1) : ExpandDims(bins, 1), kept));
+  const Value sums = groups.Combine("add", groups.ids, Gather(weights, kept));
+  return {groups.keys, node.Bool("binary_output") ? OnesLike(sums) : sums,
+          rows ? Stack({row_count, width}) : Flatten(width)};
+}
+
+Values LowerDenseCount(SourceNode& node) {
+  const Value x = node.input(0);
+  if (x.rank() == 1) return CountValues(node, x, {}, {});
+  const Value rows = BroadcastTo(ExpandDims(Iota(DimOf(x, 0)), 1), ShapeOf(OfRank(x, 2)));
+  return CountValues(node, x, Flatten(rows), DimOf(x, 0));
+}
+
+Values LowerSparseCount(SourceNode& node) {
+  const Sparse x = Sparse::Of(node.inputs(), 0).InRange();
+  return node.builder().If(
+      Equal(DimOf(x.shape, 0), ScalarLike(x.shape, 1)), [&] { return CountValues(node, x.values, {}, {}); },
+      [&] {
+        return CountValues(node, x.values, ColumnOf(x.indices, 0), Gather(x.shape, ScalarLike(x.shape, 0)));
+      });
+}
+
+Values LowerRaggedCount(SourceNode& node) {
+  const Value values = OfRank(node.input(1), 1);
+  const Value indices = node.builder().Lower("RaggedTensorToSparse", {node.input(0), values})[0];
+  return CountValues(node, values, ColumnOf(indices, 0), DimOf(node.input(0), 0) - 1);
+}
+
 }  // namespace
 
 void RegisterSparseMathOps(OpRegistry& ops) {
@@ -215,6 +258,10 @@ void RegisterSparseMathOps(OpRegistry& ops) {
     });
   }
   ops.Lower("SparseSoftmax", LowerSparseSoftmax, {.widens = true});
+
+  ops.Lower("DenseCountSparseOutput", LowerDenseCount, {.needs = {.ranks = true}});
+  ops.Lower("SparseCountSparseOutput", LowerSparseCount);
+  ops.Lower("RaggedCountSparseOutput", LowerRaggedCount);
 
   ops.Lower("SparseAddGrad", [](SourceNode& node) {
     return Values{LookUp(node.input(3), node.input(0), node.input(1)),

@@ -1,0 +1,98 @@
+// Sparse tensors kept in the session under int64 handles, so that TensorFlow 1's queues can batch them.
+#include <mutex>
+#include <unordered_map>
+
+#include "core/environment.h"
+#include "core/object.h"
+#include "graph/define.h"
+#include "ops/array/parts.h"
+#include "ops/array/rules.h"
+
+namespace runnel {
+namespace {
+
+// Each entry is a vector of the three variants that SerializeSparse makes.
+constexpr int64_t kParts = 3;
+
+struct SparseStore final : Object {
+  static constexpr std::string_view kKind = "a map of sparse tensors";
+  std::string_view kind() const override { return kKind; }
+
+  static std::shared_ptr<SparseStore> Named(Context& context, const std::string& name) {
+    return context.environment().state().FindOrCreate<SparseStore>(
+        name, [] { return std::make_shared<SparseStore>(); });
+  }
+
+  std::mutex mutex;
+  std::unordered_map<int64_t, Tensor> entries;
+  int64_t next_handle = 0;
+};
+
+struct StoreSparseOp {
+  std::string store;
+
+  static StoreSparseOp Parse(NodeSpec& node) {
+    node.Output(DType::kInt64);
+    return {node.String("store")};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& packed) { return Shape{DimOrUnknown(packed, 0)}; }
+  absl::Status Run(Context& context, const Tensor& packed, Tensor& handles) const {
+    const auto map = SparseStore::Named(context, store);
+    const std::scoped_lock lock(map->mutex);
+    for (int64_t i = 0; i < handles.size(); ++i) {
+      handles.mutable_data<int64_t>()[i] = map->next_handle;
+      map->entries[map->next_handle++] = RowOf(packed, i);
+    }
+    return absl::OkStatus();
+  }
+};
+
+struct TakeSparseOp {
+  std::string store;
+
+  static TakeSparseOp Parse(NodeSpec& node) {
+    node.Output(DType::kVariant);
+    return {node.String("store")};
+  }
+  static absl::StatusOr<Shape> Infer(const Shape& handles) {
+    ASSIGN_OR_RETURN(const Shape vector, WithRank(handles, 1, "sparse_handles"));
+    return Shape{vector[0], kParts};
+  }
+  absl::Status Run(Context& context, const Tensor& handles, Tensor& packed) const {
+    const auto map = SparseStore::Named(context, store);
+    const std::scoped_lock lock(map->mutex);
+    for (int64_t i = 0; i < handles.size(); ++i) {
+      const auto entry = map->entries.extract(IntAt(handles, i));
+      if (entry.empty()) return Invalid("the map ", store, " has no sparse tensor ", IntAt(handles, i));
+      CopyElements(entry.mapped(), 0, packed, i * kParts, kParts);
+    }
+    return absl::OkStatus();
+  }
+};
+
+Attrs StoreOf(const SourceNode& node) {
+  const std::string& shared = node.String("shared_name");
+  return {{"store", Cat(node.String("container"), '/', shared.empty() ? node.name() : shared)}};
+}
+
+Value Store(const SourceNode& node, std::string_view serializer) {
+  const Value packed = node.builder().Lower(serializer, node.inputs(), {{"out_type", DType::kVariant}})[0];
+  return Apply("StoreSparse", {Reshape(packed, {-1, kParts})}, StoreOf(node));
+}
+
+}  // namespace
+
+void RegisterTensorsMapOps(OpRegistry& ops) {
+  ops.Core<StoreSparseOp>("StoreSparse", {.effect = Effect::kWrites});
+  ops.Core<TakeSparseOp>("TakeSparse", {.effect = Effect::kWrites});
+
+  ops.Lower("AddSparseToTensorsMap",
+            [](SourceNode& node) { return AsScalar(Store(node, "SerializeSparse")); });
+  ops.Lower("AddManySparseToTensorsMap", [](SourceNode& node) { return Store(node, "SerializeManySparse"); });
+  ops.Lower("TakeManySparseFromTensorsMap", [](SourceNode& node) {
+    const Value packed = Apply("TakeSparse", node.inputs(), StoreOf(node));
+    return node.builder().Lower("DeserializeSparse", {packed}, {{"dtype", node.Type("dtype")}});
+  });
+}
+
+}  // namespace runnel
