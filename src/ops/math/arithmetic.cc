@@ -336,26 +336,14 @@ Value LowerCross(Value a, Value b) {
   return Concat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, -1);
 }
 
-// For the ops whose attribute "Tout" has only one right value.
-Value WithDeclaredDType(const SourceNode& node, Value y) {
-  Require(y.dtype() == node.output_dtypes()[0], "Tout must be ", y.dtype(), " for an input of ",
-          node.input(0).dtype(), ", but it is ", node.output_dtypes()[0]);
-  return y;
-}
-
 void RegisterComplexParts(OpRegistry& ops) {
   DefineElementwise<ConjOp>(ops, "Conj");
-  DefineElementwise<RealOp>(ops, "Real");
-  DefineElementwise<ImagOp>(ops, "Imag");
-  DefineElementwise<ComplexOp>(ops, "Complex");
+  DefineAndLower<RealOp>(ops, "Real");
+  DefineAndLower<ImagOp>(ops, "Imag");
+  DefineAndLower<ComplexOp>(ops, "Complex");
+  LowerTo(ops, "ComplexAbs", "Abs");
   ops.Lower("Conj", [](Value x) { return Conj(x); });
-  for (const char* name : {"Real", "Imag", "Complex"}) {
-    ops.Lower(name, [name](SourceNode& node) { return WithDeclaredDType(node, Apply(name, node.inputs())); });
-  }
-  ops.Lower("ComplexAbs", [](SourceNode& node) { return WithDeclaredDType(node, Abs(node.input(0))); });
-  ops.Lower("Angle", [](SourceNode& node) {
-    return WithDeclaredDType(node, Apply("Atan2", {Imag(node.input(0)), Real(node.input(0))}));
-  });
+  ops.Lower("Angle", [](Value x) { return Apply("Atan2", {Imag(x), Real(x)}); });
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/limits.h"
+#include "ops/array/rules.h"
 #include "ops/math/math_ops.h"
 
 namespace runnel {

@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <mutex>
 #include <numbers>
 
 #include "core/dtypes.h"
+#include "ops/math/try_parallel.h"
 
 namespace runnel {
 namespace {
@@ -208,8 +208,6 @@ class Plan final : public FourierPlan {
                    const Lines& to) const override {
     constexpr int kLanes = Lanes<T>::kCount;
     const int64_t size = transform_.buffer_size() + 1;
-    std::mutex mutex;
-    absl::Status status;
     const auto run = [&](int64_t begin, int64_t end) -> absl::Status {
       ASSIGN_OR_RETURN(Tensor scratch, AllocateLanes<T>(context, 2 * size));
       auto* buffer = scratch.mutable_data<Lanes<T>>();
@@ -224,13 +222,7 @@ class Plan final : public FourierPlan {
       }
       return absl::OkStatus();
     };
-    context.ParallelFor(CeilDiv(from.count(), kLanes), 15.0 * static_cast<double>(size),
-                        [&](int64_t begin, int64_t end) {
-                          const absl::Status result = run(begin, end);
-                          const std::lock_guard lock(mutex);
-                          status.Update(result);
-                        });
-    return status;
+    return TryParallelFor(context, CeilDiv(from.count(), kLanes), 15.0 * static_cast<double>(size), run);
   }
 
  private:

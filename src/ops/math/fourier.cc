@@ -1,6 +1,7 @@
 // The Fourier ops, as transforms along one axis at a time.
 #include <mutex>
 
+#include "ops/array/rules.h"
 #include "ops/math/fft.h"
 #include "ops/math/math_ops.h"
 
@@ -122,7 +123,6 @@ Value Transform(const SourceNode& node, bool inverse, bool real, const Axes& axe
   for (size_t i = 0; i < axes.size() - (real ? 1 : 0); ++i)
     x = Fourier(inverse ? "inverse" : "forward", x, axes[i], lengths[i]);
   if (real && inverse) x = Fourier("real_inverse", x, axes.back(), lengths.back());
-  Require(x.dtype() == node.output_dtypes()[0], "Treal and Tcomplex must have the same precision");
   return x;
 }
 

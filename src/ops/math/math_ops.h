@@ -35,8 +35,6 @@ inline Value AppendAxes(Value x, int count) {
   for (int i = 0; i < count; ++i) x = ExpandDims(x, -1);
   return x;
 }
-// 0, 1, ... up to an int64 scalar.
-inline Value Iota(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
 
 // The running "sum", "prod" or "logsumexp" along an axis.
 Value Scan(std::string_view kind, Value x, int64_t axis, bool exclusive = false, bool reverse = false);

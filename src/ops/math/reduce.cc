@@ -1,20 +1,12 @@
 // Reductions over axes.
+#include "ops/array/rules.h"
 #include "ops/math/combiners.h"
 #include "ops/math/math_ops.h"
 
 namespace runnel {
 namespace {
 
-using AxisMask = absl::InlinedVector<bool, 8>;
-
-absl::StatusOr<AxisMask> MaskOf(const Axes& axes, int rank) {
-  AxisMask mask(rank, false);
-  for (const int64_t axis : axes) {
-    ASSIGN_OR_RETURN(const int resolved, ResolveAxis(axis, rank));
-    if (std::exchange(mask[resolved], true)) return Invalid("axis ", resolved, " is reduced twice");
-  }
-  return mask;
-}
+using Mask = absl::InlinedVector<bool, 8>;
 
 // Reduces [outer, length, inner] to [outer, blocks, inner]. Repeating this sums as a tree, which bounds the
 // rounding error and gives the same answer on any number of threads.
@@ -54,7 +46,7 @@ absl::StatusOr<Tensor> ReduceBlocks(Context& context, const Reducer& reducer, co
 }
 
 // The result has shape `result`, and is x itself when every reduced axis has size 1.
-absl::StatusOr<Tensor> ReduceAxes(Context& context, const Reducer& reducer, Tensor x, const AxisMask& mask,
+absl::StatusOr<Tensor> ReduceAxes(Context& context, const Reducer& reducer, Tensor x, const Mask& mask,
                                   Shape result) {
   const Shape shape = x.shape();
   int64_t count = 1;
@@ -89,7 +81,7 @@ struct ReduceOp {
     return {ParseReducer(node), node.Ints("axes"), node.Bool("keep_dims")};
   }
 
-  Shape Reduced(const Shape& x, const AxisMask& mask) const {
+  Shape Reduced(const Shape& x, const Mask& mask) const {
     Shape shape;
     for (int i = 0; i < x.rank(); ++i) {
       if (!mask[i] || keep_dims) shape.push_back(mask[i] ? 1 : x[i]);
@@ -99,12 +91,12 @@ struct ReduceOp {
 
   absl::StatusOr<Shape> Infer(const Shape& x) const {
     if (!x.has_rank()) return x;
-    ASSIGN_OR_RETURN(const AxisMask mask, MaskOf(axes, x.rank()));
+    ASSIGN_OR_RETURN(const Mask mask, AxisFlags(axes, x.rank()));
     return Reduced(x, mask);
   }
 
   absl::Status Run(Context& context, Tensor x, Tensor& out) const {
-    ASSIGN_OR_RETURN(const AxisMask mask, MaskOf(axes, x.rank()));
+    ASSIGN_OR_RETURN(const Mask mask, AxisFlags(axes, x.rank()));
     Shape shape = Reduced(x.shape(), mask);
     ASSIGN_OR_RETURN(out, ReduceAxes(context, reducer, std::move(x), mask, std::move(shape)));
     return absl::OkStatus();
@@ -120,7 +112,7 @@ struct ReduceOp {
 
   Value WithKeptDims(Value reduced, int rank) const {
     if (keep_dims) return reduced;
-    const AxisMask mask = OrThrow(MaskOf(axes, rank));
+    const Mask mask = OrThrow(AxisFlags(axes, rank));
     for (int i = 0; i < rank; ++i) {
       if (mask[i]) reduced = ExpandDims(reduced, i);
     }
@@ -173,16 +165,16 @@ struct SumToShapeOp {
     return shape;
   }
 
-  static AxisMask Summed(const Shape& x, const Shape& shape) {
+  static Mask Summed(const Shape& x, const Shape& shape) {
     const int extra = x.rank() - shape.rank();
-    AxisMask mask(x.rank(), true);
+    Mask mask(x.rank(), true);
     for (int i = 0; i < shape.rank(); ++i) mask[extra + i] = shape[i] == 1 && x[extra + i] != 1;
     return mask;
   }
 
   absl::Status Run(Context& context, Tensor x, const Tensor& target, Tensor& out) const {
     ASSIGN_OR_RETURN(Shape shape, Infer(x.shape(), target));
-    const AxisMask mask = Summed(x.shape(), shape);
+    const Mask mask = Summed(x.shape(), shape);
     ASSIGN_OR_RETURN(out, ReduceAxes(context, reducer, std::move(x), mask, std::move(shape)));
     return absl::OkStatus();
   }
@@ -191,7 +183,7 @@ struct SumToShapeOp {
     const Value x = inputs[0];
     if (inputs[1].constant() == nullptr || x.rank() < 0) return {};
     const Shape shape(IntsOf(*inputs[1].constant()));
-    const AxisMask mask = Summed(x.shape(), shape);
+    const Mask mask = Summed(x.shape(), shape);
     Axes axes;
     for (int i = 0; i < x.rank(); ++i) {
       if (mask[i]) axes.push_back(i);

@@ -1,0 +1,47 @@
+// What the files of the linear algebra family share. Its core ops take float64 and complex128 only, and work
+// on batches of matrices.
+#pragma once
+
+#include "graph/define.h"
+#include "ops/linalg/decompositions.h"
+#include "ops/math/math_ops.h"
+#include "ops/math/matrices.h"
+
+namespace runnel::linalg {
+
+void RegisterSolveOps(OpRegistry& ops);
+void RegisterFactorOps(OpRegistry& ops);
+
+absl::StatusOr<Matrices> SquareMatrices(const Shape& shape);
+
+// Runs `function` on each matrix of the inputs, whose leading axes broadcast to those
+// of every output. Where the inputs' matrices are empty, the outputs hold identity matrices or zeros.
+absl::Status ForEachMatrix(Context& context, Inputs inputs, Outputs outputs,
+                           absl::Status (*function)(Given, Results));
+
+// Lowers TensorFlow's op `name`, and its old form "Batch<name>" if `has_batch_alias`. `build` sees ranked
+// matrices in double precision, and its results are cast to the declared dtypes.
+void LowerPrecisely(OpRegistry& ops, std::string_view name, bool has_batch_alias,
+                    Values (*build)(const SourceNode& node, const Values& inputs));
+
+// ---- Building blocks. Ranks must be known.
+
+// x with a x = b. Attribute "kind" is "general"; "lower" or "upper" to read only that triangle of a; or
+// "tridiagonal", where a's rows are the diagonals above, on and below the main one.
+Value Solve(std::string_view kind, Value a, Value b);
+Value Inverse(Value a);
+Value CholeskyFactor(Value a);
+// The singular values in a's dtype, then u and v.
+Values SingularFactors(Value a);
+
+Value Adjoint(Value a);
+// a^H b and a b^H.
+inline Value AdjointTimes(Value a, Value b) { return MatMul(Conj(a), b, true, false); }
+inline Value TimesAdjoint(Value a, Value b) { return MatMul(a, Conj(b), false, true); }
+// One matrix of a's dtype, with as many rows and columns as a has columns.
+Value IdentityFor(Value a);
+// With the diagonal, and zeros elsewhere.
+Value LowerTriangle(Value a);
+Value UpperTriangle(Value a);
+
+}  // namespace runnel::linalg

@@ -1,0 +1,231 @@
+// Linear systems, inverses and determinants.
+#include <array>
+#include <limits>
+
+#include "ops/array/rules.h"
+#include "ops/linalg/linalg_ops.h"
+
+namespace runnel::linalg {
+namespace {
+
+// Gaussian elimination with row swaps, on the rows {above, main, below} of the three diagonals.
+template <class T>
+void EliminateTridiagonal(const Tensor& diagonals, const Tensor& b, Tensor& out) {
+  const int64_t n = b.dim(0);
+  const int64_t width = b.dim(1);
+  const T* above = diagonals.data<T>();
+  const T* main = above + n;
+  const T* below = main + n;
+  T* x = out.mutable_data<T>();
+  std::copy_n(b.data<T>(), b.size(), x);
+  // Each row of the upper factor, from its diagonal on.
+  std::vector<std::array<T, 3>> upper(n);
+  upper[0] = {main[0], n > 1 ? above[0] : T(0), T(0)};
+  for (int64_t i = 1; i < n; ++i) {
+    std::array<T, 3> row = {below[i], main[i], i + 1 < n ? above[i] : T(0)};
+    if (std::abs(row[0]) > std::abs(upper[i - 1][0])) {
+      std::swap(row, upper[i - 1]);
+      std::swap_ranges(x + (i - 1) * width, x + i * width, x + i * width);
+    }
+    const T factor = row[0] / upper[i - 1][0];
+    upper[i] = {row[1] - factor * upper[i - 1][1], row[2] - factor * upper[i - 1][2], T(0)};
+    for (int64_t j = 0; j < width; ++j) x[i * width + j] -= factor * x[(i - 1) * width + j];
+  }
+  for (int64_t i = n - 1; i >= 0; --i) {
+    if (upper[i][0] == T(0)) {
+      std::fill_n(x, out.size(), T(std::numeric_limits<double>::quiet_NaN()));
+      return;
+    }
+    for (int64_t j = 0; j < width; ++j) {
+      T& value = x[i * width + j];
+      for (int64_t k = 1; k < 3 && i + k < n; ++k) value -= upper[i][k] * x[(i + k) * width + j];
+      value /= upper[i][0];
+    }
+  }
+}
+
+absl::Status SolveTridiagonal(Given given, Results results) {
+  return Dispatch<kPrecise>(given[0].dtype(),
+                            [&]<class T>() { EliminateTridiagonal<T>(given[0], given[1], results[0]); });
+}
+
+// x moved one place along a negative axis, toward its start if `earlier`, with a zero coming in.
+Value Shifted(Value x, int axis, bool earlier) {
+  axis += x.rank();
+  const Value size = DimOf(x, axis);
+  const Value one = Minimum(size, 1);
+  const Value zero = ScalarLike(size, 0);
+  const Value blank = ZerosLike(SliceAxis(x, axis, zero, one));
+  const Value kept = SliceAxis(x, axis, earlier ? one : zero, size - one);
+  return Concat(earlier ? Values{kept, blank} : Values{blank, kept}, axis);
+}
+
+struct SolveOp {
+  enum Kind : uint8_t { kGeneral, kLower, kUpper, kTridiagonal };
+  Kind kind;
+
+  static SolveOp Parse(NodeSpec& node) {
+    node.Expect(0, kPrecise);
+    node.ExpectSame(1, 0);
+    return {static_cast<Kind>(node.Choice("kind", {"general", "lower", "upper", "tridiagonal"}))};
+  }
+
+  absl::StatusOr<Shape> Infer(const Shape& a, const Shape& b) const {
+    ASSIGN_OR_RETURN(const Matrices left,
+                     kind == kTridiagonal ? Matrices::Of(a, "diagonals") : SquareMatrices(a));
+    ASSIGN_OR_RETURN(const Matrices right, Matrices::Of(b, "rhs"));
+    if (kind == kTridiagonal && !Compatible(left.rows, 3))
+      return Invalid("there must be 3 diagonals, but their shape is ", a);
+    if (!Compatible(left.columns, right.rows))
+      return Invalid("the matrix, ", a, ", and rhs, ", b, ", differ in size");
+    ASSIGN_OR_RETURN(const Shape batch, Broadcast(left.batch, right.batch));
+    return Concatenate(batch, {MergeDims(left.columns, right.rows), right.columns});
+  }
+
+  absl::Status Run(Context& context, const Tensor& a, const Tensor& b, Tensor& x) const {
+    constexpr std::array kSolvers = {SolveGeneral, SolveLower, SolveUpper, SolveTridiagonal};
+    return ForEachMatrix(context, std::array{a, b}, {&x, 1}, kSolvers[kind]);
+  }
+
+  static Values TridiagonalGrad(Value diagonals, Value x, Value dy) {
+    const Values rows = Split(Conj(diagonals), -2, 3);
+    const Value db = Solve(
+        "tridiagonal", Concat({Shifted(rows[2], -1, true), rows[1], Shifted(rows[0], -1, false)}, -2), dy);
+    Values drows;
+    for (const Value neighbours : {Shifted(x, -2, true), x, Shifted(x, -2, false)})
+      drows.push_back(Reduce("sum", db * Conj(neighbours), {-1}));
+    return {-Stack(drows, -2), db};
+  }
+
+  Values DenseGrad(Value a, Value x, Value dy) const {
+    const Value db = Solve(kind == kGeneral ? "general" : kind == kLower ? "upper" : "lower", Adjoint(a), dy);
+    const Value da = -TimesAdjoint(db, x);
+    return {kind == kGeneral ? da : kind == kLower ? LowerTriangle(da) : UpperTriangle(da), db};
+  }
+
+  void Grad(Backward& backward) const {
+    const Value a = backward.input(0);
+    const Values cotangents = kind == kTridiagonal
+                                  ? TridiagonalGrad(a, backward.output(), backward.cotangent())
+                                  : DenseGrad(a, backward.output(), backward.cotangent());
+    for (int i = 0; i < 2; ++i) backward.Add(i, SumLike(cotangents[i], backward.input(i)));
+  }
+};
+
+// The outputs are the sign and the logarithm of the magnitude.
+struct LogDeterminantOp {
+  static LogDeterminantOp Parse(NodeSpec& node) {
+    node.Output(node.Expect(0, kPrecise));
+    node.Output(node.dtype(0));
+    return {};
+  }
+
+  static absl::StatusOr<std::vector<Shape>> Infer(const Shape& a) {
+    ASSIGN_OR_RETURN(const Matrices matrices, SquareMatrices(a));
+    return std::vector<Shape>(2, matrices.batch);
+  }
+
+  static absl::Status Run(Context& context, const Tensor& a, Outputs outputs) {
+    RETURN_IF_ERROR(ForEachMatrix(context, {&a, 1}, outputs, LogDeterminant));
+    if (a.size() == 0) FillElements(ScalarOf(a.dtype(), 1), outputs[0], 0, outputs[0].size());
+    return absl::OkStatus();
+  }
+
+  static void Grad(Backward& backward) {
+    backward.Add(0, AppendAxes(backward.cotangent(1), 2) * Inverse(Adjoint(backward.input(0))));
+  }
+};
+
+Values LowerDeterminant(const SourceNode& node, const Values& inputs) {
+  const Values parts = node.builder().Add("LogDeterminant", inputs);
+  return {parts[0] * Exp(parts[1])};
+}
+
+Value Oriented(const SourceNode& node, Value a) { return node.Bool("adjoint") ? Adjoint(a) : a; }
+
+Value TriangularSolve(const SourceNode& node, Value a, Value b) {
+  return Solve(node.Bool("lower") != node.Bool("adjoint") ? "lower" : "upper", Oriented(node, a), b);
+}
+
+Value SameBatch(Value b, Value a) { return EnsureAlike(b, a, {.ignored_axes = 2}); }
+
+Values LowerBandedSolve(const SourceNode& node, const Values& inputs) {
+  Builder& builder = node.builder();
+  const Value bands = inputs[0];
+  const Value reach = Cast(DimOf(bands, -2) - 1, DType::kInt32);
+  const Value size = Cast(DimOf(bands, -1), DType::kInt32);
+  const Value zero = ScalarLike(reach, 0);
+  const Value range = node.Bool("lower") ? Stack({-reach, zero}) : Stack({zero, reach});
+  const Value dense = builder.Lower("MatrixDiagV3", {bands, range, size, size, ScalarLike(bands, 0)},
+                                    {{"align", "LEFT_RIGHT"}})[0];
+  return {TriangularSolve(node, dense, inputs[1])};
+}
+
+Values LowerTridiagonalMatMul(const SourceNode& /*node*/, const Values& inputs) {
+  const Value x = inputs[3];
+  const auto column = [&](int i) {
+    return EnsureAlike(Conj(Adjoint(inputs[i])), Reduce("sum", x, {-1}, true));
+  };
+  return {column(0) * Shifted(x, -2, true) + column(1) * x + column(2) * Shifted(x, -2, false)};
+}
+
+// (gram + ridge I)^-1 b.
+Value SolveRidge(Value gram, Value ridge, Value b) {
+  const Value factor = CholeskyFactor(gram + ridge * IdentityFor(gram));
+  Check(Not(IsNan(Real(factor))),
+        "the matrix is rank deficient or ill-conditioned; set fast=False or a larger l2_regularizer");
+  return Solve("upper", Adjoint(factor), Solve("lower", factor, b));
+}
+
+// The shortest solution, with the directions that the input's precision cannot resolve left out.
+Value SolveBySingularValues(Value a, Value b, DType precision) {
+  const double epsilon = RealPartOf(precision) == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
+                                                                  : std::numeric_limits<float>::epsilon();
+  const Values factors = SingularFactors(a);
+  const Value values = Real(factors[0]);
+  const Value floor = epsilon * Cast(DimOf(values, -1), values.dtype()) * Reduce("max", values, {-1}, true);
+  const Value scales = ZeroWhere(LessEqual(values, floor), 1 / factors[0]);
+  return MatMul(factors[2], ExpandDims(scales, -1) * AdjointTimes(factors[1], b));
+}
+
+Values LowerLeastSquares(const SourceNode& node, const Values& inputs) {
+  const Value a = inputs[0];
+  const Value b = SameBatch(inputs[1], a);
+  const Value ridge = EnsureRank(inputs[2], 0);
+  if (!node.Bool("fast")) return {SolveBySingularValues(a, b, node.input(0).dtype())};
+  return node.builder().If(
+      GreaterEqual(DimOf(a, -2), DimOf(a, -1)),
+      [&] { return Values{SolveRidge(AdjointTimes(a, a), ridge, AdjointTimes(a, b))}; },
+      [&] { return Values{AdjointTimes(a, SolveRidge(TimesAdjoint(a, a), ridge, b))}; });
+}
+
+}  // namespace
+
+Value Solve(std::string_view kind, Value a, Value b) { return Apply("Solve", {a, b}, {{"kind", kind}}); }
+Value Inverse(Value a) { return Solve("general", a, IdentityFor(a)); }
+
+void RegisterSolveOps(OpRegistry& ops) {
+  ops.Core<SolveOp>("Solve", {.slow = true});
+  ops.Core<LogDeterminantOp>("LogDeterminant", {.slow = true});
+  LowerPrecisely(ops, "MatrixInverse", true, [](const SourceNode& node, const Values& inputs) {
+    return Values{Inverse(Oriented(node, inputs[0]))};
+  });
+  LowerPrecisely(ops, "MatrixSolve", true, [](const SourceNode& node, const Values& inputs) {
+    return Values{Solve("general", Oriented(node, inputs[0]), SameBatch(inputs[1], inputs[0]))};
+  });
+  LowerPrecisely(ops, "MatrixTriangularSolve", true, [](const SourceNode& node, const Values& inputs) {
+    return Values{TriangularSolve(node, inputs[0], inputs[1])};
+  });
+  LowerPrecisely(ops, "MatrixSolveLs", true, LowerLeastSquares);
+  LowerPrecisely(ops, "MatrixDeterminant", true, LowerDeterminant);
+  LowerPrecisely(ops, "LogMatrixDeterminant", false, [](const SourceNode& node, const Values& inputs) {
+    return node.builder().Add("LogDeterminant", inputs);
+  });
+  LowerPrecisely(ops, "BandedTriangularSolve", false, LowerBandedSolve);
+  LowerPrecisely(ops, "TridiagonalMatMul", false, LowerTridiagonalMatMul);
+  LowerPrecisely(ops, "TridiagonalSolve", false, [](const SourceNode& /*node*/, const Values& inputs) {
+    return Values{Solve("tridiagonal", inputs[0], SameBatch(inputs[1], inputs[0]))};
+  });
+}
+
+}  // namespace runnel::linalg
