@@ -2,7 +2,9 @@
 // is no start-up call. Begin with model.h.
 #pragma once
 
+#include "runnel/dataset.h"
 #include "runnel/dtype.h"
+#include "runnel/graph_builder.h"
 #include "runnel/inventory.h"
 #include "runnel/model.h"
 #include "runnel/options.h"

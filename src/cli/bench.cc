@@ -1,6 +1,7 @@
 #include "cli/command.h"
 #include "cli/model_flags.h"
 #include "cli/profile_flags.h"
+#include "cli/pipeline.h"
 #include "cli/timing.h"
 #include "core/status.h"
 
@@ -13,8 +14,10 @@ class BenchCommand : public Command {
     Usage usage{.name = "bench",
                 .summary = "Time a model's loading, its first run and the runs after that",
                 .examples = {"runnel bench saved_model/ --feed image=@image.npy --threads 2",
-                             "runnel bench frozen.pb --fetch logits --random-inputs"}};
+                             "runnel bench frozen.pb --fetch logits --random-inputs",
+                             "runnel bench pipeline.pb --data"}};
     flags_.Declare(usage);
+    usage.flags.push_back({"--data", "", "MODEL is a pipeline: time whole passes over it", &data_});
     usage.flags.push_back({"--seconds", "S", "How long to keep running (default: 2)", &seconds_});
     usage.flags.push_back({"--random-inputs", "",
                            "Make up the inputs that are not fed, with unknown sizes of 1",
@@ -28,6 +31,7 @@ class BenchCommand : public Command {
     constexpr int64_t kMaxCallers = 1024;
     if (callers_ < 1 || callers_ > kMaxCallers)
       return WrongCall(Invalid("--callers must be from 1 to ", kMaxCallers));
+    if (data_) return BenchPipeline(flags_.model.path, seconds_, settings);
     const Stopwatch loading;
     ASSIGN_OR_RETURN(const Job job, flags_.Prepare(settings));
     const auto run = [&](const RunOptions& options) {
@@ -43,6 +47,7 @@ class BenchCommand : public Command {
  private:
   RunFlags flags_;
   ProfileFlags profile_;
+  bool data_ = false;
   double seconds_ = 2;
   int64_t callers_ = 1;
 };

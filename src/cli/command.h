@@ -49,6 +49,7 @@ bool IsWrongCall(const absl::Status& status);
 
 std::unique_ptr<Command> MakeRunCommand();
 std::unique_ptr<Command> MakeGradCommand();
+std::unique_ptr<Command> MakeDataCommand();
 std::unique_ptr<Command> MakeBenchCommand();
 std::unique_ptr<Command> MakeShowCommand();
 std::unique_ptr<Command> MakeOpsCommand();

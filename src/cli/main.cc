@@ -18,6 +18,7 @@ std::vector<std::unique_ptr<Command>> MakeCommands() {
   std::vector<std::unique_ptr<Command>> commands;
   commands.push_back(MakeRunCommand());
   commands.push_back(MakeGradCommand());
+  commands.push_back(MakeDataCommand());
   commands.push_back(MakeBenchCommand());
   commands.push_back(MakeShowCommand());
   commands.push_back(MakeOpsCommand());

@@ -3,9 +3,11 @@
 #include "absl/strings/str_join.h"
 #include "cli/command.h"
 #include "cli/model_flags.h"
+#include "cli/pipeline.h"
 #include "cli/print.h"
 #include "core/status.h"
 #include "formats/json_tensor.h"
+#include "runnel/dataset.h"
 
 namespace runnel::cli {
 namespace {
@@ -143,6 +145,9 @@ class ShowCommand : public Command {
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
     if (plan_) return ShowPlan(model, settings);
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
+    // A pipeline that cannot run is shown as a graph, with what it lacks.
+    if (!all_ && flags_.fetches.empty() && Dataset::IsPipeline(model) && entries[0].runs())
+      return ShowPipeline(model, settings);
     return PrintLine(settings.json ? ModelJson(model.Describe(), entries)
                                    : ModelText(model.Describe(), entries, all_));
   }

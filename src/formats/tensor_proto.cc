@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/limits.h"
 #include "core/storage.h"
+#include "formats/stored_variant.h"
 #include "runnel/proto/tensor.pb.h"
 
 namespace runnel {
@@ -116,9 +117,6 @@ absl::StatusOr<Tensor> TensorFromProto(const proto::TensorProto& tensor, Allocat
                                        const std::shared_ptr<const void>& owner) {
   ASSIGN_OR_RETURN(const DType dtype, DTypeFromProto(tensor.dtype()));
   ASSIGN_OR_RETURN(const Shape shape, ShapeFromProto(tensor.tensor_shape()));
-  if (kHandles.contains(dtype) && shape.num_elements() != 0) {
-    return Unimplemented("a stored tensor of dtype ", dtype, " cannot be read");
-  }
   const std::string& content = tensor.tensor_content();
   const auto bytes = std::as_bytes(std::span(content));
   const bool is_raw = !content.empty() && kPlain.contains(dtype) && shape.num_elements() != 0;
@@ -132,8 +130,11 @@ absl::StatusOr<Tensor> TensorFromProto(const proto::TensorProto& tensor, Allocat
   }
 
   ASSIGN_OR_RETURN(Tensor out, TensorStorage::Zeros(allocator, dtype, shape));
-  if (out.size() == 0) return out;
-  if (is_raw && dtype == DType::kBool) {
+  // A stored resource named something in its writer's process, so here it holds nothing.
+  if (out.size() == 0 || dtype == DType::kResource) return out;
+  if (dtype == DType::kVariant) {
+    RETURN_IF_ERROR(ReadVariants(tensor, allocator, out));
+  } else if (is_raw && dtype == DType::kBool) {
     std::copy(content.begin(), content.end(), out.mutable_data<bool>());
   } else if (is_raw) {
     std::memcpy(out.mutable_data<std::byte>(), bytes.data(), bytes.size());
@@ -149,11 +150,12 @@ absl::StatusOr<Tensor> TensorFromProto(const proto::TensorProto& tensor, Allocat
 }
 
 absl::Status TensorToProto(const Tensor& tensor, proto::TensorProto& out) {
-  if (kHandles.contains(tensor.dtype()))
+  if (tensor.dtype() == DType::kResource)
     return Unimplemented("a tensor of dtype ", tensor.dtype(), " cannot be stored");
   out.Clear();
   out.set_dtype(static_cast<proto::DataType>(tensor.dtype()));
   ShapeToProto(tensor.shape(), *out.mutable_tensor_shape());
+  if (tensor.dtype() == DType::kVariant) return WriteVariants(tensor, out);
   if (tensor.dtype() == DType::kString) {
     for (const std::string& text : tensor.values<std::string>()) out.add_string_val(text);
   } else {

@@ -1,7 +1,35 @@
+#include "graph/registry.h"
+#include "ops/data/stages.h"
 #include "ops/families.h"
 
 namespace runnel {
 
-void RegisterDataOps(OpRegistry& /*ops*/) {}
+const data::StageTable& data::Stages() {
+  static const StageTable table = [] {
+    StageTable stages;
+    for (auto add : {AddBatchStages, AddCacheStages, AddCombiningStages, AddFileStages, AddInterleaveStages,
+                     AddMapStages, AddRandomStages, AddRebatchStages, AddSelectingStages, AddShardStages,
+                     AddSnapshotStages, AddSourceStages, AddWindowStages}) {
+      add(stages);
+    }
+    return stages;
+  }();
+  return table;
+}
+
+void RegisterDataOps(OpRegistry& ops) {
+  data::Stages().Register(ops);
+  data::RegisterConsumerOps(ops);
+  data::RegisterGraphDefOps(ops);
+  data::RegisterIteratorOps(ops);
+  data::RegisterSeedOps(ops);
+  data::RegisterShardOps(ops);
+  data::RegisterSnapshotOps(ops);
+  ops.Refuse("GeneratorDataset", "Dataset.from_generator calls back into Python");
+  for (const char* op :
+       {"DataServiceDataset", "DataServiceDatasetV2", "DataServiceDatasetV3", "DataServiceDatasetV4"}) {
+    ops.Refuse(op, "it reads from a tf.data service; export the pipeline that the service runs");
+  }
+}
 
 }  // namespace runnel

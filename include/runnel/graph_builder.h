@@ -1,0 +1,149 @@
+// Writing small graphs in C++. A function of Exprs is traced, not run: its operators record ops, which Runnel
+// then optimises as it would a model's.
+//
+//   dataset.Map([](runnel::Expr<int64_t> i) { return (i * 3 + 1).Cast<float>(); });
+//   dataset.Map([](runnel::Expr<std::string> line) { return runnel::CallOp<int32_t>("StringLength", {line});
+//   });
+//
+// A function may be traced several times, on any thread, so it must have no other effect. An op that cannot
+// be built ends the trace with an exception, which the function must let through: its caller gets a status.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "runnel/export.h"
+#include "runnel/extend/attrs.h"
+#include "runnel/tensor.h"
+
+namespace runnel {
+
+class Trace;
+
+// A tensor of any dtype in the graph that is being traced. Using it after that trace is an error.
+class RUNNEL_API Symbol {
+ public:
+  DType dtype() const;
+  Shape shape() const;  // As far as it is known.
+
+  // A constant in the same graph.
+  Symbol Constant(Tensor value) const;
+
+ protected:
+  void RequireDType(DType dtype) const;
+
+ private:
+  friend class Trace;
+  Symbol(std::shared_ptr<Trace> trace, size_t index) : trace_(std::move(trace)), index_(index) {}
+
+  std::shared_ptr<Trace> trace_;
+  size_t index_;
+};
+
+// The outputs of any TensorFlow op that Runnel has. It needs at least one input. Attributes that follow from
+// the inputs, and defaults, may be left out.
+RUNNEL_API std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& inputs,
+                                      const Attrs& attrs = {});
+
+template <ElementType T>
+class Expr;
+
+// The first output of such an op, which must be of Ts.
+template <ElementType T>
+Expr<T> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const Attrs& attrs = {}) {
+  return Expr<T>(CallOp(op, inputs, attrs).at(0));
+}
+
+// A tensor of Ts, of any shape. Operators work on each element, with NumPy's broadcasting, and take a plain T
+// on either side. Integers divide as in C++.
+template <ElementType T>
+class Expr : public Symbol {
+ public:
+  explicit Expr(Symbol symbol) : Symbol(std::move(symbol)) { RequireDType(kDTypeOf<T>); }
+
+  template <ElementType To>
+  Expr<To> Cast() const {
+    return CallOp<To>("Cast", {*this}, {{"DstT", kDTypeOf<To>}});
+  }
+
+  // An Expr or a constant.
+  class Operand {
+   public:
+    Operand(const Expr& expr) : symbol_(expr) {}
+    Operand(T value) : value_(std::move(value)) {}
+    Symbol In(const Symbol& graph) const {
+      return symbol_ ? *symbol_ : graph.Constant(Tensor::Scalar(value_));
+    }
+
+   private:
+    friend class Expr;
+    std::optional<Symbol> symbol_;
+    T value_{};
+  };
+
+  friend Expr operator+(const Operand& a, const Operand& b) { return Binary<T>("Add", a, b); }
+  friend Expr operator-(const Operand& a, const Operand& b) { return Binary<T>("Sub", a, b); }
+  friend Expr operator*(const Operand& a, const Operand& b) { return Binary<T>("Mul", a, b); }
+  friend Expr operator/(const Operand& a, const Operand& b) { return Binary<T>("Div", a, b); }
+  friend Expr operator%(const Operand& a, const Operand& b) { return Binary<T>("Mod", a, b); }
+  friend Expr<bool> operator==(const Operand& a, const Operand& b) { return Binary<bool>("Equal", a, b); }
+  friend Expr<bool> operator!=(const Operand& a, const Operand& b) { return Binary<bool>("NotEqual", a, b); }
+  friend Expr<bool> operator<(const Operand& a, const Operand& b) { return Binary<bool>("Less", a, b); }
+  friend Expr<bool> operator<=(const Operand& a, const Operand& b) { return Binary<bool>("LessEqual", a, b); }
+  friend Expr<bool> operator>(const Operand& a, const Operand& b) { return Binary<bool>("Less", b, a); }
+  friend Expr<bool> operator>=(const Operand& a, const Operand& b) { return Binary<bool>("LessEqual", b, a); }
+  // These two always compute both sides.
+  friend Expr operator&&(const Operand& a, const Operand& b) { return Binary<T>("LogicalAnd", a, b); }
+  friend Expr operator||(const Operand& a, const Operand& b) { return Binary<T>("LogicalOr", a, b); }
+  Expr operator-() const { return CallOp<T>("Neg", {*this}); }
+  Expr operator!() const { return CallOp<T>("LogicalNot", {*this}); }
+
+  // This where `condition` holds, and `otherwise` elsewhere.
+  Expr Where(const Expr<bool>& condition, const Operand& otherwise) const {
+    return CallOp<T>("SelectV2", {condition, *this, otherwise.In(*this)});
+  }
+
+ private:
+  template <class Result>
+  static Expr<Result> Binary(std::string_view op, const Operand& a, const Operand& b) {
+    const Symbol& graph = a.symbol_ ? *a.symbol_ : b.symbol_.value();
+    return CallOp<Result>(op, {a.In(graph), b.In(graph)});
+  }
+};
+
+// A function that builds a graph.
+class RUNNEL_API GraphFunction {
+ public:
+  using Body = std::function<std::vector<Symbol>(std::span<const Symbol>)>;
+
+  explicit GraphFunction(Body body) : body_(std::move(body)) {}
+  // From a function of Exprs or Symbols that returns one, or a std::tuple of them.
+  template <class Result, std::derived_from<Symbol>... Args>
+  explicit GraphFunction(std::function<Result(Args...)> function)
+      : body_([function = std::move(function)](std::span<const Symbol> args) {
+          RequireCount(args.size(), sizeof...(Args));
+          const Symbol* next = args.data();
+          return Flatten(std::apply(function, std::tuple<Args...>{Args(*next++)...}));
+        }) {}
+
+  const Body& body() const { return body_; }
+
+ private:
+  static void RequireCount(size_t given, size_t taken);
+  static std::vector<Symbol> Flatten(const Symbol& result) { return {result}; }
+  template <class... Results>
+  static std::vector<Symbol> Flatten(const std::tuple<Results...>& results) {
+    return std::apply([](const Results&... each) { return std::vector<Symbol>{each...}; }, results);
+  }
+
+  Body body_;
+};
+
+}  // namespace runnel

@@ -1,0 +1,195 @@
+#include "cli/pipeline.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "absl/strings/str_join.h"
+#include "cli/print.h"
+#include "cli/timing.h"
+#include "core/status.h"
+#include "formats/json_tensor.h"
+#include "runnel/dataset.h"
+
+namespace runnel::cli {
+namespace {
+
+std::string CardinalityText(int64_t cardinality) {
+  if (cardinality == kInfiniteCardinality) return "infinite";
+  return cardinality == kUnknownCardinality ? "unknown" : Cat(cardinality);
+}
+
+std::string StageJson(const StageInfo& stage) {
+  const auto size_json = [](std::string* out, int64_t size) { *out += size < 0 ? "null" : Cat(size); };
+  const auto type_json = [&](std::string* out, const ComponentType& type) {
+    *out +=
+        Cat(R"({"dtype": )", JsonQuote(DTypeName(type.dtype)), R"(, "shape": )",
+            type.shape.has_rank() ? Cat("[", absl::StrJoin(type.shape, ", ", size_json), "]") : "null", "}");
+  };
+  const auto input_json = [](std::string* out, const StageInfo& input) { *out += StageJson(input); };
+  return Cat(R"({"stage": )", JsonQuote(stage.kind), R"(, "arguments": )", JsonQuote(stage.arguments),
+             R"(, "element": [)", absl::StrJoin(stage.types, ", ", type_json), R"(], "cardinality": )",
+             stage.cardinality, R"(, "inputs": [)", absl::StrJoin(stage.inputs, ", ", input_json), "]}");
+}
+
+// A chain of single inputs stays in one column, so that a long pipeline does not drift to the right.
+void AddStageRows(const StageInfo& stage, const std::string& lead, const std::string& indent,
+                  std::vector<std::vector<std::string>>& rows) {
+  const auto type_text = [](std::string* out, const ComponentType& type) {
+    *out += Cat(type.dtype, type.shape);
+  };
+  rows.push_back({lead + stage.kind, absl::StrJoin(stage.types, ", ", type_text),
+                  CardinalityText(stage.cardinality), stage.arguments});
+  if (stage.inputs.size() == 1) return AddStageRows(stage.inputs[0], indent, indent, rows);
+  for (const StageInfo& input : stage.inputs) {
+    const bool last = &input == &stage.inputs.back();
+    AddStageRows(input, indent + (last ? "`- " : "|- "), indent + (last ? "   " : "|  "), rows);
+  }
+}
+
+// A bar on the standard error stream, if that is a terminal and the elements go elsewhere.
+class Progress {
+ public:
+  static bool IsWanted(bool quiet) {
+    return isatty(STDERR_FILENO) != 0 && (quiet || isatty(STDOUT_FILENO) == 0);
+  }
+
+  explicit Progress(int64_t total) : total_(total) {}  // Negative when it is not known.
+  ~Progress() {
+    if (drawn_at_ > 0) std::fputs("\r\033[K", stderr);
+  }
+
+  void Update(int64_t done) {
+    constexpr double kInterval = 0.1;
+    constexpr int64_t kWidth = 30;
+    const double now = watch_.seconds();
+    if (now < drawn_at_ + kInterval) return;
+    drawn_at_ = now;
+    std::string line = Cat(done);
+    if (total_ > 0) {
+      const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(total_));
+      const auto filled = static_cast<size_t>(share * kWidth);
+      line =
+          Cat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", done, " of ", total_);
+    }
+    const auto rate = static_cast<int64_t>(static_cast<double>(done) / now);
+    std::fputs(Cat("\r", line, " elements, ", rate, " a second\033[K").c_str(), stderr);
+  }
+
+ private:
+  const int64_t total_;
+  const Stopwatch watch_;
+  double drawn_at_ = 0;
+};
+
+absl::Status PrintElement(const Element& element, int64_t number, bool json) {
+  std::string text = json ? R"({"element": [)" : Cat(number, ':');
+  for (const Tensor& component : element) {
+    if (json) {
+      if (&component != element.data()) text += ", ";
+      RETURN_IF_ERROR(AppendJson(component, text));
+    } else if (component.rank() == 0) {
+      text += Cat(' ', FormatValues(component));
+    } else {
+      constexpr int kIndent = 2;
+      text += Cat("\n  ", component.dtype(), component.shape(), component.rank() > 1 ? "\n  " : " ",
+                  FormatValues(component, kIndent));
+    }
+  }
+  return PrintLine(json ? text + "]}" : text);
+}
+
+class DataCommand : public Command {
+ public:
+  Usage Declare() override {
+    return {.name = "data",
+            .summary = "Print the elements of a tf.data pipeline",
+            .flags = {{"PIPELINE", "", "The GraphDef that DatasetToGraphV2 wrote", &path_},
+                      {"--take", "N", "Stop after this many elements", &take_},
+                      {"--cardinality", "", "Print the number of elements, without iterating", &cardinality_},
+                      {"--count", "", "Read the elements, and print only how many there were", &count_},
+                      {"--save-state", "FILE", "Write the position after the last element", &save_state_},
+                      {"--restore-state", "FILE", "Go on from a saved position", &restore_state_}},
+            .examples = {"runnel data pipeline.pb --take 3",
+                         "runnel data pipeline.pb --take 100 --save-state state",
+                         "runnel data pipeline.pb --restore-state state --json"}};
+  }
+
+  absl::Status Run(const Settings& settings) override {
+    if (cardinality_ && (count_ || take_ >= 0 || !save_state_.empty() || !restore_state_.empty())) {
+      return WrongCall(
+          Invalid("--cardinality reads no elements, so it cannot go with flags that are about them"));
+    }
+    ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(path_, settings.session, settings.run));
+    if (cardinality_) {
+      ASSIGN_OR_RETURN(const int64_t size, dataset.Cardinality());
+      return PrintLine(settings.json ? Cat(R"({"cardinality": )", size, "}") : CardinalityText(size));
+    }
+    ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
+    if (!restore_state_.empty()) RETURN_IF_ERROR(iterator.RestoreFromFile(restore_state_, settings.run));
+    ASSIGN_OR_RETURN(const int64_t count, Read(dataset, iterator, settings));
+    if (!save_state_.empty()) RETURN_IF_ERROR(iterator.SaveToFile(save_state_, settings.run));
+    return count_ ? PrintLine(settings.json ? Cat(R"({"elements": )", count, "}") : Cat(count))
+                  : absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<int64_t> Read(const Dataset& dataset, Iterator& iterator, const Settings& settings) const {
+    std::optional<Progress> progress;
+    if (Progress::IsWanted(count_)) {
+      const int64_t size = restore_state_.empty() ? dataset.Cardinality().value_or(-1) : -1;
+      progress.emplace(take_ >= 0 && (size < 0 || take_ < size) ? take_ : size);
+    }
+    int64_t count = 0;
+    while (count != take_) {
+      ASSIGN_OR_RETURN(const std::optional<Element> element, iterator.Next(settings.run));
+      if (!element) break;
+      if (!count_) RETURN_IF_ERROR(PrintElement(*element, count, settings.json));
+      ++count;
+      if (progress) progress->Update(count);
+    }
+    return count;
+  }
+
+  std::string path_;
+  int64_t take_ = -1;
+  bool cardinality_ = false;
+  bool count_ = false;
+  std::string save_state_;
+  std::string restore_state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeDataCommand() { return std::make_unique<DataCommand>(); }
+
+absl::Status ShowPipeline(const Model& model, const Settings& settings) {
+  ASSIGN_OR_RETURN(const Dataset dataset, Dataset::FromModel(model, settings.run));
+  ASSIGN_OR_RETURN(const StageInfo root, dataset.Describe());
+  if (settings.json) return PrintLine(Cat(R"({"pipeline": )", StageJson(root), "}"));
+  std::vector<std::vector<std::string>> rows = {{"stage", "element", "cardinality", "arguments"}};
+  AddStageRows(root, "", "", rows);
+  return PrintLine(FormatTable(rows));
+}
+
+absl::Status BenchPipeline(const std::string& path, double seconds, const Settings& settings) {
+  const Stopwatch loading;
+  ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(path, settings.session, settings.run));
+  if (dataset.Cardinality().value_or(0) == kInfiniteCardinality) {
+    return Invalid("the pipeline is infinite, so a pass over it cannot be timed; end it with take");
+  }
+  int64_t elements = 0;
+  const auto pass = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
+    for (elements = 0;; ++elements) {
+      const absl::StatusOr<std::optional<Element>> element = iterator.Next(settings.run);
+      if (!element.ok() || !*element) return element.status();
+    }
+  };
+  ASSIGN_OR_RETURN(Timing timing, TimeRuns(loading, seconds, pass));
+  timing.elements = elements;
+  return PrintTiming(timing, settings.json);
+}
+
+}  // namespace runnel::cli

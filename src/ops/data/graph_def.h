@@ -1,0 +1,33 @@
+// Datasets as the GraphDefs that DatasetToGraphV2 writes, and other uses of their protobuf forms.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "ops/data/dataset.h"
+
+namespace runnel::data {
+
+// The name of the _Retval node that makes a graph a pipeline.
+std::optional<std::string> PipelineResult(const SourceGraph& source);
+// Runs the graph for the dataset that this node gives.
+absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph& source);
+absl::StatusOr<std::string> DatasetToGraph(const Dataset& dataset);
+
+// Of the stages, their arguments and their functions' bodies, but not of any name. The same in every release.
+uint64_t Fingerprint(const Dataset& dataset);
+
+// Whether the function, or one that it calls, has a node whose op passes the test.
+bool FunctionUses(const SourceFunction& function, FunctionRef<bool(std::string_view op)> test);
+
+// A tensor as a TensorProto's bytes, and back.
+absl::StatusOr<std::string> EncodeTensor(const Tensor& tensor);
+absl::StatusOr<Tensor> DecodeTensor(Context& context, std::string_view bytes);
+// A stage as a NodeDef's bytes, and back. `library` holds its functions, and may be null if it has none.
+// These throw BuildError.
+std::string EncodeStage(const Stage& stage);
+StagePtr DecodeStage(Context& context, std::string_view bytes, std::shared_ptr<const SourceGraph> library,
+                     std::span<const Tensor> args);
+
+}  // namespace runnel::data

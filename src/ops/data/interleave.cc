@@ -1,0 +1,238 @@
+// Stages that turn each element into a dataset, and read those.
+#include <algorithm>
+#include <deque>
+#include <thread>
+
+#include "ops/data/lookahead.h"
+#include "ops/data/stages.h"
+
+namespace runnel::data {
+namespace {
+
+class FlatMap final : public Dataset {
+ public:
+  explicit FlatMap(Arguments& args) : Dataset(args), function_(args.Bind("f")) {}
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  class Pass final : public BlockCursor<FlatMap> {
+    using BlockCursor::BlockCursor;
+
+    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+      while (true) {
+        if (!inner_.is_open()) {
+          Element element;
+          ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
+          if (!more) return 0;
+          RETURN_IF_ERROR(input_->Retry(turn, inner_.Open(turn, stage().function_, element), element));
+        }
+        ASSIGN_OR_RETURN(const int64_t count, inner_.iterator().Get(turn, want, out));
+        if (count > 0) return count;
+        inner_.Close();
+        RETURN_IF_ERROR(turn.Poll());
+      }
+    }
+    void Fields(Archive& archive) override {
+      input_->Checkpoint(archive);
+      inner_.Checkpoint(archive, stage().function_);
+    }
+
+    const IteratorPtr input_ = stage().input().Begin();
+    InnerPass inner_;
+  };
+
+  const Closure function_;
+};
+
+// Every version of interleave. The parallel ones give the same order, and read each inner dataset ahead.
+class Interleave final : public Dataset {
+ public:
+  explicit Interleave(Arguments& args)
+      : Dataset(args),
+        function_(args.Bind("f")),
+        cycle_length_(args.PositiveOrAutotune("cycle_length")),
+        block_length_(args.Int("block_length", 1)),
+        is_legacy_(!args.Has("num_parallel_calls") && args.Has("buffer_output_elements")) {
+    if (args.Has("num_parallel_calls")) {
+      const int64_t calls = args.PositiveOrAutotune("num_parallel_calls");
+      Require(calls <= cycle_length_ || cycle_length_ == kAutotune, "num_parallel_calls is ", calls,
+              ", which is more than cycle_length, ", cycle_length_);
+    }
+    if (args.Has("buffer_output_elements")) args.PositiveOrAutotune("buffer_output_elements");
+    if (args.Has("prefetch_input_elements")) args.Int("prefetch_input_elements", kAutotune);
+    depth_ = args.Has("num_parallel_calls") || is_legacy_ ? kAutotune : 0;
+  }
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  // As TensorFlow's, which goes by the machine and not by the session, so that threads do not change the
+  // order.
+  int64_t CycleLength() const {
+    static const int64_t processors = std::max(1U, std::thread::hardware_concurrency());
+    if (cycle_length_ != kAutotune) return cycle_length_;
+    return depth_ == 0 ? processors : CeilDiv(2 * processors, 3);
+  }
+
+  class Pass final : public Cursor<Interleave> {
+    using Cursor::Cursor;
+
+    // An inner dataset that was opened before its turn, or why it could not be.
+    struct Upcoming {
+      absl::Status status;
+      InnerPass inner;
+    };
+
+    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+      while (open_ > 0 || !input_ended_ || !upcoming_.empty()) {
+        if (slot_ == std::ssize(slots_)) slots_.emplace_back();
+        InnerPass& inner = slots_[slot_];
+        if (!inner.is_open()) RETURN_IF_ERROR(Refill(turn, inner));
+        if (inner.is_open()) {
+          ASSIGN_OR_RETURN(const bool more, inner.iterator().Next(turn, out));
+          if (more) {
+            if (++taken_ == stage().block_length_) NextSlot();
+            return true;
+          }
+          if (stage().is_legacy_) RETURN_IF_ERROR(FindSuccessor(turn));
+          if (stage().depth_ != 0) eager_ = LookaheadOf(inner).worthwhile();
+          inner.Close();
+          --open_;
+        }
+        // In the legacy ops, the next slot finishes the block of one that will stay empty.
+        const int64_t carried =
+            stage().is_legacy_ && std::ssize(upcoming_) < cycle_length_ - open_ ? taken_ : 0;
+        NextSlot();
+        taken_ = carried;
+        RETURN_IF_ERROR(turn.Poll());
+      }
+      return false;
+    }
+
+    // Opens a dataset for each empty slot and one more, as far as there are any.
+    absl::Status FindSuccessor(Turn& turn) {
+      while (!input_ended_ && std::ssize(upcoming_) <= cycle_length_ - open_) {
+        RETURN_IF_ERROR(OpenNext(turn));
+        RETURN_IF_ERROR(turn.Poll());
+      }
+      return absl::OkStatus();
+    }
+
+    void NextSlot() {
+      // The cycle grows only while there is something to fill it with.
+      const bool may_grow = !input_ended_ || !upcoming_.empty();
+      slot_ = (slot_ + 1) % (may_grow ? cycle_length_ : std::ssize(slots_));
+      taken_ = 0;
+    }
+
+    absl::Status Refill(Turn& turn, InnerPass& inner) {
+      if (upcoming_.empty() && !input_ended_) RETURN_IF_ERROR(OpenNext(turn));
+      if (upcoming_.empty()) return absl::OkStatus();
+      Upcoming next = std::move(upcoming_.front());
+      upcoming_.pop_front();
+      RETURN_IF_ERROR(next.status);
+      inner = std::move(next.inner);
+      ++open_;
+      if (stage().depth_ != 0 && turn.crew() != nullptr && eager_) OpenAhead(turn);
+      return absl::OkStatus();
+    }
+
+    void OpenAhead(Turn& turn) {
+      Turn ahead = Turn::Speculative(turn, turn.crew());
+      const int64_t wanted = std::min<int64_t>(cycle_length_, 2 * int64_t{turn.threads()});
+      while (!input_ended_ && !stalled_ && std::ssize(upcoming_) < wanted) stalled_ = !OpenNext(ahead).ok();
+      for (Upcoming& next : upcoming_) {
+        if (next.inner.is_open()) LookaheadOf(next.inner).Start(turn);
+      }
+    }
+
+    // Fails only when it is interrupted: other errors wait for their turn.
+    absl::Status OpenNext(Turn& turn) {
+      Element element;
+      const absl::StatusOr<bool> more = input_->Next(turn, element);
+      input_ended_ = more.ok() && !*more;
+      if (input_ended_) return absl::OkStatus();
+      Upcoming next{more.status(), {}};
+      if (more.ok()) {
+        next.status =
+            input_->Retry(turn, next.inner.Open(turn, stage().function_, element, stage().depth_), element);
+      }
+      if (turn.Interrupted(next.status)) return next.status;
+      upcoming_.push_back(std::move(next));
+      stalled_ = false;
+      return absl::OkStatus();
+    }
+
+    static Lookahead& LookaheadOf(const InnerPass& inner) {
+      return static_cast<Prefetcher&>(inner.iterator()).lookahead();
+    }
+
+    void Fields(Archive& archive) override {
+      const auto transfer = [&](InnerPass& inner) {
+        inner.Checkpoint(archive, stage().function_, stage().depth_);
+      };
+      input_->Checkpoint(archive);
+      archive.Field("input_ended", input_ended_);
+      archive.Field("cycle_length", cycle_length_, 1, INT64_MAX);
+      archive.List("slots", slots_, transfer);
+      archive.List("upcoming", upcoming_, [&](Upcoming& next) {
+        archive.Field("status", next.status);
+        transfer(next.inner);
+        archive.Check(next.status.ok() == next.inner.is_open(),
+                      "an upcoming dataset is neither open nor failed");
+      });
+      archive.Field("slot", slot_, 0, std::ssize(slots_));
+      archive.Field("taken", taken_, 0, stage().block_length_ - 1);
+      archive.Check(std::ssize(slots_) <= cycle_length_, "there are more slots than the cycle has");
+      open_ =
+          std::count_if(slots_.begin(), slots_.end(), [](const InnerPass& inner) { return inner.is_open(); });
+    }
+
+    const IteratorPtr input_ = stage().input().Begin();
+    bool input_ended_ = false;
+    int64_t cycle_length_ = stage().CycleLength();
+    std::vector<InnerPass> slots_;
+    std::deque<Upcoming> upcoming_;
+    int64_t slot_ = 0;
+    int64_t taken_ = 0;  // From the present slot.
+    int64_t open_ = 0;
+    bool eager_ = true;     // Whether inner datasets cost enough to start before their turn.
+    bool stalled_ = false;  // Whether the input paused when it was last read ahead.
+  };
+
+  const Closure function_;
+  const int64_t cycle_length_;
+  const int64_t block_length_;
+  const bool is_legacy_;
+  int64_t depth_ = 0;
+};
+
+}  // namespace
+
+absl::Status InnerPass::Open(Context& context, const Closure& function, Element& args, int64_t depth) {
+  Element results;
+  RETURN_IF_ERROR(function.Call(context, args, results));
+  RETURN_IF_ERROR(RequireScalarResult(results, DType::kVariant, "a function that gives a dataset"));
+  ASSIGN_OR_RETURN(dataset_, DatasetOf(results[0]));
+  args_ = std::move(args);
+  iterator_ = dataset_->Begin();
+  if (depth != 0) iterator_ = std::make_unique<Prefetcher>(*dataset_, std::move(iterator_), depth);
+  return absl::OkStatus();
+}
+
+void InnerPass::Checkpoint(Archive& archive, const Closure& function, int64_t depth) {
+  if (!archive.Flag("open", is_open())) return;
+  Element args = args_;
+  archive.Field("arguments", args);
+  if (archive.restoring()) OrThrow(Open(archive.turn(), function, args, depth));
+  iterator_->Checkpoint(archive);
+  archive.Include(*dataset_);
+}
+
+void AddInterleaveStages(StageTable& stages) {
+  stages.Add<FlatMap>({"FlatMapDataset"});
+  stages.Add<Interleave>({"InterleaveDataset", "ParallelInterleaveDataset", "ParallelInterleaveDatasetV2",
+                          "ParallelInterleaveDatasetV3", "ParallelInterleaveDatasetV4",
+                          "LegacyParallelInterleaveDatasetV2"});
+}
+
+}  // namespace runnel::data

@@ -1,0 +1,287 @@
+// Stages that draw random numbers. With seeds, they give TensorFlow's streams.
+#include <deque>
+#include <mutex>
+#include <random>
+
+#include "graph/define.h"
+#include "ops/data/stages.h"
+#include "ops/random/philox.h"
+
+namespace runnel::data {
+namespace {
+
+class RandomStream {
+ public:
+  RandomStream(int64_t seed, int64_t seed2) : seed_(seed), seed2_(seed2), words_(Philox(seed, seed2)) {}
+
+  uint32_t operator()() {
+    ++drawn_;
+    return words_();
+  }
+
+  void Checkpoint(Archive& archive) {
+    archive.Field("seed", seed_);
+    archive.Field("seed2", seed2_);
+    archive.Field("drawn", drawn_, 0, INT64_MAX - 1);
+    words_ = PhiloxWords(Philox(seed_, seed2_), drawn_);
+  }
+
+  RandomStream Restarted() const { return {seed_, seed2_}; }
+
+ private:
+  int64_t seed_;
+  int64_t seed2_;
+  int64_t drawn_ = 0;
+  PhiloxWords words_;
+};
+
+// Gives each pass its stream: the same one, or a new one each time. Two zero seeds mean unpredictable ones.
+class SeedGenerator final : public Object {
+ public:
+  static constexpr std::string_view kKind = kSeedGeneratorKind;
+
+  SeedGenerator(int64_t seed, int64_t seed2, bool reseeds)
+      : reseeds_(reseeds), source_(seed != 0 || seed2 != 0 ? RandomStream(seed, seed2) : Unpredictable()) {}
+  std::string_view kind() const override { return kKind; }
+
+  // That of the argument "seed_generator", if it has one.
+  static std::shared_ptr<SeedGenerator> For(const Arguments& args, bool reseeds) {
+    if (args.Has("seed_generator")) {
+      const absl::StatusOr<std::shared_ptr<SeedGenerator>> given =
+          ObjectOf<SeedGenerator>(args.Get("seed_generator"));
+      if (given.ok()) return *given;
+    }
+    const bool seeded = args.Has("seed");
+    return std::make_shared<SeedGenerator>(seeded ? args.Int("seed") : 0, seeded ? args.Int("seed2") : 0,
+                                           reseeds);
+  }
+
+  RandomStream Next() {
+    const std::lock_guard lock(mutex_);
+    if (!reseeds_) return source_;
+    const uint32_t seed = source_();
+    return {seed, source_()};
+  }
+
+  RandomStream Fixed() {
+    const std::lock_guard lock(mutex_);
+    return source_.Restarted();
+  }
+
+  void Checkpoint(Archive& archive) {
+    const std::lock_guard lock(mutex_);
+    source_.Checkpoint(archive);
+  }
+
+ private:
+  static RandomStream Unpredictable() {
+    std::random_device device;
+    std::uniform_int_distribution<int64_t> any;
+    return {any(device), any(device)};
+  }
+
+  const bool reseeds_;
+  std::mutex mutex_;
+  RandomStream source_;
+};
+
+class Seeded : public Dataset {
+ public:
+  Seeded(Arguments& args, bool reseeds) : Dataset(args), seeds_(SeedGenerator::For(args, reseeds)) {}
+  void SharedFields(Archive& archive) const override { seeds_->Checkpoint(archive); }
+
+ protected:
+  const std::shared_ptr<SeedGenerator> seeds_;
+};
+
+// Shuffles, and in some versions repeats. Epochs share the buffer but do not mix.
+class Shuffle final : public Seeded {
+ public:
+  explicit Shuffle(Arguments& args)
+      : Seeded(args, args.attrs().GetOr("reshuffle_each_iteration", true)),
+        capacity_(args.Int("buffer_size")),
+        epochs_(args.Has("count") ? args.Int("count", kForever) : 1) {
+    Require(capacity_ > 0 || capacity_ == kWholeEpoch, "buffer_size must be positive, but is ", capacity_);
+    Require(epochs_ != 0, "count must be positive or -1, but is 0");
+  }
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  static constexpr int64_t kForever = -1;
+  static constexpr int64_t kWholeEpoch = Cardinality::kUnknown;
+
+  Cardinality Count(Context& context) const override {
+    return input().Size(context) * (epochs_ == kForever ? Cardinality::kInfinite : epochs_);
+  }
+  std::optional<RowCounts> CountRows(RowSurvey& survey, int64_t count) const override {
+    const std::optional<RowCounts> rows = RepeatedRows(input(), survey, count, true);
+    return rows ? rows : Dataset::CountRows(survey, count);
+  }
+
+  // The first steps of a Fisher-Yates shuffle of all the positions.
+  absl::StatusOr<Element> Find(Context& context, int64_t index) const override {
+    const int64_t size = input().Size(context).value();
+    RandomStream random = seeds_->Fixed();
+    std::map<int64_t, int64_t> moved;
+    const auto at = [&](int64_t position) -> int64_t& {
+      return moved.try_emplace(position, position).first->second;
+    };
+    for (int64_t i = 0; i <= index % size; ++i) {
+      RETURN_IF_ERROR(context.CheckInterrupt());
+      std::swap(at(i), at(i + random() % (size - i)));
+    }
+    return input().At(context, at(index % size));
+  }
+
+  class Pass final : public Cursor<Shuffle> {
+    using Cursor::Cursor;
+
+    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+      while (WantsMore()) RETURN_IF_ERROR(ReadOne(turn));
+      if (buffer_.empty()) return false;
+      while (held_.front() == 0) {
+        held_.erase(held_.begin());
+        random_ = stage().seeds_->Next();
+      }
+      Element& chosen = buffer_[random_() % held_.front()--];
+      out = std::exchange(chosen, {});
+      std::swap(chosen, buffer_.front());
+      buffer_.pop_front();
+      return true;
+    }
+
+    bool WantsMore() const {
+      constexpr size_t kMaxEpochsHeld = 3;
+      if (input_ == nullptr && (epoch_ == stage().epochs_ || (epoch_ > 0 && !yielded_))) return false;
+      if (buffer_.empty()) return true;
+      if (stage().capacity_ == kWholeEpoch) return input_ != nullptr;
+      return held_.size() <= kMaxEpochsHeld && std::ssize(buffer_) < stage().capacity_;
+    }
+
+    absl::Status ReadOne(Turn& turn) {
+      if (input_ == nullptr) {
+        input_ = stage().input().Begin();
+        held_.push_back(0);
+        ++epoch_;
+        yielded_ = false;
+      }
+      Element element;
+      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
+      if (more) {
+        buffer_.push_back(std::move(element));
+        ++held_.back();
+        yielded_ = true;
+      } else {
+        input_.reset();
+      }
+      return WantsMore() ? turn.Poll() : absl::OkStatus();
+    }
+
+    void Fields(Archive& archive) override {
+      random_.Checkpoint(archive);
+      archive.Field("epoch", epoch_, 0, stage().epochs_ == kForever ? INT64_MAX - 1 : stage().epochs_);
+      archive.Field("yielded", yielded_);
+      archive.List("buffer", buffer_, [&](Element& element) {
+        archive.Field("", element);
+        archive.Check(!element.empty(), "an element has no components");
+      });
+      int64_t unclaimed = std::ssize(buffer_);
+      archive.List("held", held_, [&](int64_t& count) {
+        archive.Field("", count, 0, unclaimed);
+        unclaimed -= count;
+      });
+      archive.Child("input", input_, stage().input());
+      archive.Check(unclaimed == 0 && (input_ == nullptr || !held_.empty()),
+                    "the epochs do not fill the buffer");
+    }
+
+    RandomStream random_ = stage().seeds_->Next();
+    int64_t epoch_ = 0;
+    bool yielded_ = false;  // Whether the last epoch had an element.
+    std::deque<Element> buffer_;
+    std::vector<int64_t> held_;  // The elements of each epoch in the buffer.
+    IteratorPtr input_;
+  };
+
+  const int64_t capacity_;
+  const int64_t epochs_;
+};
+
+class Random final : public Seeded {
+ public:
+  explicit Random(Arguments& args) : Seeded(args, args.attrs().GetOr("rerandomize_each_iteration", false)) {}
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  Cardinality Count(Context& /*context*/) const override { return Cardinality::kInfinite; }
+
+  class Pass final : public Cursor<Random> {
+    using Cursor::Cursor;
+
+    absl::StatusOr<bool> Advance(Turn& /*turn*/, Element& out) override {
+      out = {Tensor::Scalar<int64_t>(random_())};
+      return true;
+    }
+    void Fields(Archive& archive) override { random_.Checkpoint(archive); }
+
+    RandomStream random_ = stage().seeds_->Next();
+  };
+};
+
+class Sampling final : public Seeded {
+ public:
+  explicit Sampling(Arguments& args)
+      : Seeded(args, false), rate_(OrThrow(ScalarReal(args.Get("rate"), "rate"))) {}
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  class Pass final : public Cursor<Sampling> {
+    using Cursor::Cursor;
+
+    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+      while (true) {
+        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+        if (!more || UniformFloat(random_()) < stage().rate_) return more;
+        RETURN_IF_ERROR(turn.Poll());
+      }
+    }
+    void Fields(Archive& archive) override {
+      random_.Checkpoint(archive);
+      input_->Checkpoint(archive);
+    }
+
+    RandomStream random_ = stage().seeds_->Next();
+    const IteratorPtr input_ = stage().input().Begin();
+  };
+
+  const double rate_;
+};
+
+struct NewSeedGenerator {
+  static absl::Status Run(Context& /*context*/, const Tensor& seed, const Tensor& seed2, Inputs reshuffle,
+                          Tensor& handle, Tensor& deleter) {
+    ASSIGN_OR_RETURN(const int64_t first, ScalarInt(seed, "seed"));
+    ASSIGN_OR_RETURN(const int64_t second, ScalarInt(seed2, "seed2"));
+    ASSIGN_OR_RETURN(const bool reseeds, reshuffle.empty() ? 1 : ScalarInt(reshuffle[0], "reshuffle"));
+    handle = ResourceTensor(std::make_shared<SeedGenerator>(first, second, reseeds));
+    deleter = VariantTensor(nullptr);
+    return absl::OkStatus();
+  }
+};
+
+}  // namespace
+
+void AddRandomStages(StageTable& stages) {
+  stages.Add<Shuffle>({"ShuffleDataset", "ShuffleDatasetV2", "ShuffleDatasetV3", "ShuffleAndRepeatDataset",
+                       "ShuffleAndRepeatDatasetV2"});
+  stages.Add<Random>({"RandomDataset", "RandomDatasetV2"});
+  stages.Add<Sampling>({"SamplingDataset"});
+}
+
+void RegisterSeedOps(OpRegistry& ops) {
+  for (const char* name : {"AnonymousSeedGenerator", "AnonymousRandomSeedGenerator"}) {
+    ops.Host<NewSeedGenerator>(name, {Effect::kReads});
+  }
+}
+
+}  // namespace runnel::data
