@@ -13,14 +13,15 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "runnel/export.h"
-#include "runnel/extend/attrs.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
@@ -47,17 +48,20 @@ class RUNNEL_API Symbol {
   size_t index_;
 };
 
+using OpAttr = std::variant<bool, int64_t, float, std::string, DType, Shape, std::vector<int64_t>>;
+using OpAttrs = std::vector<std::pair<std::string, OpAttr>>;
+
 // The outputs of any TensorFlow op that Runnel has. It needs at least one input. Attributes that follow from
 // the inputs, and defaults, may be left out.
 RUNNEL_API std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& inputs,
-                                      const Attrs& attrs = {});
+                                      const OpAttrs& attrs = {});
 
 template <ElementType T>
 class Expr;
 
 // The first output of such an op, which must be of Ts.
 template <ElementType T>
-Expr<T> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const Attrs& attrs = {}) {
+Expr<T> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const OpAttrs& attrs = {}) {
   return Expr<T>(CallOp(op, inputs, attrs).at(0));
 }
 

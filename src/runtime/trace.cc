@@ -57,11 +57,15 @@ void Symbol::RequireDType(DType dtype) const {
   Require(this->dtype() == dtype, "the function expects ", dtype, ", but the value is ", this->dtype());
 }
 
-std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const Attrs& attrs) {
+std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const OpAttrs& attrs) {
   Require(!inputs.empty(), op, " needs an input, to tell which graph it is in");
   Trace& trace = Trace::Of(inputs[0]);
   const Builder::OriginScope origin(trace.builder(), std::make_shared<Origin>(Origin{"", std::string(op)}));
-  return trace.SymbolsOf(trace.builder().Lower(op, trace.ValuesOf(inputs), attrs));
+  std::vector<Attrs::Entry> entries;
+  for (const auto& [name, attr] : attrs) {
+    entries.emplace_back(name, std::visit([](const auto& value) { return Attr(value); }, attr));
+  }
+  return trace.SymbolsOf(trace.builder().Lower(op, trace.ValuesOf(inputs), Attrs(std::move(entries))));
 }
 
 void GraphFunction::RequireCount(size_t given, size_t taken) {
