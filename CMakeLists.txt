@@ -17,6 +17,11 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # -O3 doubles the build's time and gains nothing: the hot loops are vectorised by hand.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+# Precompiled headers halve a clean build, but defeat a compiler cache.
+if(CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
+endif()
+
 include(cmake/dependencies.cmake)
 include(cmake/protos.cmake)
 
@@ -37,6 +42,8 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
 add_library(runnel_objects OBJECT ${library_sources})
 target_link_libraries(runnel_objects PUBLIC runnel_settings runnel_protos runnel_dependencies)
 
+target_precompile_headers(runnel_objects PRIVATE cmake/common.h)
+
 add_library(runnel SHARED)
 add_library(runnel::runnel ALIAS runnel)
 target_link_libraries(runnel PUBLIC absl::statusor PRIVATE runnel_objects)
@@ -49,6 +56,7 @@ file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(runnel_command ${command_sources})
 target_link_libraries(runnel_command PRIVATE runnel runnel_settings absl::cord absl::strings CLI11::CLI11)
 target_compile_definitions(runnel_command PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(runnel_command PRIVATE cmake/common.h)
 set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
 
 if(RUNNEL_BUILD_TESTS)

@@ -1,12 +1,13 @@
 find_package(GTest CONFIG REQUIRED)
 
 # One program for each folder of tests, so that a change rebuilds and runs only its own.
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc support/*.h)
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support OBJECT ${support_sources})
 target_include_directories(test_support PUBLIC .)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(test_support PUBLIC -O0)
 target_link_libraries(test_support PUBLIC runnel_objects GTest::gmock_main)
+target_precompile_headers(test_support PRIVATE ../cmake/common.h <gmock/gmock.h>)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 foreach(source ${test_sources})
@@ -15,6 +16,7 @@ foreach(source ${test_sources})
   if(NOT TARGET ${program})
     add_executable(${program})
     target_link_libraries(${program} PRIVATE test_support runnel_objects)
+    target_precompile_headers(${program} REUSE_FROM test_support)
     add_test(NAME ${program} COMMAND ${program} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endif()
   target_sources(${program} PRIVATE ${source})
