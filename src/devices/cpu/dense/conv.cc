@@ -21,6 +21,10 @@ bool IsDepthwise(const Fusion& fusion, const Node& conv) {
   return GroupsOf(fusion, conv) > 1 && DimOrUnknown(filter, -2) == 1 && filter.rank() <= 4;
 }
 
+bool KeepsChannels(const Fusion& fusion, const Node& depthwise) {
+  return DimOrUnknown(fusion.shape(depthwise.inputs[1]), -1) == GroupsOf(fusion, depthwise);
+}
+
 // Whether the filter has that size along each spatial axis, and moves in steps of 1.
 bool HasTaps(const Fusion& fusion, const Node& conv, int64_t taps) {
   const Shape& filter = fusion.shape(conv.inputs[1]);
@@ -160,7 +164,7 @@ void ClaimConv(Fusion fusion, WeightCache& cache, int node) {
     const bool may_use_winograd =
         HasTaps(fusion, conv, 3) && DimOrUnknown(fusion.shape(conv.inputs[1]), -2) >= kWinogradChannels;
     const int next = layer.groups == 1 && !may_use_winograd ? NextConv(fusion, layer) : -1;
-    if (next < 0 || !IsDepthwise(fusion, fusion.node(next))) {
+    if (next < 0 || !IsDepthwise(fusion, fusion.node(next)) || !KeepsChannels(fusion, fusion.node(next))) {
       return fusion.Commit(std::make_unique<Convolution>(input, std::move(layer)));
     }
     expand = std::exchange(layer, ConvLayer::Match(fusion, cache, next));

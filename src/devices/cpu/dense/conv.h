@@ -66,7 +66,8 @@ inline constexpr int64_t kWinogradChannels = 16;  // The fewest input channels.
 int WinogradTileSide(const BoundConv& conv);
 absl::Status RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images, float* out);
 
-// A depthwise convolution, fused with any ordinary one before it and any pointwise one after it.
+// A depthwise convolution, fused with any ordinary one before it and any pointwise one after it. With
+// `expand`, it must have one output for each channel.
 std::unique_ptr<FastPath> MakeSeparable(int input, std::optional<ConvLayer> expand, ConvLayer depthwise,
                                         std::optional<ConvLayer> project);
 

@@ -209,12 +209,13 @@ void MultiplyRows(const Product& product, int64_t begin, int64_t end) {
 
 absl::Status Multiply(const Context& context, const Product& product) {
   const int64_t rows = product.a_rows.size(), panels = product.b.count;
-  // With few rows, the time goes in reading the weights.
-  const int threads = ThreadsFor(context, product.flops() * (rows < 4 ? 4.0 / rows : 1));
-  if (threads == 1 && rows <= RowList::kBlock) {
+  constexpr double kTinyFlops = 32 << 10;  // Even setting up one task would show.
+  if (product.flops() <= kTinyFlops) {
     Multiply(product);
     return absl::OkStatus();
   }
+  // With few rows, the time goes in reading the weights.
+  const int threads = ThreadsFor(context, product.flops() * (rows < 4 ? 4.0 / static_cast<double>(rows) : 1));
 
   // Each thread starts on a range of tasks. Ranges of rows keep a thread's activations in its own cache from
   // layer to layer; ranges of panels spare it reading all the weights, which counts when the rows are few.
@@ -224,7 +225,7 @@ absl::Status Multiply(const Context& context, const Product& product) {
   if (by_rows || panels % threads != 0) {
     row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(rows, TileSet::kMaxRows));
   }
-  const int64_t wanted = std::min(CeilDiv(kTasksEach * threads, row_parts), panels);
+  const int64_t wanted = std::min(CeilDiv(threads > 1 ? kTasksEach * threads : 1, row_parts), panels);
   const int64_t panel_parts = panels < 2 * wanted ? panels : wanted;
   return RunTasks(context, threads, row_parts * panel_parts, [&](int64_t task) {
     const int64_t row = by_rows ? task / panel_parts : task % row_parts;

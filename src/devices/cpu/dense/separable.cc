@@ -13,7 +13,7 @@ namespace runnel::cpu::dense {
 namespace {
 
 // Threads that share an image by lines repeat the work at their borders, so each needs this many pixels.
-constexpr int64_t kPixelsEach = 256;
+constexpr int64_t kPixelsEach = 90;
 // About how many pixels a band has, when it has all the channels and when it has a slice.
 constexpr int64_t kBandPixels = 56;
 constexpr int64_t kSlicedBandPixels = 196;

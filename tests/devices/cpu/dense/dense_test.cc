@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <random>
 #include <string>
 
 #include "core/status.h"
@@ -37,7 +38,7 @@ class Net {
     return Normalized(Conv(x, Weights(filter), window));
   }
   Value Padded(Value x, const Ints& paddings) const {
-    return Pad(x, Reshape(Sizes(paddings), {-1, 2}), ScalarLike(x, 0));
+    return Pad(x, builder_.Const(MakeTensor({x.rank(), 2}, paddings)), ScalarLike(x, 0));
   }
 
  private:
@@ -452,6 +453,73 @@ TEST_F(DenseTest, ShapesOfInnerValuesLeaveFusionsWhole) {
   std::vector<Tensor> got(expected.size());
   ASSERT_TRUE(context.Compile(*graph).value()->Run(context, args, got).ok());
   for (size_t i = 0; i < got.size(); ++i) EXPECT_THAT(got[i], TensorNear(expected[i], 1e-5));
+}
+
+// Layers of seeded, arbitrary forms, each a candidate to fuse with the one before.
+Value ArbitraryLayers(Net& n, const Shape& image, unsigned seed) {
+  std::mt19937 random(seed);
+  const auto pick = [&](const Ints& choices) { return choices[random() % choices.size()]; };
+  Value x = EnsureShape(n[0], image);
+  for (int layer = 0; layer < 4; ++layer) {
+    if (pick({0, 0, 1}))
+      x = n.Padded(x, {0, 0, pick({0, 1, 3}), pick({0, 2}), pick({0, 1}), pick({0, 4}), 0, 0});
+    const Value input = x;
+    const int64_t channels = x.shape().back(), height = pick({1, 1, 2, 3, 3, 3, 5}),
+                  width = pick({height, height, 3});
+    Window window = Same({pick({1, 1, 1, 2, 3}), pick({1, 1, 1, 2})});
+    if (pick({0, 1}) && x.shape()[1] >= height && x.shape()[2] >= width) {
+      window = Explicit(window.strides, {height / 2, 0, 0, width - 1});
+    }
+    const int64_t kind = pick({0, 1, 1, 2, 2, 2, 3, 3});
+    if (kind > 0 && window.same) window.dilations = {pick({1, 1, 1, 2}), pick({1, 1, 1, 3})};
+    if (kind == 0) x = Pool(pick({0, 1}) ? "max" : "avg", x, {height, width}, window);
+    if (kind == 1) x = n.Layer(x, {height, width, channels, pick({1, 5, 16, 40, channels})}, window);
+    if (kind == 2) x = n.Layer(x, {height, width, 1, channels * pick({1, 1, 2})}, window);
+    if (kind == 3) x = n.Layer(x, {1, 1, channels, pick({3, 24, 130, channels})}, Same({1, 1}));
+    if (pick({0, 1}) && x.shape() == input.shape()) x = x + input;
+    const int64_t activation = pick({0, 1, 2});
+    if (activation > 0) x = activation == 1 ? Relu6(x) : Swish(x);
+  }
+  return x;
+}
+
+TEST_F(DenseTest, ArbitraryNetworks) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    const Shape image = {1 + seed % 2, 1 + seed * 7 % 31, 1 + seed * 5 % 29, 1 + seed % 19};
+    const Case test = {"", {image}, [&](Net& n) { return ArbitraryLayers(n, image, seed); }};
+    const Tensor expected = RunRecipe(test.recipe(), test.Tensors(), {.optimize = false}).value()[0];
+    const int threads = 1 + static_cast<int>(seed % 3);
+    ASSERT_THAT(RunRecipe(test.recipe(), test.Tensors(), {.threads = threads}).value()[0],
+                TensorNear(expected, 5e-5))
+        << "seed " << seed;
+  }
+}
+
+TEST_F(DenseTest, PlansSharePackedWeights) {
+  const Tensor weights = RandomTensor(DType::kFloat32, {64, 128}, 1);
+  const Recipe recipe = [&](Builder& builder, const Values& args) {
+    return Values{MatMul(args[0], builder.Const(weights))};
+  };
+  const std::shared_ptr<Session> session = MakeSession();
+  Context context(session->environment());
+  std::vector<std::shared_ptr<const Kernel>> plans;
+  for (const int64_t rows : {2, 3}) {
+    const TensorType type = {DType::kFloat32, {rows, 64}};
+    plans.push_back(context.Compile(*BuildGraph(context, {&type, 1}, recipe, {}).value()).value());
+    Tensor input = RandomTensor(DType::kFloat32, type.shape, 2), output;
+    ASSERT_TRUE(plans.back()->Run(context, {&input, 1}, {&output, 1}).ok());
+  }
+  EXPECT_EQ(session->environment().allocator().used() / weights.bytes().size(), 1);
+  plans.clear();
+  EXPECT_EQ(session->environment().allocator().used(), 0);
+}
+
+TEST_F(DenseTest, SubnormalsAreZeroInsideAKernelAlone) {
+  const Case test = {"matmul", {{64, 64}, {64, 64}}, [](Net& n) { return MatMul(n[0], n[1]); }};
+  const auto filled = [](float value) { return MakeTensor({64, 64}, std::vector<float>(64 * 64, value)); };
+  const volatile float subnormal = 1e-40F;
+  EXPECT_THAT(*RunCluster(test, {filled(subnormal), filled(1e30F)}, {}), TensorEq(filled(0)));
+  EXPECT_GT(subnormal * 2, 0);
 }
 
 TEST_F(DenseTest, ClampsKeepNan) {
