@@ -116,6 +116,10 @@ struct LoadOptions {
   std::vector<std::string> tags = {};
   // The prefix of a checkpoint to restore, in place of a SavedModel's own or the one beside a .meta file.
   std::string checkpoint = {};
+  // Uses weights where they lie in the checkpoint's files, which starts sooner and takes less memory. The
+  // files may then be replaced or removed, but not written in place, while the model lives. A session that
+  // has a max_memory copies them all the same, so that they count.
+  bool map_weights = false;
 };
 
 struct OpCount {

@@ -20,8 +20,9 @@ void ModelFlags::Declare(Usage& usage) {
 absl::StatusOr<Model> ModelFlags::Load(const Settings& settings) const {
   RETURN_IF_ERROR(BaseRequest().status());
   const std::vector<std::string> tag_list = absl::StrSplit(tags, ',', absl::SkipEmpty());
-  return Model::Load(path, {.session = settings.session, .tags = tag_list, .checkpoint = checkpoint},
-                     settings.run);
+  return Model::Load(
+      path, {.session = settings.session, .tags = tag_list, .checkpoint = checkpoint, .map_weights = true},
+      settings.run);
 }
 
 absl::StatusOr<Request> ModelFlags::BaseRequest() const {

@@ -9,11 +9,11 @@
 
 namespace runnel {
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::string& prefix) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::string& prefix, bool map) {
   Checkpoint checkpoint;
   checkpoint.prefix_ = prefix;
   if (files.Exists(prefix + ".index")) {
-    ASSIGN_OR_RETURN(checkpoint.entries_, ReadEntriesV2(files, prefix));
+    ASSIGN_OR_RETURN(checkpoint.entries_, ReadEntriesV2(files, prefix, map));
     return checkpoint;
   }
   for (const char* suffix : {".index", ".data-0"}) {

@@ -26,7 +26,9 @@ class Checkpoint {
  public:
   // `prefix` is what precedes ".index", or else a V1 checkpoint's file or pattern. NOT_FOUND if it is
   // neither.
-  static absl::StatusOr<Checkpoint> Open(const FileSystem& files, const std::string& prefix);
+  // With `map`, large tensors of a V2 checkpoint borrow its files' pages instead of being copied.
+  static absl::StatusOr<Checkpoint> Open(const FileSystem& files, const std::string& prefix,
+                                         bool map = false);
 
   const std::string& prefix() const { return prefix_; }
   bool Has(const std::string& key) const { return entries_.contains(key); }
@@ -81,7 +83,8 @@ absl::Status MergeCheckpointsV2(const FileSystem& files, std::span<const std::st
                                 const std::string& merged);
 
 // What Checkpoint::Open calls.
-absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix);
+absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix,
+                                                  bool map);
 absl::StatusOr<Checkpoint::Entries> ReadEntriesV1(const FileSystem& files,
                                                   std::span<const std::string> paths);
 

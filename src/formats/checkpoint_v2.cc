@@ -2,6 +2,7 @@
 #include <array>
 #include <cstdio>
 
+#include "core/mapped_file.h"
 #include "core/shapes.h"
 #include "core/status.h"
 #include "formats/byte_reader.h"
@@ -84,47 +85,70 @@ uint32_t ExtendByLength(uint32_t crc, uint64_t length) {
       crc);
 }
 
+struct Shard {
+  std::shared_ptr<const InputFile> file;
+  std::shared_ptr<const MappedFile> mapped;  // May be null.
+};
+
 // The bytes of one tensor or slice in a shard.
 struct StoredValues {
   absl::StatusOr<Tensor> operator()(Context& context) const {
-    ASSIGN_OR_RETURN(Tensor tensor, context.Allocate(dtype, shape));
-    ASSIGN_OR_RETURN(const uint32_t actual,
-                     dtype == DType::kString ? ReadStrings(context, tensor) : ReadNumbers(context, tensor));
-    if (MaskCrc(actual) != crc) return DataLoss(file->path(), ": tensor ", key, " fails its checksum");
+    Tensor tensor = BorrowMapped();
+    const bool is_mapped = tensor.has_value();
+    if (!is_mapped) {
+      ASSIGN_OR_RETURN(tensor, context.Allocate(dtype, shape));
+    }
+    ASSIGN_OR_RETURN(const uint32_t actual, dtype == DType::kString
+                                                ? ReadStrings(context, tensor)
+                                                : ReadNumbers(context, tensor, is_mapped));
+    if (MaskCrc(actual) != crc) return DataLoss(shard.file->path(), ": tensor ", key, " fails its checksum");
     if (dtype == DType::kBool) {
       for (std::byte& byte : tensor.mutable_bytes()) byte = std::min(byte, std::byte{1});
     }
     return tensor;
   }
 
+  // No value for a tensor that is better copied, or is not aligned in the file.
+  Tensor BorrowMapped() const {
+    constexpr int64_t kLeastMapped = 64 << 10;
+    if (shard.mapped == nullptr || dtype == DType::kBool || size < kLeastMapped ||
+        offset + size > std::ssize(shard.mapped->bytes())) {
+      return {};
+    }
+    return Tensor::Borrow(dtype, shape, shard.mapped->bytes().subspan(offset, size), shard.mapped)
+        .value_or(Tensor());
+  }
+
   absl::Status Fill(int64_t start, std::span<char> buffer) const {
-    ASSIGN_OR_RETURN(const size_t count, file->Read(offset + start, buffer));
+    ASSIGN_OR_RETURN(const size_t count, shard.file->Read(offset + start, buffer));
     return count == buffer.size() ? absl::OkStatus()
-                                  : DataLoss(file->path(), ": the file has been cut short");
+                                  : DataLoss(shard.file->path(), ": the file has been cut short");
   }
 
   // These return the checksum.
-  absl::StatusOr<uint32_t> ReadRange(Context& context, int64_t start, std::span<char> buffer) const {
+  absl::StatusOr<uint32_t> ReadRange(Context& context, int64_t start, std::span<char> buffer,
+                                     bool is_mapped) const {
     constexpr size_t kPiece = 256 << 10;  // Still in the cache when it is summed.
     RETURN_IF_ERROR(context.CheckInterrupt());
     uint32_t sum = 0;
     for (size_t done = 0; done < buffer.size(); done += kPiece) {
       const std::span<char> piece = buffer.subspan(done, std::min(kPiece, buffer.size() - done));
-      RETURN_IF_ERROR(Fill(start + static_cast<int64_t>(done), piece));
+      if (!is_mapped) RETURN_IF_ERROR(Fill(start + static_cast<int64_t>(done), piece));
       sum = Crc32c({piece.data(), piece.size()}, sum);
     }
+    if (is_mapped) ReleaseMappedPages(std::as_bytes(buffer));
     return sum;
   }
 
-  absl::StatusOr<uint32_t> ReadNumbers(Context& context, Tensor& tensor) const {
-    constexpr int64_t kTaskBytes = 8 << 20;
+  absl::StatusOr<uint32_t> ReadNumbers(Context& context, Tensor& tensor, bool is_mapped) const {
+    constexpr int64_t kTaskBytes = 4 << 20;
     const std::span<char> bytes(reinterpret_cast<char*>(tensor.mutable_bytes().data()), size);
     const auto range = [&](int64_t task) {
       return bytes.subspan(task * kTaskBytes, std::min(kTaskBytes, size - task * kTaskBytes));
     };
     std::vector<absl::StatusOr<uint32_t>> sums(CeilDiv(size, kTaskBytes));
     context.ParallelTasks(std::ssize(sums), [&](int64_t task) {
-      sums[task] = ReadRange(context, task * kTaskBytes, range(task));
+      sums[task] = ReadRange(context, task * kTaskBytes, range(task), is_mapped);
     });
     uint32_t sum = 0;
     for (int64_t task = 0; task < std::ssize(sums); ++task) {
@@ -145,11 +169,11 @@ struct StoredValues {
     sum = Crc32c(reader.rest(), sum);
     reader.Bytes(sizeof(uint32_t));
     for (std::string& text : tensor.mutable_values<std::string>()) text = reader.Bytes(lengths.Varint());
-    if (!reader.ok()) return DataLoss(file->path(), ": the strings of tensor ", key, " are damaged");
+    if (!reader.ok()) return DataLoss(shard.file->path(), ": the strings of tensor ", key, " are damaged");
     return sum;
   }
 
-  std::shared_ptr<const InputFile> file;
+  Shard shard;
   std::string key;
   DType dtype;
   Shape shape;
@@ -160,8 +184,8 @@ struct StoredValues {
 
 class EntryReader {
  public:
-  EntryReader(const FileSystem& files, std::string prefix, const Index& index)
-      : files_(files), prefix_(std::move(prefix)), index_(index) {}
+  EntryReader(const FileSystem& files, std::string prefix, const Index& index, bool map)
+      : files_(files), prefix_(std::move(prefix)), index_(index), map_(map) {}
 
   absl::StatusOr<Checkpoint::Entry> Read(const std::string& key, const proto::BundleEntryProto& record) {
     Checkpoint::Entry entry{DTypeFromProto(record.dtype()),
@@ -185,6 +209,11 @@ class EntryReader {
     return DataLoss(prefix_, ".index: the record of ", key, " is damaged");
   }
 
+  absl::StatusOr<Shard> OpenShard(const std::string& path) const {
+    ASSIGN_OR_RETURN(std::unique_ptr<InputFile> file, files_.Open(path));
+    return Shard{std::move(file), map_ ? MappedFile::Open(path) : nullptr};
+  }
+
   absl::StatusOr<StoredValues> Locate(const std::string& key, DType dtype, const Shape& shape,
                                       const proto::BundleEntryProto& record) {
     const bool fits =
@@ -192,22 +221,24 @@ class EntryReader {
             ? record.size() >= shape.num_elements()
             : record.size() == MultiplyDims(shape.num_elements(), static_cast<int64_t>(ElementSize(dtype)));
     if (!fits || record.offset() < 0) return Damaged(key);
-    auto [shard, is_new] = shards_.try_emplace(record.shard_id());
-    if (is_new) shard->second = files_.Open(ShardPath(prefix_, record.shard_id(), index_.shards));
-    ASSIGN_OR_RETURN(const std::shared_ptr<const InputFile> file, shard->second);
+    auto [opened, is_new] = shards_.try_emplace(record.shard_id());
+    if (is_new) opened->second = OpenShard(ShardPath(prefix_, record.shard_id(), index_.shards));
+    ASSIGN_OR_RETURN(const Shard shard, opened->second);
+    const InputFile* file = shard.file.get();
     const int64_t end = AddDims(record.offset(), record.size());
     if (end > file->size()) {
       const std::string cut =
           Cat("cut short: it has ", file->size(), " bytes, but tensor ", key, " ends at ", end);
       return DataLoss(file->path(), ": the file is ", DescribeForeignFile(*file).value_or(cut));
     }
-    return StoredValues{file, key, dtype, shape, record.offset(), record.size(), record.crc32c()};
+    return StoredValues{shard, key, dtype, shape, record.offset(), record.size(), record.crc32c()};
   }
 
   const FileSystem& files_;
   const std::string prefix_;
   const Index& index_;
-  std::map<int, absl::StatusOr<std::shared_ptr<const InputFile>>> shards_;
+  const bool map_;
+  std::map<int, absl::StatusOr<Shard>> shards_;
 };
 
 // Sets the record's size and checksum.
@@ -245,9 +276,10 @@ proto::BundleEntryProto RecordFor(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix) {
+absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix,
+                                                  bool map) {
   ASSIGN_OR_RETURN(const Index index, Index::Read(files, prefix));
-  EntryReader reader(files, prefix, index);
+  EntryReader reader(files, prefix, index, map);
   Checkpoint::Entries entries;
   for (const auto& [key, record] : index.records) {
     if (key.starts_with('\0')) continue;  // A slice.

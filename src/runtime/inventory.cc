@@ -19,8 +19,8 @@ struct Sample {
   static constexpr int64_t kSize = 2;
 
   bool IsIndex(const OpSignature::Argument& argument) const {
-    constexpr std::array<std::string_view, 7> kNames = {"Tindices", "Tidx",   "Index",     "Tshape",
-                                                        "Tperm",    "Tindex", "index_type"};
+    constexpr std::array<std::string_view, 8> kNames = {"Tindices", "Tidx",   "Index", "Tshape",
+                                                        "Tperm",    "Tindex", "Taxis", "Tshift"};
     const auto* preset = signature.defaults.Get<DType>(argument.type_attr);
     if (preset != nullptr) return kIndices.contains(*preset);
     return std::find(kNames.begin(), kNames.end(), argument.type_attr) != kNames.end();
@@ -28,10 +28,20 @@ struct Sample {
 
   Attrs MakeAttrs() const {
     const std::vector<int64_t> ones(rank, 1);
-    std::vector<Attrs::Entry> entries = {
-        {"strides", ones}, {"ksize", ones},      {"ksizes", ones},
-        {"rates", ones},   {"padding", "VALID"}, {"block_size", kSize},
-        {"seq_dim", 1},    {"mode", "REFLECT"},  {"equation", "...,...->..."}};
+    std::vector<Attrs::Entry> entries = {{"strides", ones},
+                                         {"ksize", ones},
+                                         {"ksizes", ones},
+                                         {"rates", ones},
+                                         {"padding", "VALID"},
+                                         {"block_size", kSize},
+                                         {"seq_dim", 1},
+                                         {"mode", "REFLECT"},
+                                         {"equation", "...,...->..."},
+                                         {"message", ""},
+                                         {"shape", Shape::UnknownRank()},
+                                         {"interpolation", "BILINEAR"},
+                                         {"variance_epsilon", 1.0F},
+                                         {"scale_after_normalization", true}};
     for (const auto* arguments : {&signature.inputs, &signature.outputs}) {
       for (const OpSignature::Argument& argument : *arguments) {
         if (!argument.count_attr.empty()) entries.emplace_back(argument.count_attr, kSize);
@@ -51,7 +61,8 @@ struct Sample {
     std::vector<TensorType> types;
     for (const OpSignature::Argument& argument : signature.inputs) {
       for (const DType each : Expand(argument, signature, attrs)) {
-        types.push_back({argument.is_ref ? DType::kResource : each, Shape(Dims(rank, kSize))});
+        types.push_back({argument.is_ref ? DType::kResource : each,
+                         Shape(Dims(types.empty() ? rank : later_rank, kSize))});
       }
     }
     const Recipe recipe = [&](Builder& builder, Values args) {
@@ -72,6 +83,7 @@ struct Sample {
   const OpSignature& signature;
   DType dtype;  // Of each type attribute that is not an index's.
   int rank;
+  int later_rank;  // Of the inputs after the first.
   Shape index_shape;
 };
 
@@ -81,7 +93,10 @@ std::shared_ptr<const Graph> LowerSample(const std::string& op, Context& context
   for (const DType dtype : {DType::kFloat32, DType::kComplex64, DType::kInt32, DType::kBool}) {
     for (const int rank : {4, 5, 2, 3, 1, 0}) {
       for (const Shape& index_shape : {Shape{}, Shape{1}, Shape{2}, Shape{rank}, Shape{rank, 2}}) {
-        if (auto graph = Sample{*signature, dtype, rank, index_shape}.Build(op, context)) return graph;
+        for (const int later_rank : {rank, 1}) {
+          if (auto graph = Sample{*signature, dtype, rank, later_rank, index_shape}.Build(op, context))
+            return graph;
+        }
       }
     }
   }
@@ -102,20 +117,20 @@ bool IsDifferentiable(const Graph& graph) {
   };
   for (const Node& node : graph.nodes) {
     const Path path = node.op == "Arg" ? kOpen : worst(node.inputs);
-    paths.push_back(path == kOpen && OpOf(node) != nullptr && !OpOf(node)->def->has_gradient ? kBlocked
-                                                                                             : path);
+    const bool has_rule = OpOf(node) == nullptr || OpOf(node)->def->has_gradient || node.op == "ReadVariable";
+    paths.push_back(path == kOpen && !has_rule ? kBlocked : path);
   }
   return worst(graph.results) == kOpen;
 }
 
 // These only route values, so they have whatever gradient and device the nodes around or inside them have.
 bool IsStructural(std::string_view op) {
-  for (const std::string_view prefix : {"Ref", "Stateless", "Stateful"}) {
+  for (const std::string_view prefix : {"_", "Ref", "Stateless", "Stateful"}) {
     if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
   }
-  constexpr std::array<std::string_view, 11> kOps = {
-      "If",    "Case",  "While",         "For", "PartitionedCall", "Switch", "_SwitchN",
-      "Merge", "Enter", "NextIteration", "Exit"};
+  constexpr std::array<std::string_view, 11> kOps = {"If",     "Case",    "While", "For",   "PartitionedCall",
+                                                     "Switch", "SwitchN", "Merge", "Enter", "NextIteration",
+                                                     "Exit"};
   return std::find(kOps.begin(), kOps.end(), op) != kOps.end();
 }
 

@@ -43,7 +43,7 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   model->names_ = *std::move(names);
   ASSIGN_OR_RETURN(model->session_, Session::Create(WithOwnFilesReadable(file, options)));
   Context context(model->session_->environment(), run);
-  ASSIGN_OR_RETURN(model->weights_, Weights::Open(file, *model->source(), options.checkpoint, context));
+  ASSIGN_OR_RETURN(model->weights_, Weights::Open(file, *model->source(), options, context));
   RETURN_IF_ERROR(at_file(model->FindInitializers()));
   return model;
 }

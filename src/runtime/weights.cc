@@ -32,17 +32,18 @@ absl::Status CheckFit(const VariableBinding& binding, const Checkpoint& checkpoi
 }  // namespace
 
 absl::StatusOr<Weights> Weights::Open(const ModelFile& file, const SourceGraph& source,
-                                      const std::string& prefix, Context& context) {
+                                      const LoadOptions& options, Context& context) {
   Weights weights;
-  weights.prefix_ = prefix.empty() ? OwnPrefix(file) : prefix;
+  weights.prefix_ = options.checkpoint.empty() ? OwnPrefix(file) : options.checkpoint;
   if (weights.prefix_.empty()) return weights;
   const std::optional<Saver> saver = Saver::Find(source, *file.meta);
   const std::optional<VariableBindings> copies = saver ? BindBySaver(source, *saver) : std::nullopt;
   if (copies) weights.bindings_ = *copies;
 
-  weights.checkpoint_ = Checkpoint::Open(FileSystem(), weights.prefix_);
+  weights.checkpoint_ =
+      Checkpoint::Open(FileSystem(), weights.prefix_, options.map_weights && options.session.max_memory == 0);
   // Models do ship without a checkpoint, and some need none.
-  if (prefix.empty() && absl::IsNotFound(weights.checkpoint_.status())) return weights;
+  if (options.checkpoint.empty() && absl::IsNotFound(weights.checkpoint_.status())) return weights;
   RETURN_IF_ERROR(weights.checkpoint_.status());
   const Checkpoint& checkpoint = *weights.checkpoint_;
   if (!saver) weights.bindings_ = BindByName(source, checkpoint);

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "formats/model_file.h"
+#include "runnel/model.h"
 #include "runtime/variable_bindings.h"
 
 namespace runnel {
@@ -15,9 +16,9 @@ namespace runnel {
 // only predicts. Not thread-safe.
 class Weights {
  public:
-  // Opens the checkpoint at `prefix`, or if that is empty the model's own, and checks that it fits the model.
+  // Opens the checkpoint that the options name, or else the model's own, and checks that it fits the model.
   static absl::StatusOr<Weights> Open(const ModelFile& file, const SourceGraph& source,
-                                      const std::string& prefix, Context& context);
+                                      const LoadOptions& options, Context& context);
 
   const std::string& prefix() const { return prefix_; }
   const VariableBindings& bindings() const { return bindings_; }
