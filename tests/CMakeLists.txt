@@ -22,6 +22,7 @@ foreach(source ${test_sources})
   target_sources(${program} PRIVATE ${source})
 endforeach()
 
+add_subdirectory(cli)
 add_subdirectory(conformance)
 
 add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png

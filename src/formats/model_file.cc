@@ -65,6 +65,7 @@ std::optional<ModelFormat> TextFormat(std::string_view text) {
     start = text.find_first_not_of(kSpace, text.find('\n', start));
   }
   if (start == std::string_view::npos) return std::nullopt;
+  if (DescribeForeignFile(text)) return std::nullopt;  // A Git LFS pointer starts with a field's name.
   const std::string field(text.substr(start, text.find_first_of(" \t\r\n:{<", start) - start));
   if (proto::GraphDef::descriptor()->FindFieldByName(field) != nullptr) return ModelFormat::kGraphDef;
   if (proto::MetaGraphDef::descriptor()->FindFieldByName(field) != nullptr) return ModelFormat::kMetaGraph;

@@ -1,0 +1,1 @@
+add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:runnel_command>)
