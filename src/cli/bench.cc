@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/model_flags.h"
-#include "cli/profile_flags.h"
 #include "cli/pipeline.h"
+#include "cli/profile_flags.h"
 #include "cli/timing.h"
 #include "core/status.h"
 

@@ -71,6 +71,12 @@ Values Importer::Run(const Values& feeds) {
   outputs_[outline_.feeds] = feeds;
   WatchOutputs(outline_.feeds);
   Evaluate(0, outline_.fetches, outline_.targets);
+  // A target of the request runs even if it is pure, so that it can fail.
+  for (int target : prefix_.empty() ? outline_.targets : std::vector<int>()) {
+    for (Value output : outputs_[target]) {
+      if (output) builder_.Keep(output);
+    }
+  }
   Values results;
   for (Edge fetch : outline_.fetches) results.push_back(Fetch(fetch));
   return results;

@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <unordered_map>
 
-
 namespace runnel {
 namespace {
 

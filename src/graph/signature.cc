@@ -13,7 +13,7 @@ namespace {
 
 // Sorted by name. A line is parsed when its op is first used.
 constexpr const char* kLines[] = {
-    // NOLINT(modernize-avoid-c-arrays): the file gives its length.
+// NOLINT(modernize-avoid-c-arrays): the file gives its length.
 #include "graph/signatures.inc"
 };
 

@@ -73,8 +73,8 @@ absl::Status Profile::WriteTrace(const std::string& path) const {
                       {"dur", Microseconds(call.end - call.start).count()},
                       {"args", {{"node", call.row->node}}}});
   }
-  const std::string text = nlohmann::json{{"traceEvents", std::move(events)}}.dump(-1, ' ', false,
-                                                                 nlohmann::json::error_handler_t::replace);
+  const std::string text = nlohmann::json{{"traceEvents", std::move(events)}}.dump(
+      -1, ' ', false, nlohmann::json::error_handler_t::replace);
   return FileSystem().Write(path, text);
 }
 
