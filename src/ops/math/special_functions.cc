@@ -61,7 +61,7 @@ std::complex<double> Fresnel(double x) {
 }  // namespace
 
 double Lgamma(double x) { return eigen::lgamma(x); }
-double Digamma(double x) { return eigen::digamma(x); }
+double Digamma(double x) { return x == 0 ? -HUGE_VAL : eigen::digamma(x); }
 
 double Polygamma(double order, double x) {
   if (order < 0 || std::floor(order) != order) return kNan;
@@ -73,8 +73,9 @@ double Zeta(double power, double offset) {
   // Eigen would add the negative terms one by one, however many there are. Reflected, they are two tails.
   const double fraction = offset - std::floor(offset);
   if (offset < 0 && fraction > 0 && power > 1 && std::floor(power) == power) {
-    return eigen::zeta(power, fraction) +
-           std::pow(-1, power) * (eigen::zeta(power, 1 - fraction) - eigen::zeta(power, 1 - offset));
+    const double sign = std::pow(-1, power);
+    return eigen::zeta(power, fraction) + sign * eigen::zeta(power, 1 - fraction) -
+           sign * eigen::zeta(power, 1 - offset);
   }
   return std::isnan(power) ? kNan : eigen::zeta(power, offset);
 }
