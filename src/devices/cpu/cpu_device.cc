@@ -42,7 +42,7 @@ class CpuDevice final : public Device {
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
     cpu::Claims claims(graph, context);
-    cpu::ClaimScans(claims);
+    cpu::ClaimScans(claims, weights_);
     cpu::dense::ClaimDense(claims, weights_);
     cpu::ClaimNormalizations(claims);
     cpu::ClaimReductions(claims);

@@ -162,18 +162,21 @@ bool CellCompiler::CompileProduct(int id) {
     return false;
   }
   auto right = dense::Matrix::RowMajor(weights->data<float>(), weights->dim(0), weights->dim(1));
-  if (*node.attrs.Get<bool>("transpose_b")) right = right.Transposed();
+  const bool transposed = *node.attrs.Get<bool>("transpose_b");
+  if (transposed) right = right.Transposed();
   const auto item = items_.find(KeyOf(node.inputs[0]));
   const std::optional<Field> left =
       item != items_.end() ? Field{0, item->second.width} : BatchField(node.inputs[0]);
   if (!left || left->width != right.rows) return false;
-  absl::StatusOr<dense::PackedMatrix> packed = dense::PackedMatrix::Pack(body_.context(), right);
-  if (!packed.ok()) return false;
+  dense::Fusion fusion(body_);
+  const size_t factor = scan_.factors.size();
+  scan_.factors.push_back(
+      {right, {fusion, cache_, node.inputs[1], {}, transposed ? "transposed scan" : "scan"}});
   const Field product = fields_[KeyOf({id, 0})] = NewField(right.columns);
   if (item != items_.end()) {
-    scan_.feeds.push_back({item->second.sequence, left->width, *std::move(packed), product});
+    scan_.feeds.push_back({item->second.sequence, left->width, factor, product});
   } else {
-    scan_.steps.emplace_back(ProductStep{*left, *std::move(packed), product});
+    scan_.steps.emplace_back(ProductStep{*left, factor, product});
   }
   return true;
 }

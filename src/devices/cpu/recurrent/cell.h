@@ -15,7 +15,8 @@ namespace runnel::cpu::recurrent {
 class CellCompiler {
  public:
   // The nodes that `body` marks as taken are left alone: they are the loop's counters and list ops.
-  CellCompiler(const Claims& body, Scan& scan) : body_(body), graph_(body.graph()), scan_(scan) {}
+  CellCompiler(Claims& body, dense::WeightCache& cache, Scan& scan)
+      : body_(body), graph_(body.graph()), cache_(cache), scan_(scan) {}
 
   // These three say where the values come from that the step starts with.
   std::optional<Field> DefineState(Edge edge, Source initial);
@@ -49,8 +50,9 @@ class CellCompiler {
   bool CompileConcat(int id);
   bool CompileRepeat(int id, Field single);
 
-  const Claims& body_;
+  Claims& body_;
   const Graph& graph_;
+  dense::WeightCache& cache_;
   Scan& scan_;
   std::map<int64_t, Field> fields_;
   std::map<int64_t, Source> invariants_;

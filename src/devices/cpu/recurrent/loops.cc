@@ -20,7 +20,7 @@ bool IsScalarConstant(const Graph& graph, Edge edge, int64_t value) {
 // One attempt. Its methods give false when the loop is not a scan.
 class LoopMatcher {
  public:
-  LoopMatcher(const Claims& claims, int id)
+  LoopMatcher(const Claims& claims, dense::WeightCache& cache, int id)
       : claims_(claims),
         graph_(claims.graph()),
         id_(id),
@@ -28,7 +28,7 @@ class LoopMatcher {
         step_(*loop_.bodies[1]),
         carried_(static_cast<int>(loop_.outputs.size())),
         body_(step_, claims.context()),
-        cell_(body_, scan_),
+        cell_(body_, cache, scan_),
         cluster_{.nodes = {id}} {}
 
   std::optional<Layer> Match() {
@@ -233,6 +233,8 @@ class LoopMatcher {
 
 }  // namespace
 
-std::optional<Layer> MatchLoop(const Claims& claims, int loop) { return LoopMatcher(claims, loop).Match(); }
+std::optional<Layer> MatchLoop(const Claims& claims, dense::WeightCache& cache, int loop) {
+  return LoopMatcher(claims, cache, loop).Match();
+}
 
 }  // namespace runnel::cpu::recurrent

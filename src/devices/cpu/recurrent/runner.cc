@@ -17,6 +17,17 @@ bool Fits(const Setting& setting, const Tensor& value, int64_t batch) {
          (value.rank() == 0 || value.shape().back() == value.size());
 }
 
+absl::StatusOr<dense::Panels> PanelsOf(Context& context, const Factor& factor) {
+  dense::Panels panels = dense::Panels::Layout(factor.matrix.rows, factor.matrix.columns);
+  const auto pack = [&](float* packed) {
+    for (int64_t panel = 0; panel < panels.count; ++panel) panels.Pack(factor.matrix, nullptr, panel, packed);
+    return absl::OkStatus();
+  };
+  Tensor unused;  // A constant's packed form is kept with it.
+  ASSIGN_OR_RETURN(panels.data, factor.packed.Packed(context, 0, panels.size(), unused, pack));
+  return panels;
+}
+
 }  // namespace
 
 int64_t Scan::StepWeights() const {
@@ -31,7 +42,7 @@ int64_t Scan::StepWeights() const {
 int64_t Scan::StepWork() const {
   constexpr int64_t kWorkOfAValue = 8;
   int64_t work = StepWeights() + kWorkOfAValue * record_size;
-  for (const Feed& feed : feeds) work += feed.weights ? feed.width * feed.field.width : 0;
+  for (const Feed& feed : feeds) work += feed.factor ? feed.width * feed.field.width : 0;
   return work;
 }
 
@@ -85,12 +96,15 @@ absl::Status Runner::Run() {
 
 absl::Status Runner::Start(int64_t chunk) {
   chunk_ = std::min(chunk, extent_.steps);
+  for (const Factor& factor : scan_.factors) {
+    ASSIGN_OR_RETURN(factors_.emplace_back(), PanelsOf(context_, factor));
+  }
   for (const Result& result : scan_.results) {
     ASSIGN_OR_RETURN(outputs_.emplace_back(), MakeOutput(result));
   }
   for (const Feed& feed : scan_.feeds) {
     Tensor& product = ahead_.emplace_back();
-    if (!feed.weights) continue;
+    if (!feed.factor) continue;
     ASSIGN_OR_RETURN(product, context_.Allocate(DType::kFloat32, {chunk_, extent_.batch, feed.field.width}));
   }
   ASSIGN_OR_RETURN(records_, context_.Zeros(DType::kFloat32, {extent_.batch, scan_.record_size}));
@@ -155,10 +169,10 @@ void Runner::Multiply(const dense::Product& product, bool shared) const {
 void Runner::MultiplyAhead(bool shared) {
   for (size_t index = 0; index < ahead_.size(); ++index) {
     const Feed& feed = scan_.feeds[index];
-    if (!feed.weights) continue;
+    if (!feed.factor) continue;
     const float* x = feed.sequence.Get(inputs_).data<float>() + time_ * extent_.batch * feed.width;
     const auto items = dense::Matrix::RowMajor(x, (ChunkEnd() - time_) * extent_.batch, feed.width);
-    Multiply(dense::Product::Of(items, feed.weights->panels(), ahead_[index].mutable_data<float>(),
+    Multiply(dense::Product::Of(items, factors_[*feed.factor], ahead_[index].mutable_data<float>(),
                                 feed.field.width),
              shared);
   }
@@ -168,8 +182,8 @@ void Runner::RunSteps(Rows rows) {
   for (int64_t time = time_; time < ChunkEnd() && context_.CheckInterrupt().ok(); ++time) {
     for (size_t index = 0; index < ahead_.size(); ++index) {
       const Feed& feed = scan_.feeds[index];
-      const Tensor& from = feed.weights ? ahead_[index] : feed.sequence.Get(inputs_);
-      const int64_t first = (feed.weights ? time - time_ : time) * extent_.batch;
+      const Tensor& from = feed.factor ? ahead_[index] : feed.sequence.Get(inputs_);
+      const int64_t first = (feed.factor ? time - time_ : time) * extent_.batch;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         Widen(from.dtype(), from.data<std::byte>(), (first + row) * feed.field.width, feed.field.width,
               At(row, feed.field.offset));
@@ -198,7 +212,7 @@ void Runner::Do(const CopyStep& step, Rows rows) {
 void Runner::Do(const ProductStep& step, Rows rows) {
   const dense::Matrix left{At(rows.begin, step.from.offset), rows.end - rows.begin, step.from.width,
                            scan_.record_size};
-  Multiply(dense::Product::Of(left, step.weights.panels(), At(rows.begin, step.to.offset), scan_.record_size),
+  Multiply(dense::Product::Of(left, factors_[step.factor], At(rows.begin, step.to.offset), scan_.record_size),
            rows.shares_products);
 }
 

@@ -25,7 +25,7 @@ std::optional<Extent> Measure(const Scan& scan, std::span<const Tensor> inputs);
 // One run of a scan, on inputs that Measure accepts.
 class Runner {
  public:
-  Runner(const Scan& scan, const Context& context, Extent extent, std::vector<Tensor> inputs)
+  Runner(const Scan& scan, Context& context, Extent extent, std::vector<Tensor> inputs)
       : scan_(scan), context_(context), extent_(extent), inputs_(std::move(inputs)) {}
 
   // Does everything, on as many threads as it is worth.
@@ -62,14 +62,15 @@ class Runner {
   void Collect(size_t output, int64_t item, Rows rows);
 
   const Scan& scan_;
-  const Context& context_;
+  Context& context_;
   const Extent extent_;
   std::vector<Tensor> inputs_;
   std::vector<Tensor> outputs_;
+  std::vector<dense::Panels> factors_;
   Tensor records_;
   int64_t time_ = 0;
   int64_t chunk_ = 1;          // The steps whose feeds are multiplied at once.
-  std::vector<Tensor> ahead_;  // Those products, for each feed that has weights.
+  std::vector<Tensor> ahead_;  // Those products, for each feed that has a factor.
 };
 
 }  // namespace runnel::cpu::recurrent

@@ -11,6 +11,7 @@
 
 #include "devices/cpu/claims.h"
 #include "devices/cpu/dense/gemm.h"
+#include "devices/cpu/dense/weights.h"
 #include "devices/cpu/vector/program.h"
 
 namespace runnel::cpu::recurrent {
@@ -29,6 +30,12 @@ struct Source {
   Tensor constant;
 };
 
+// The constant right operand of a product.
+struct Factor {
+  dense::Matrix matrix;
+  dense::Weights packed;
+};
+
 // Fills a field before the first step.
 struct Setting {
   Source source;
@@ -36,12 +43,12 @@ struct Setting {
   bool may_broadcast = false;  // Whether one row may stand for all.
 };
 
-// Fills a field at each step, from [steps, batch, width]. With weights the field gets the product, which does
-// not depend on earlier steps, and so is computed for many of them at once.
+// Fills a field at each step, from [steps, batch, width]. With a factor the field gets the product, which
+// does not depend on earlier steps, and so is computed for many of them at once.
 struct Feed {
   Source sequence;
   int64_t width = 0;
-  std::optional<dense::PackedMatrix> weights;
+  std::optional<size_t> factor;
   Field field;
 };
 
@@ -53,7 +60,7 @@ struct CopyStep {
 
 struct ProductStep {
   Field from;
-  dense::PackedMatrix weights;
+  size_t factor = 0;
   Field to;
 };
 
@@ -91,6 +98,7 @@ struct Scan {
 
   std::vector<Bound> bounds;
   std::vector<Source> index_starts;  // Of the counters that index lists, which must be zero.
+  std::vector<Factor> factors;
   std::vector<Setting> settings;
   std::vector<Feed> feeds;  // There is one at least.
   std::vector<Step> steps;
@@ -106,6 +114,6 @@ struct Layer {
   Cluster cluster;
 };
 
-std::optional<Layer> MatchLoop(const Claims& claims, int loop);
+std::optional<Layer> MatchLoop(const Claims& claims, dense::WeightCache& cache, int loop);
 
 }  // namespace runnel::cpu::recurrent

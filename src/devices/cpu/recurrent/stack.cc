@@ -215,13 +215,14 @@ Cluster Join(const Graph& graph, std::vector<Link> links) {
 }  // namespace
 }  // namespace recurrent
 
-void ClaimScans(Claims& claims) {
+void ClaimScans(Claims& claims, dense::WeightCache& cache) {
   std::map<int, recurrent::Layer> layers;
   for (int id = 0; id < std::ssize(claims.graph().nodes); ++id) {
     const Node& node = claims.node(id);
     if (claims.is_taken(id) || node.op != "While" || node.effect != Effect::kNone) continue;
-    if (std::optional<recurrent::Layer> layer = recurrent::MatchLoop(claims, id))
+    if (std::optional<recurrent::Layer> layer = recurrent::MatchLoop(claims, cache, id)) {
       layers.emplace(id, *std::move(layer));
+    }
   }
   while (!layers.empty()) {
     std::vector<recurrent::Link> links;

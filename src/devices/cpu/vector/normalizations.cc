@@ -12,6 +12,7 @@
 #include "devices/cpu/vector/matchers.h"
 #include "devices/cpu/vector/rows.h"
 #include "devices/cpu/vector/singles.h"
+#include "devices/cpu/vector/unfused.h"
 
 namespace runnel::cpu {
 namespace {
@@ -63,8 +64,13 @@ std::optional<Form> Times(const Form& a, const Form& b) {
 
 class NormalizationKernel final : public Kernel {
  public:
-  NormalizationKernel(bool centered, float epsilon, const Form& form, int64_t columns)
-      : centered_(centered), epsilon_(epsilon), scale_(columns), offset_(columns) {
+  // The inputs are x, and then the fills that the form stands for.
+  NormalizationKernel(bool centered, float epsilon, const Form& form, int64_t columns, Unfused unfused)
+      : centered_(centered),
+        epsilon_(epsilon),
+        scale_(columns),
+        offset_(columns),
+        unfused_(std::move(unfused)) {
     for (int64_t column = 0; column < columns; ++column) {
       scale_[column] = At(form[kX | kInverse], column);
       offset_[column] = At(form[0], column);
@@ -73,6 +79,9 @@ class NormalizationKernel final : public Kernel {
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     const Tensor& x = inputs[0];
+    for (const Tensor& fill : inputs.subspan(1)) {
+      if (fill.size() != x.dim(1)) return unfused_.Run(context, inputs, outputs);
+    }
     ASSIGN_OR_RETURN(outputs[0], ReuseOrAllocate(context, x));
     float* y = outputs[0].mutable_data<float>();
     const int64_t columns = std::ssize(scale_);
@@ -89,6 +98,7 @@ class NormalizationKernel final : public Kernel {
   float epsilon_;
   std::vector<float> scale_;
   std::vector<float> offset_;
+  Unfused unfused_;
 };
 
 // One attempt, which starts from a Sqrt or an Rsqrt.
@@ -218,11 +228,21 @@ class Matcher {
   }
 
   std::optional<Form> FormOfConstant(const Tensor& constant) const {
-    if (constant.rank() > graph_.type(x_).shape.rank()) return std::nullopt;
-    const bool per_column = !transposed_ && constant.size() == columns_ && constant.rank() > 0 &&
-                            constant.shape().back() == columns_;
-    if (constant.size() != 1 && !per_column) return std::nullopt;
-    return Term(0, {constant.values<float>().begin(), constant.values<float>().end()});
+    const Shape& shape = graph_.type(x_).shape;
+    if (constant.rank() > shape.rank() || constant.size() == 0) return std::nullopt;
+    const std::span<const float> values = constant.values<float>();
+    if (constant.size() == 1) return Term(0, {values[0]});
+    if (constant.size() != shape.back() || constant.shape().back() != shape.back()) return std::nullopt;
+    if (!transposed_) return Term(0, {values.begin(), values.end()});
+    // There the last axis counts the rows, which must all be treated alike.
+    const bool is_uniform = std::equal(values.begin() + 1, values.end(), values.begin());
+    return is_uniform ? std::optional(Term(0, {values[0]})) : std::nullopt;
+  }
+
+  // Keras 2 gives its batch one scale and one offset, repeated for a number of rows that may be unknown.
+  const Tensor* FillValue(const Node& node) const {
+    if (!transposed_ || node.op != "BroadcastTo" || node.outputs[0].shape.rank() != 1) return nullptr;
+    return graph_.constant(node.inputs[0]);
   }
 
   // Adds the nodes that it looks through to `nodes`.
@@ -232,6 +252,7 @@ class Matcher {
     if (edge == mean_) return Term(kMean);
     if (edge.node == root_ && node.op == "Rsqrt") return Term(kInverse);
     if (const Tensor* constant = graph_.constant(edge)) return FormOfConstant(*constant);
+    if (const Tensor* value = FillValue(node)) return FormOfConstant(*value);
     if (depth == 0 || !IsArithmetic(node) || claims_.is_taken(edge.node)) return std::nullopt;
     nodes.insert(edge.node);
     const std::optional<Form> a = FormOf(node.inputs[0], depth - 1, nodes);
@@ -255,6 +276,14 @@ class Matcher {
     });
   }
 
+  // The shape of a transposition is found without it.
+  bool IsOnlyMeasured(Edge edge, const std::set<int>& nodes) const {
+    const std::vector<int>& users = claims_.users(edge);
+    return transposed_ && edge == x_ && std::all_of(users.begin(), users.end(), [&](int user) {
+             return user != Claims::kResult && (nodes.contains(user) || graph_.nodes[user].op == "Shape");
+           });
+  }
+
   std::optional<Cluster> MatchResult(int last) const {
     constexpr int kDeepest = 5;
     std::set<int> nodes = statistics_;
@@ -267,9 +296,18 @@ class Matcher {
       nodes.insert(last);
     }
     Cluster cluster{.nodes = {nodes.begin(), nodes.end()}, .inputs = {input_}};
-    cluster.outputs = OutputsOf(claims_, cluster.nodes);
-    if (cluster.outputs.size() != 1) return std::nullopt;
-    cluster.kernel = std::make_shared<NormalizationKernel>(mean_.has_value(), epsilon_, *form, columns_);
+    for (Edge output : OutputsOf(claims_, cluster.nodes)) {
+      if (output.node != last && !IsOnlyMeasured(output, nodes)) return std::nullopt;
+    }
+    cluster.outputs = {{last, 0}};
+    for (int id : nodes) {
+      for (Edge input : graph_.nodes[id].inputs) {
+        if (input != input_ && FillValue(graph_.nodes[input.node]) != nullptr)
+          cluster.inputs.push_back(input);
+      }
+    }
+    cluster.kernel = std::make_shared<NormalizationKernel>(mean_.has_value(), epsilon_, *form, columns_,
+                                                           Unfused(graph_, cluster));
     cluster.label = mean_ ? "layer-norm" : "rms-norm";
     cluster.flops = 8.0 * static_cast<double>(std::max<int64_t>(graph_.type(x_).shape.num_elements(), 0));
     return cluster;

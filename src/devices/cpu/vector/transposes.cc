@@ -3,6 +3,8 @@
 
 #include "core/shapes.h"
 #include "core/status.h"
+#include "devices/cpu/dense/inner_shapes.h"
+#include "devices/cpu/dense/operand.h"
 #include "devices/cpu/vector/matchers.h"
 #include "devices/cpu/vector/singles.h"
 #include "devices/cpu/vector/transpose_tile.h"
@@ -103,6 +105,15 @@ class TransposeKernel final : public Kernel {
 
 void ClaimTransposes(Claims& claims) {
   ClaimSingles(claims, "Transpose", "transpose", TransposeKernel::Make);
+  // A transposition whose elements nothing reads is then dropped.
+  const Graph& graph = claims.graph();
+  for (int id = 0; id < std::ssize(graph.nodes); ++id) {
+    if (claims.is_taken(id) || graph.nodes[id].op != "Shape") continue;
+    const int source = graph.nodes[id].inputs[0].node;
+    if (graph.nodes[source].op == "Transpose" && dense::PermutationOf(dense::Fusion(claims), source)) {
+      dense::ClaimInnerShape(claims, {&source, 1}, id);
+    }
+  }
 }
 
 }  // namespace runnel::cpu

@@ -244,6 +244,27 @@ TEST(Normalization, IsRecognisedInEachArrangement) {
   }
 }
 
+TEST(Normalization, IsRecognisedAsABatchWithAChannelForEachRow) {
+  const auto recipe = [](Builder& builder, const Values& x) {
+    const Value rows = ExpandDims(DimOf(x[0], 0), 0);
+    const Value none = builder.Const(Floats({0}));
+    const Value batch = Reshape(x[0], std::vector<int64_t>{1, -1, 50, 1});
+    const Values inputs = {batch, Fill(rows, ScalarLike(batch, 2)), Fill(rows, ScalarLike(batch, 3)), none,
+                           none};
+    return Values{builder.Lower("FusedBatchNormV3", inputs, {{"data_format", "NCHW"}})[0]};
+  };
+  ExpectAgreement(recipe, {Floats({21, 50})}, {.tolerance = 1e-5});
+  const std::shared_ptr<Session> session = MakeSession();
+  Context context(session->environment());
+  for (int64_t rows : {int64_t{21}, Shape::kUnknown}) {
+    const auto graph =
+        BuildGraph(context, std::vector{TensorType{DType::kFloat32, {rows, 50}}}, recipe, {}).value();
+    const std::vector<std::string> steps = StepsOf(*session->Place(*graph, context).value());
+    EXPECT_THAT(steps, testing::Contains("layer-norm"));
+    EXPECT_THAT(steps, testing::Not(testing::Contains(testing::HasSubstr("ranspose"))));
+  }
+}
+
 TEST(Transpose, Agrees) {
   const std::pair<Shape, Axes> cases[] = {{{2, 3}, {1, 0}},
                                           {{67, 131}, {1, 0}},
