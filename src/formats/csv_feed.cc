@@ -123,7 +123,8 @@ bool SelectColumn(Table& table, std::string_view name) {
 }
 
 // Drops the titles and headings above a table of numbers, and the index column that pandas writes.
-void DropHeadings(Table& table) {
+// Returns how many columns have a heading, if that is known.
+size_t DropHeadings(Table& table) {
   std::vector<Row>& rows = table.rows;
   const size_t width = FilledWidth(rows.back());
   const auto first = std::find_if(rows.begin(), rows.end(), [&](const Row& row) {
@@ -132,11 +133,14 @@ void DropHeadings(Table& table) {
     // A title may hold a number, but a full row with one is data with a mistake in it.
     return !row.cells[0].starts_with("# ") && data > 0 && (data == filled || filled >= width);
   });
-  const bool has_index = first != rows.begin() && first != rows.end() && width > 1 &&
-                         FilledWidth(first[-1]) == width && IsBlank(first[-1].cells[0]);
+  const bool has_header =
+      first != rows.begin() && first != rows.end() && first[-1].cells.size() == first->cells.size();
+  const size_t headings = has_header ? FilledWidth(first[-1]) : 0;
+  const bool has_index = headings >= width && headings > 1 && IsBlank(first[-1].cells[0]);
   rows.erase(rows.begin(), first == rows.end() ? first - 1 : first);
-  if (!has_index) return;
+  if (!has_index) return headings;
   for (Row& row : rows) row.cells.erase(row.cells.begin());
+  return headings - 1;
 }
 
 // "1,5" proves that commas mark decimals, where "1,234" could as well group thousands.
@@ -176,9 +180,8 @@ absl::StatusOr<Tensor> TensorFromCsv(std::string_view text, DType dtype, std::st
   if (table.unclosed_quote) return Invalid("line ", table.rows.back().line, ": a quote is not closed");
   const bool is_column = SelectColumn(table, column);
   if (required && !is_column) return NotFound("no column has the heading ", column);
-  if (!is_column && !is_text) DropHeadings(table);
-
-  size_t width = 1;  // Without the empty columns that a spreadsheet leaves on the right.
+  // Without the empty, unnamed columns that a spreadsheet leaves on the right.
+  size_t width = std::max<size_t>(is_column || is_text ? 0 : DropHeadings(table), 1);
   if (!is_column) {
     for (const Row& row : table.rows) width = std::max(width, FilledWidth(row));
   }

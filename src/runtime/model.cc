@@ -4,6 +4,7 @@
 
 #include "graph/builder.h"
 #include "graph/registry.h"
+#include "graph/signature.h"
 #include "runnel/proto/meta_graph.pb.h"
 #include "runtime/model_impl.h"
 #include "runtime/plan_impl.h"
@@ -34,8 +35,20 @@ absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& ru
   return CatchingBadAlloc([&]() -> absl::StatusOr<Plan> {
     ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl_->Resolve(request));
     RETURN_IF_ERROR(impl_->Prepare(resolved, run));
-    return Plan(std::make_shared<Plan::Impl>(impl_->session(), resolved.inputs, resolved.outputs,
-                                             RecipeOf(impl_->source(), resolved)));
+    // Fetching a resource variable gives its value, as fetching a TF1 one does.
+    std::vector<TensorInfo> outputs = resolved.outputs;
+    for (TensorInfo& output : outputs) {
+      const proto::NodeDef* node = impl_->source()->FindNode(NodeOf(output.tensor));
+      if (const auto variable = node == nullptr ? std::nullopt : VariableNode::From(*node))
+        output.dtype = variable->dtype;
+    }
+    const auto recipe = [model = RecipeOf(impl_->source(), resolved), outputs](Builder& builder,
+                                                                               const Values& args) {
+      Values results = model(builder, args);
+      for (size_t i = 0; i < outputs.size(); ++i) results[i] = Dereference(results[i], outputs[i].dtype);
+      return results;
+    };
+    return Plan(std::make_shared<Plan::Impl>(impl_->session(), resolved.inputs, outputs, recipe));
   });
 }
 

@@ -11,10 +11,11 @@ namespace runnel {
 namespace {
 
 std::string OwnPrefix(const ModelFile& file) {
-  if (file.path.empty() || file.format == ModelFormat::kGraphDef) return "";
   std::filesystem::path path = file.path;
-  return file.format == ModelFormat::kMetaGraph ? path.replace_extension()
-                                                : path.replace_filename("variables/variables");
+  if (file.format == ModelFormat::kMetaGraph && path.extension() == ".meta") return path.replace_extension();
+  if (file.format == ModelFormat::kSavedModel && !path.empty())
+    return path.replace_filename("variables/variables");
+  return "";
 }
 
 std::shared_ptr<Variable> VariableOf(const VariableBinding& binding, Context& context) {
@@ -23,7 +24,10 @@ std::shared_ptr<Variable> VariableOf(const VariableBinding& binding, Context& co
 }
 
 absl::Status CheckFit(const VariableBinding& binding, const Checkpoint& checkpoint) {
-  ASSIGN_OR_RETURN(const Shape saved, checkpoint.ShapeOf(binding.item));
+  const absl::StatusOr<Shape> found = checkpoint.ShapeOf(binding.item);
+  // A tensor that Runnel cannot read fails only the requests that need it.
+  if (absl::IsUnimplemented(found.status())) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Shape saved, found);
   if (!binding.must_fit || Compatible(saved, binding.variable.shape)) return absl::OkStatus();
   return Invalid("variable ", binding.variable.name, " has shape ", binding.variable.shape,
                  ", but checkpoint ", checkpoint.prefix(), " has ", saved, " for it");

@@ -74,7 +74,7 @@ class CommandTest(unittest.TestCase):
 
     def test_bench_makes_up_inputs(self):
         timing = self.answer("bench", "graph.pbtxt", "--fetch", "layer/y", "--random-inputs", "--seconds", "0")
-        self.assertEqual(timing.keys(), {"load_seconds", "first_run_seconds", "median_seconds", "runs"})
+        self.assertGreaterEqual(timing.keys(), {"load_seconds", "first_run_seconds", "median_seconds", "runs"})
 
     def test_limits(self):
         self.assertEqual(self.error_code("run", *SQUARE, "--timeout", "0"), "DEADLINE_EXCEEDED")

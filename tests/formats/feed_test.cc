@@ -103,6 +103,7 @@ TEST(Feeds, SayWhyTheyAreRefused) {
       {"a.npz", Npz().substr(0, 100), kInt32, "cut short"},
       {"a.jpg", "\xff\xd8\xff\xe0", kFloat32, "a JPEG image"},
       {"a.csv", "1,oops\n3,4\n", kFloat32, "line 1, column 2"},
+      {"a.csv", "a,b\n1,\n3,\n", kFloat32, "line 2, column 2: the cell is empty"},
       {"a.csv", "NA\n3\n", kFloat32, "line 1, column 1"},
       {"a.csv", "1,2\n3\n", kFloat32, "line 2 has 1 cells"},
       {"a.csv", "1,234;5\n6;7\n", kFloat32, "\"1,234\" is not a plain number"},

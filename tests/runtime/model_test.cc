@@ -86,6 +86,14 @@ TEST_F(Models, LoadFromTheirFolderTheirFileOrMemory) {
   EXPECT_EQ(Model::Load(path)->signatures()[0].inputs[0].ToString(), "pixels: float32[2]");
 }
 
+TEST_F(Models, FeedASignaturesDefaults) {
+  const std::string path = WriteScaleModel("", R"(signature_def { key: 'optional' value {
+      inputs { key: 'pixels' value { name: 'x:0' } } outputs { key: 'scores' value { name: 'y:0' } }
+      defaults { key: 'pixels' value { dtype: DT_FLOAT tensor_shape { dim { size: 2 } } float_val: 4 } } } })");
+  const Plan plan = Model::Load(path)->Compile({.signature = "optional", .fetches = {"scores"}}).value();
+  EXPECT_THAT(plan.Run({})->ToVector<float>("scores").value(), ElementsAre(8, 12));
+}
+
 TEST_F(Models, KeepTheCheckpointThatTheyOpened) {
   const absl::StatusOr<Model> model = Model::Load(WriteScaleModel());
   Save("model/variables/variables", Tensor::Vector<float>({0, 0}));
@@ -202,8 +210,10 @@ TEST_F(Models, BindCapturedVariablesThroughTheObjectGraph) {
       *SavedTensor::Create("weights", "", Tensor::Vector<float>({2, 3})),
       *SavedTensor::Create("_CHECKPOINTABLE_OBJECT_GRAPH", "", Tensor::Scalar(objects))};
   ASSERT_TRUE(WriteCheckpointV2(FileSystem(), path + "/variables/variables", saved).ok());
-  EXPECT_THAT(Model::Load(path)->Compile({.fetches = {"call"}})->Run({})->ToVector<float>("call").value(),
-              ElementsAre(2, 3));
+  for (const std::string name : {"call", "original"}) {
+    EXPECT_THAT(Model::Load(path)->Compile({.fetches = {name}})->Run({})->ToVector<float>(name).value(),
+                ElementsAre(2, 3));
+  }
 }
 
 TEST(Inventory, TellsWhichOpsHaveGradients) {

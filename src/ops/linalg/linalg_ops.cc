@@ -93,7 +93,7 @@ void LowerPrecisely(OpRegistry& ops, std::string_view name, bool has_batch_alias
 }
 
 Value Adjoint(Value a) {
-  OrThrow(RequireRankAtLeast(a.shape(), 2, "a matrix"));
+  Require(a.rank() >= 2, "a matrix must have rank 2 or more, but its shape is ", a.shape());
   Axes perm(a.rank());
   std::iota(perm.begin(), perm.end(), 0);
   std::swap(perm[a.rank() - 2], perm.back());
