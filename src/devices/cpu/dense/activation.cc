@@ -62,5 +62,11 @@ void ApplyCurve(const Curve& curve, float* values, const int64_t* offsets, int64
   HWY_DYNAMIC_DISPATCH(FollowCurve)(curve, values, offsets, count, width);
 }
 
+void ApplyCurveToRows(const Curve& curve, float* values, int64_t rows, int64_t stride, int64_t width) {
+  constexpr int64_t kStart = 0;
+  if (stride == width) return ApplyCurve(curve, values, &kStart, 1, rows * width);
+  for (int64_t row = 0; row < rows; ++row) ApplyCurve(curve, values + row * stride, &kStart, 1, width);
+}
+
 }  // namespace runnel::cpu::dense
 #endif

@@ -42,9 +42,7 @@ struct Activation {
 // Replaces the `width` values that start at each of `count` offsets from `values`.
 void ApplyCurve(const Curve& curve, float* values, const int64_t* offsets, int64_t count, int64_t width);
 
-inline void ApplyCurve(const Curve& curve, float* values, int64_t width) {
-  constexpr int64_t kStart = 0;
-  ApplyCurve(curve, values, &kStart, 1, width);
-}
+// The same for rows that are `stride` apart.
+void ApplyCurveToRows(const Curve& curve, float* values, int64_t rows, int64_t stride, int64_t width);
 
 }  // namespace runnel::cpu::dense

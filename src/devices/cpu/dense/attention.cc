@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/status.h"
-#include "devices/cpu/dense/gemm.h"
+#include "devices/cpu/dense/dots.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/operand.h"
 #include "devices/cpu/dense/scores.h"
@@ -148,7 +148,8 @@ class Attention final : public FastPath {
     const std::optional<Strided> q = queries_.Layout(inputs), k = keys_.Layout(inputs),
                                  v = values_.Layout(inputs);
     if (!q || !k || !v) return absl::OkStatus();
-    const Matrix queries = q->MatrixAt(nullptr), keys = k->MatrixAt(nullptr), values = v->MatrixAt(nullptr);
+    const Matrix queries = q->MatrixAt(queries_.data(inputs)), keys = k->MatrixAt(keys_.data(inputs)),
+                 values = v->MatrixAt(values_.data(inputs));
     absl::StatusOr<Shape> batch = Broadcast(q->batch(), k->batch());
     if (batch.ok()) batch = Broadcast(*batch, v->batch());
     if (!batch.ok() || queries.columns != keys.rows || keys.columns != values.rows) return absl::OkStatus();
@@ -169,15 +170,15 @@ class Attention final : public FastPath {
       const int64_t index = task / blocks, first = PartStart(queries.rows, blocks, task % blocks);
       const int64_t rows = PartStart(queries.rows, blocks, task % blocks + 1) - first;
       const bool packed = scratch.previous_task >= 0 && scratch.previous_task / blocks == index;
-      const auto panels_of = [&](const Strided& layout, const float* data, float* space) {
-        const Matrix matrix = layout.MatrixAt(data + layout.OffsetOf(*batch, index));
-        return Panels::ViewOrPack(matrix, queries.rows, space, packed);
-      };
+      const Matrix block = queries.Moved(q->OffsetOf(*batch, index)).Rows(first, rows);
+      const Matrix own_keys = keys.Moved(k->OffsetOf(*batch, index));
       float* const scores = scratch.memory + keys_size + values_size;
-      Matrix block =
-          q->MatrixAt(queries_.data(inputs) + q->OffsetOf(*batch, index) + first * queries.row_stride);
-      block.rows = rows;
-      Multiply(Product::Of(block, panels_of(*k, keys_.data(inputs), scratch.memory), scores, keys.columns));
+      if (SuitsDots(queries, keys)) {
+        MultiplyByDots(block, own_keys, scores, keys.columns);
+      } else {
+        const Panels panels = Panels::ViewOrPack(own_keys, queries.rows, scratch.memory, packed);
+        Multiply(Product::Of(block, panels, scores, keys.columns));
+      }
       for (size_t position = 0; position <= steps->size(); ++position) {
         if (position == softmax_position_) SoftmaxRows(scores, rows, keys.columns, scores);
         if (position == steps->size()) break;
@@ -186,9 +187,10 @@ class Attention final : public FastPath {
                      step.condition ? step.condition->At<bool>(*batch, index, first) : Broadcasted<bool>(),
                      rows, keys.columns, scores);
       }
+      const Panels panels = Panels::ViewOrPack(values.Moved(v->OffsetOf(*batch, index)), queries.rows,
+                                               scratch.memory + keys_size, packed);
       const int64_t out_stride = result.MatrixAt(nullptr).row_stride;
-      Multiply(Product::Of(Matrix::RowMajor(scores, rows, keys.columns),
-                           panels_of(*v, values_.data(inputs), scratch.memory + keys_size),
+      Multiply(Product::Of(Matrix::RowMajor(scores, rows, keys.columns), panels,
                            output.mutable_data<float>() + result.OffsetOf(*batch, index) + first * out_stride,
                            out_stride));
     };

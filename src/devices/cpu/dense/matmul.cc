@@ -1,5 +1,6 @@
 // MatMul: a layer whose weights are a constant matrix, and batched products of any two tensors.
 #include "core/status.h"
+#include "devices/cpu/dense/dots.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/operand.h"
 #include "devices/cpu/dense/tail.h"
@@ -52,21 +53,41 @@ class Linear final : public FastPath {
 };
 
 struct Batches {
-  const float *a_data, *b_data;
-  Strided a, b;
-  Shape batch;
+  Matrix Left(int64_t index) const { return a_matrix.Moved(a.OffsetOf(batch, index)); }
+  Matrix Right(int64_t index) const { return b_matrix.Moved(b.OffsetOf(batch, index)); }
+
+  const Strided &a, &b;
+  Matrix a_matrix, b_matrix;  // The first of each.
+  const Shape& batch;
+  int64_t count;
   float* out;
   Epilogue epilogue;
 };
 
+absl::Status MultiplyVectors(Context& context, const Batches& batches) {
+  const Matrix &a = batches.a_matrix, &b = batches.b_matrix;
+  constexpr int64_t kTaskFloats = 32 << 10;
+  const int64_t length = std::max(a.rows, b.columns);
+  const int64_t parts = CeilDiv(length, std::max<int64_t>(kTaskFloats / a.columns, 16));
+  constexpr double kFlopsPerLoad = 8;
+  const int threads = ThreadsFor(
+      context, kFlopsPerLoad * static_cast<double>(batches.count) * static_cast<double>(length * a.columns));
+  return RunTasks(context, threads, batches.count * parts, [&](int64_t task) {
+    const int64_t index = task / parts, first = PartStart(length, parts, task % parts);
+    const int64_t size = PartStart(length, parts, task % parts + 1) - first;
+    const bool by_rows = length == a.rows;
+    const int64_t column = by_rows ? 0 : first,
+                  offset = (index * a.rows + first - column) * b.columns + column;
+    const Matrix left = batches.Left(index), right = batches.Right(index);
+    MultiplyByDots(by_rows ? left.Rows(first, size) : left, by_rows ? right : right.Columns(first, size),
+                   batches.out + offset, b.columns, batches.epilogue.At(column, offset));
+  });
+}
+
 // Each task packs the panels that it multiplies, so they are still in its cache.
-absl::Status MultiplyBatches(Context& context, const Batches& batches) {
-  Matrix a = batches.a.MatrixAt(nullptr);
-  const Matrix b = batches.b.MatrixAt(nullptr);
-  int64_t count = batches.batch.num_elements();
-  if (batches.b.shape.num_elements() == b.rows * b.columns && batches.a.is_row_major()) {
-    a = Matrix::RowMajor(nullptr, a.rows * std::exchange(count, 1), a.columns);
-  }
+absl::Status MultiplyMatrices(Context& context, const Batches& batches) {
+  const Matrix &a = batches.a_matrix, &b = batches.b_matrix;
+  const int64_t count = batches.count;
   const Panels layout = Panels::Layout(b.rows, b.columns);
   const double panel_flops =
       2.0 * static_cast<double>(a.rows + 4) * static_cast<double>(b.rows * layout.width);
@@ -85,9 +106,7 @@ absl::Status MultiplyBatches(Context& context, const Batches& batches) {
          ++piece) {
       const int64_t panel = piece % layout.count, column = panel * layout.width;
       const int64_t part = piece / layout.count % row_parts, index = piece / layout.count / row_parts;
-      Matrix left = a, right = b;
-      left.data = batches.a_data + batches.a.OffsetOf(batches.batch, index);
-      right.data = batches.b_data + batches.b.OffsetOf(batches.batch, index);
+      const Matrix left = batches.Left(index), right = batches.Right(index);
       const Panels panels =
           Panels::ViewOrPack(right.Columns(column, layout.WidthOf(panel)), a.rows, scratch.memory);
       const int64_t offset = index * a.rows * b.columns + column;
@@ -110,15 +129,21 @@ class BatchedProduct final : public FastPath {
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const std::optional<Strided> a = a_.Layout(inputs), b = b_.Layout(inputs);
     if (!a || !b) return absl::OkStatus();
-    const Matrix left = a->MatrixAt(nullptr), right = b->MatrixAt(nullptr);
+    const Matrix left = a->MatrixAt(a_.data(inputs)), right = b->MatrixAt(b_.data(inputs));
     const absl::StatusOr<Shape> batch = Broadcast(a->batch(), b->batch());
     std::optional<Epilogue> epilogue = tail_.Bind(inputs, right.columns);
     if (left.columns != right.rows || !batch.ok() || !epilogue) return absl::OkStatus();
     RETURN_IF_ERROR(
         tail_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}), output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
-    return MultiplyBatches(
-        context, {a_.data(inputs), b_.data(inputs), *a, *b, *batch, output.mutable_data<float>(), *epilogue});
+    Batches batches{*a,       *b, left, right, *batch, batch->num_elements(), output.mutable_data<float>(),
+                    *epilogue};
+    if (b->shape.num_elements() == right.rows * right.columns && a->is_row_major()) {
+      batches.a_matrix =
+          Matrix::RowMajor(left.data, left.rows * std::exchange(batches.count, 1), left.columns);
+    }
+    return SuitsDots(batches.a_matrix, right) ? MultiplyVectors(context, batches)
+                                              : MultiplyMatrices(context, batches);
   }
 
  private:
@@ -133,7 +158,10 @@ void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {
   fusion.Take(node);
   fusion.AddLabel("matmul");
   fusion.AddProducts({node, 0}, DepthOf(fusion, node));
-  if (HasConstantWeights(fusion, node)) {
+  // One column is not worth packing.
+  const bool is_vector =
+      DimOrUnknown(fusion.shape({node, 0}), -1) == 1 && DepthOf(fusion, node) >= kLeastDotDepth;
+  if (HasConstantWeights(fusion, node) && !is_vector) {
     fusion.Commit(std::make_unique<Linear>(fusion, cache, node));
   } else {
     fusion.Commit(std::make_unique<BatchedProduct>(fusion, node));

@@ -162,10 +162,7 @@ class Pipeline {
       for (int64_t tap = 0; tap < height_.taps; ++tap) lines[tap] = ring + RingOffset(LineUnder(y, tap));
       ConvolveLine(line);
       if (const std::optional<Curve>& curve = epilogue.activation.curve) {
-        const int64_t pieces = slices_ == 1 ? 1 : line.pixels;
-        for (int64_t piece = 0; piece < pieces; ++piece) {
-          ApplyCurve(*curve, line.out + piece * line.out_stride, line.channels * line.pixels / pieces);
-        }
+        ApplyCurveToRows(*curve, line.out, line.pixels, line.out_stride, line.channels);
       }
     }
   }

@@ -18,6 +18,8 @@ struct Matrix {
     return {data, rows, columns, columns, 1};
   }
   Matrix Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
+  Matrix Moved(int64_t offset) const { return {data + offset, rows, columns, row_stride, column_stride}; }
+  Matrix Rows(int64_t begin, int64_t count) const { return Transposed().Columns(begin, count).Transposed(); }
   Matrix Columns(int64_t begin, int64_t count) const {
     return {data + begin * column_stride, rows, count, row_stride, column_stride};
   }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/allocator.h"
+#include "core/mapped_file.h"
 #include "core/shapes.h"
 #include "core/status.h"
 
@@ -86,6 +87,7 @@ absl::StatusOr<const float*> Weights::Packed(Context& context, int form, int64_t
   if (!storage.has_value()) {
     ASSIGN_OR_RETURN(Tensor packed, cache_->Allocate(context, floats));
     RETURN_IF_ERROR(pack(packed.mutable_data<float>()));
+    ReleaseMappedPages(constant_.bytes());
     storage = std::move(packed);
     forms_->ready[form].store(storage.data<float>(), std::memory_order_release);
   }

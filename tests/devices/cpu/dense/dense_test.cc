@@ -202,6 +202,27 @@ TEST_F(DenseTest, Products) {
   });
 }
 
+TEST_F(DenseTest, ProductsWithVectors) {
+  CheckAll({
+      {"matmul+bias+sigmoid",
+       {{3, 701, 100}},
+       [](Net& n) {
+         return Sigmoid(MatMul(n[0], n.Weights({100, 1})) + 1);
+       }},
+      {"matmul+bias+residual+relu",
+       {{2, 2, 77}, {1501}, {2, 2, 1501}},
+       [](Net& n) {
+         return Maximum(MatMul(n[0], n.Random({2, 1501, 77}), false, true) + n[1] + n[2], 0);
+       }},
+      {"matmul+tanh",
+       {{3, 19, 40}, {3, 2, 40}},
+       [](Net& n) { return Tanh(MatMul(n[0], n[1], false, true)); }},
+      {"attention",
+       {{3, 1, 64}, {3, 27, 64}, {3, 27, 64}},
+       [](Net& n) { return MatMul(Softmax(MatMul(n[0], n[1], false, true)), n[2]); }},
+  });
+}
+
 TEST_F(DenseTest, Curves) {
   const std::pair<const char*, Value (*)(Value)> curves[] = {
       {"gelu", [](Value x) { return 0.5 * x * (1 + Erf(x / std::sqrt(2.0))); }},
