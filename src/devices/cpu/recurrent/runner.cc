@@ -6,6 +6,7 @@
 #include "core/elements.h"
 #include "core/shapes.h"
 #include "core/status.h"
+#include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/vector/rows.h"
 
 namespace runnel::cpu::recurrent {
@@ -85,11 +86,11 @@ absl::Status Runner::Run() {
   const int64_t blocks = CountBlocks();
   const bool shares_products = blocks == 1 && scan_.StepWeights() > kCachedWeights;
   for (; !is_done(); time_ = ChunkEnd()) {
-    RETURN_IF_ERROR(context_.CheckInterrupt());
     MultiplyAhead(/*shared=*/true);
-    context_.ParallelTasks(blocks, [&](int64_t block) {
-      RunSteps({extent_.batch * block / blocks, extent_.batch * (block + 1) / blocks, shares_products});
-    });
+    RETURN_IF_ERROR(dense::RunTasks(context_, context_.threads(), blocks, [&](int64_t block) {
+      RunSteps({dense::PartStart(extent_.batch, blocks, block),
+                dense::PartStart(extent_.batch, blocks, block + 1), shares_products});
+    }));
   }
   return Finish();
 }

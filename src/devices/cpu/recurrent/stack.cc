@@ -8,6 +8,7 @@
 
 #include "core/shapes.h"
 #include "core/status.h"
+#include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/recurrent/matchers.h"
 #include "devices/cpu/recurrent/runner.h"
 #include "devices/cpu/vector/groups.h"
@@ -121,11 +122,10 @@ class StackKernel final : public Kernel {
 
   static absl::StatusOr<std::vector<Tensor>> RunPipeline(Context& context, std::vector<Runner>& runners) {
     for (int64_t round = 0; !runners.back().is_done(); ++round) {
-      RETURN_IF_ERROR(context.CheckInterrupt());
       // A thread gets the same task in every round, and so keeps that layer's weights in its cache.
-      context.ParallelTasks(std::ssize(runners), [&](int64_t layer) {
+      RETURN_IF_ERROR(dense::RunTasks(context, context.threads(), std::ssize(runners), [&](int64_t layer) {
         if (layer <= round && !runners[layer].is_done()) runners[layer].Advance();
-      });
+      }));
     }
     RETURN_IF_ERROR(runners.back().Finish());
     return std::move(runners.back().outputs());
