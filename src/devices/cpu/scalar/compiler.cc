@@ -1,5 +1,6 @@
 // Finds scalar nodes, and compiles them for the register machine.
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 #include <unordered_map>
@@ -134,10 +135,26 @@ class Compiler {
 
   int Here() const { return static_cast<int>(code_.instructions.size()); }
 
-  int Emit(Instruction instruction) {
+  // A place that jumps go to.
+  int Label() {
+    recent_.fill(-1);
+    return Here();
+  }
+
+  Place PlaceOf(int index) const {
+    return index == recent_[0] ? kLatest : index == recent_[1] ? kPrevious : kRegister;
+  }
+
+  // `result` is the dtype that the instruction writes, if it does.
+  int Emit(Instruction instruction, DType result = DType::kInvalid, const HandlerTable* by_place = nullptr) {
     // Where a compiler keeps the handlers' calls, as at -O0, this bounds their depth.
     constexpr int kLongestRun = 256;
-    if (Here() % kLongestRun == kLongestRun - 1) code_.instructions.push_back({Jump, 1});
+    if (Here() % kLongestRun == kLongestRun - 1) {
+      code_.instructions.push_back({Jump, 1});
+      Label();
+    }
+    if (by_place != nullptr) instruction.run = (*by_place)[PlaceOf(instruction.a)][PlaceOf(instruction.b)];
+    if (result == DType::kFloat32) recent_ = {instruction.out, recent_[0]};
     code_.instructions.push_back(instruction);
     return Here() - 1;
   }
@@ -145,7 +162,7 @@ class Compiler {
   void Aim(int jump, int target) { code_.instructions[jump].out = target - jump; }
 
   void EmitMove(DType dtype, int from, int to) {
-    if (from != to) Emit({MoveHandler(dtype), to, from});
+    if (from != to) Emit({MoveHandler(dtype), to, from}, dtype);
   }
 
   void EmitNode(Scope& scope, int id) {
@@ -159,7 +176,8 @@ class Compiler {
       operands.resize(3);
       instruction = {found.compute, RegisterOf(scope, {id, 0}), operands[0], operands[1], operands[2]};
     }
-    if (found.compute == nullptr || found.may_trap) {
+    const bool may_trap = found.compute == nullptr || found.may_trap;
+    if (may_trap) {
       PortableCall call{node.kernel, node.origin};
       for (Edge input : node.inputs) call.inputs.push_back(PortOf(scope, input));
       for (int index = 0; index < std::ssize(node.outputs); ++index)
@@ -167,7 +185,8 @@ class Compiler {
       instruction.c = static_cast<int>(code_.calls.size());
       code_.calls.push_back(std::move(call));
     }
-    Emit(instruction);
+    Emit(instruction, may_trap ? DType::kInvalid : node.outputs[0].dtype, found.by_place);
+    if (may_trap) Label();
   }
 
   // Leaves the body's results in `targets`. When `carries`, those are also its first arguments.
@@ -224,9 +243,9 @@ class Compiler {
       EmitMove(node.outputs[index].dtype, std::exchange(args[index], carried[index]), carried[index]);
     }
     const int enter = Emit({Jump});
-    const int step = Here();
+    const int step = Label();
     EmitBody(*node.bodies[1], args, carried, /*carries=*/true);
-    Aim(enter, Here());
+    Aim(enter, Label());
     Aim(EmitCondition(*node.bodies[0], args), step);
   }
 
@@ -241,14 +260,15 @@ class Compiler {
     }
     std::vector<int> exits;
     for (size_t index = node.bodies.size(); index-- > 0;) {
-      if (index < tests.size()) Aim(tests[index], Here());
+      if (index < tests.size()) Aim(tests[index], Label());
       EmitBody(*node.bodies[index], std::span(inputs).subspan(1), outputs, /*carries=*/false);
       if (index > 0) exits.push_back(Emit({Jump}));
     }
-    for (int exit : exits) Aim(exit, Here());
+    for (int exit : exits) Aim(exit, Label());
   }
 
   Code code_;
+  std::array<int, 2> recent_ = {-1, -1};  // The registers that the latest two float32 results went to.
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 namespace runnel::cpu::scalar {
 namespace {
@@ -18,14 +19,15 @@ T Read(const Register& from) {
 
 // Writes the result, and goes on.
 template <class T>
-Exit Finish(const Instruction* at, Register* registers, T result) {
+Exit Finish(const Instruction* at, Register* registers, float latest, float previous, T result) {
   std::memcpy(registers[at->out].bytes, &result, sizeof(T));
-  return at[1].run(at + 1, registers);
+  if constexpr (std::is_same_v<T, float>) previous = std::exchange(latest, result);
+  return at[1].run(at + 1, registers, latest, previous);
 }
 
-Exit BranchWhen(bool condition, const Instruction* at, Register* registers) {
+Exit BranchWhen(bool condition, const Instruction* at, Register* registers, float latest, float previous) {
   if (condition) return {at + at->out, false};
-  return at[1].run(at + 1, registers);
+  return at[1].run(at + 1, registers, latest, previous);
 }
 
 // An op is a function object. One with a member Handles leaves other values to the portable kernel.
@@ -35,31 +37,48 @@ concept Partial = requires(Args... args) {
 };
 
 template <class Op, class... Args>
-Exit Evaluate(const Instruction* at, Register* registers, Args... args) {
+Exit Evaluate(const Instruction* at, Register* registers, float latest, float previous, Args... args) {
   if constexpr (Partial<Op, Args...>) {
     if (!Op::Handles(args...)) return {at, true};
   }
-  return Finish(at, registers, Op()(args...));
+  return Finish(at, registers, latest, previous, Op()(args...));
 }
 
 template <class Op, class T>
-Exit RunUnary(const Instruction* at, Register* registers) {
-  return Evaluate<Op>(at, registers, Read<T>(registers[at->a]));
+Exit RunUnary(const Instruction* at, Register* registers, float latest, float previous) {
+  return Evaluate<Op>(at, registers, latest, previous, Read<T>(registers[at->a]));
 }
 
 template <class Op, class T>
-Exit RunBinary(const Instruction* at, Register* registers) {
-  return Evaluate<Op>(at, registers, Read<T>(registers[at->a]), Read<T>(registers[at->b]));
+Exit RunBinary(const Instruction* at, Register* registers, float latest, float previous) {
+  return Evaluate<Op>(at, registers, latest, previous, Read<T>(registers[at->a]), Read<T>(registers[at->b]));
 }
 
+template <class Op, Place kA, Place kB>
+Exit RunFrom(const Instruction* at, Register* registers, float latest, float previous) {
+  const auto operand = [&](Place place, int32_t index) {
+    return place == kRegister ? Read<float>(registers[index]) : place == kLatest ? latest : previous;
+  };
+  return Finish(at, registers, latest, previous, Op()(operand(kA, at->a), operand(kB, at->b)));
+}
+
+template <class Op, Place kA>
+constexpr std::array<Handler, 3> kHandlerRow = {RunFrom<Op, kA, kRegister>, RunFrom<Op, kA, kLatest>,
+                                                RunFrom<Op, kA, kPrevious>};
+template <class Op>
+constexpr HandlerTable kHandlerTable = {kHandlerRow<Op, kRegister>, kHandlerRow<Op, kLatest>,
+                                        kHandlerRow<Op, kPrevious>};
+
 template <class Op, class T>
-Exit RunBranch(const Instruction* at, Register* registers) {
-  return BranchWhen(Op()(Read<T>(registers[at->a]), Read<T>(registers[at->b])), at, registers);
+Exit RunBranch(const Instruction* at, Register* registers, float latest, float previous) {
+  return BranchWhen(Op()(Read<T>(registers[at->a]), Read<T>(registers[at->b])), at, registers, latest,
+                    previous);
 }
 
 template <class T>
-Exit RunSelect(const Instruction* at, Register* registers) {
-  return Finish(at, registers, Read<T>(registers[Read<bool>(registers[at->a]) ? at->b : at->c]));
+Exit RunSelect(const Instruction* at, Register* registers, float latest, float previous) {
+  return Finish(at, registers, latest, previous,
+                Read<T>(registers[Read<bool>(registers[at->a]) ? at->b : at->c]));
 }
 
 // Integers wrap around.
@@ -148,10 +167,17 @@ Implementation Binary(DType dtype) {
   });
 }
 
+template <class Op>
+Implementation Arithmetic(DType dtype) {
+  Implementation found = Binary<kFloating | kIndices, Op>(dtype);
+  if (dtype == DType::kFloat32) found.by_place = &kHandlerTable<Op>;
+  return found;
+}
+
 template <DTypeSet kTypes, class Op>
 Implementation Comparison(DType dtype) {
   return ForType<kTypes>(dtype, []<class T>(T) {
-    return Implementation{RunBinary<Op, T>, false, RunBranch<Op, T>};
+    return Implementation{RunBinary<Op, T>, false, nullptr, RunBranch<Op, T>};
   });
 }
 
@@ -179,15 +205,15 @@ constexpr DTypeSet kBits = kIndices | DType::kBool;
 
 #define RUNNEL_OF_FLOAT(...) Unary<kFloating, decltype([](auto x) { return __VA_ARGS__; })>
 constexpr Entry kEntries[] = {
-    {"Add", Binary<kNumbers, Wrapping<std::plus<>>>},
-    {"Sub", Binary<kNumbers, Wrapping<std::minus<>>>},
-    {"Mul", Binary<kNumbers, Wrapping<std::multiplies<>>>},
-    {"Div", Binary<kNumbers, Division<std::divides<>>>},
+    {"Add", Arithmetic<Wrapping<std::plus<>>>},
+    {"Sub", Arithmetic<Wrapping<std::minus<>>>},
+    {"Mul", Arithmetic<Wrapping<std::multiplies<>>>},
+    {"Div", Arithmetic<Division<std::divides<>>>},
     {"FloorDiv", Binary<kNumbers, Division<FlooredQuotient>>},
     {"FloorMod", Binary<kNumbers, Division<FlooredRemainder>>},
     {"Rem", Binary<kNumbers, Division<Remainder>>},
-    {"Maximum", Binary<kNumbers, decltype(kMaximum)>},
-    {"Minimum", Binary<kNumbers, decltype(kMinimum)>},
+    {"Maximum", Arithmetic<decltype(kMaximum)>},
+    {"Minimum", Arithmetic<decltype(kMinimum)>},
     {"Equal", Comparison<kRegisterTypes, std::equal_to<>>},
     {"NotEqual", Comparison<kRegisterTypes, std::not_equal_to<>>},
     {"Less", Comparison<kNumbers, std::less<>>},
@@ -235,18 +261,24 @@ Implementation FindImplementation(std::string_view op, DType operand, DType resu
 // A load that is wider than the store before it would stall, so moves have types too.
 Handler MoveHandler(DType dtype) { return Unary<kRegisterTypes, std::identity>(dtype).compute; }
 
-Exit Jump(const Instruction* at, Register* registers) { return BranchWhen(true, at, registers); }
-
-Exit BranchIf(const Instruction* at, Register* registers) {
-  return BranchWhen(Read<bool>(registers[at->a]), at, registers);
+Exit Jump(const Instruction* at, Register* registers, float latest, float previous) {
+  return BranchWhen(true, at, registers, latest, previous);
 }
 
-Exit BranchIfIndexIs(const Instruction* at, Register* registers) {
-  return BranchWhen(Read<int32_t>(registers[at->a]) == at->b, at, registers);
+Exit BranchIf(const Instruction* at, Register* registers, float latest, float previous) {
+  return BranchWhen(Read<bool>(registers[at->a]), at, registers, latest, previous);
 }
 
-Exit Trap(const Instruction* at, Register* /*registers*/) { return {at, true}; }
+Exit BranchIfIndexIs(const Instruction* at, Register* registers, float latest, float previous) {
+  return BranchWhen(Read<int32_t>(registers[at->a]) == at->b, at, registers, latest, previous);
+}
 
-Exit Stop(const Instruction* /*at*/, Register* /*registers*/) { return {nullptr, false}; }
+Exit Trap(const Instruction* at, Register* /*registers*/, float /*latest*/, float /*previous*/) {
+  return {at, true};
+}
+
+Exit Stop(const Instruction* /*at*/, Register* /*registers*/, float /*latest*/, float /*previous*/) {
+  return {nullptr, false};
+}
 
 }  // namespace runnel::cpu::scalar

@@ -2,6 +2,7 @@
 // turn into a jump; only a branch that is taken returns to the caller.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -24,7 +25,14 @@ struct Exit {
   bool trapped;           // That instruction left its work to the node's portable kernel.
 };
 
-using Handler = Exit (*)(const Instruction*, Register*);
+// The last two float32 results also travel from handler to handler in the processor's registers, since
+// reading one back from memory takes several times as long as the arithmetic. They are lost at a return to
+// the caller.
+using Handler = Exit (*)(const Instruction*, Register*, float latest, float previous);
+
+enum Place : uint8_t { kRegister, kLatest, kPrevious };
+// By the places of the two operands.
+using HandlerTable = std::array<std::array<Handler, 3>, 3>;
 
 struct Instruction {
   Handler run;
@@ -35,20 +43,21 @@ struct Instruction {
 };
 
 struct Implementation {
-  Handler compute = nullptr;  // Null when there is none.
-  bool may_trap = false;      // At rare values, such as a divisor of zero.
-  Handler branch = nullptr;   // For a comparison: jumps when it holds, and writes nothing.
+  Handler compute = nullptr;               // Null when there is none.
+  bool may_trap = false;                   // At rare values, such as a divisor of zero.
+  const HandlerTable* by_place = nullptr;  // Stands in for `compute`, for arithmetic on float32.
+  Handler branch = nullptr;                // For a comparison: jumps when it holds, and writes nothing.
 };
 
 // For a core op whose last input has dtype `operand`.
 Implementation FindImplementation(std::string_view op, DType operand, DType result);
 
 Handler MoveHandler(DType dtype);
-Exit Jump(const Instruction* at, Register* registers);
-Exit BranchIf(const Instruction* at, Register* registers);
-Exit BranchIfIndexIs(const Instruction* at,
-                     Register* registers);  // The int32 in register a, against b itself.
-Exit Trap(const Instruction* at, Register* registers);
-Exit Stop(const Instruction* at, Register* registers);
+Exit Jump(const Instruction* at, Register* registers, float latest, float previous);
+Exit BranchIf(const Instruction* at, Register* registers, float latest, float previous);
+// The int32 in register a, against b itself.
+Exit BranchIfIndexIs(const Instruction* at, Register* registers, float latest, float previous);
+Exit Trap(const Instruction* at, Register* registers, float latest, float previous);
+Exit Stop(const Instruction* at, Register* registers, float latest, float previous);
 
 }  // namespace runnel::cpu::scalar

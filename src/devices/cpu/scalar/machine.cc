@@ -79,7 +79,7 @@ class Machine final : public Kernel {
     constexpr unsigned kJumpsBetweenPolls = 4096;
     const Instruction* at = code_.instructions.data();
     for (unsigned jumps = 1; at != nullptr; ++jumps) {
-      const Exit exit = at->run(at, registers);
+      const Exit exit = at->run(at, registers, 0, 0);
       at = exit.at;
       if (exit.trapped) [[unlikely]] {
         RETURN_IF_ERROR(Call(context, code_.calls[at->c], registers));

@@ -1,5 +1,6 @@
 #include <chrono>
 #include <limits>
+#include <random>
 
 #include "core/dtypes.h"
 #include "devices/cpu/vector/agreement.h"
@@ -121,6 +122,40 @@ TEST(ScalarMachine, NestsLoopsAndBranches) {
   };
   ExpectAgreement(recipe, {Tensor::Scalar(40), Tensor::Scalar(3)}, {{"scalar"}});
   ExpectAgreement(recipe, {Tensor::Scalar(40), Tensor::Scalar(-3)}, {{"scalar"}});
+}
+
+// Recent float32 results are passed on apart from the registers, and no jump or trap may leave a stale one.
+TEST(ScalarMachine, AgreesOnRandomLoops) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    const auto recipe = [seed](Builder& builder, const Values& x) {
+      const auto step = [&](const Values& carried) {
+        std::mt19937 random(seed);
+        Values values(carried.begin() + 1, carried.end());
+        const auto pick = [&] { return values[values.size() - 1 - random() % 3]; };
+        for (unsigned i = 0; i < 3 * seed + 2; ++i) {
+          const Value a = pick();
+          const Value b = pick();
+          const Value choices[] = {
+              a - b,
+              a * 0.5,
+              Minimum(a, b),
+              a / (Abs(b) + 1),
+              Apply("Atan2", {a, b}) + a,
+              Cast(Cast(b * 1e12, DType::kInt32) / 1000000000, DType::kFloat32) - a,
+              builder.If(
+                  Less(a, b), [&] { return Values{b - a}; }, [&] { return Values{a * 0.25}; })[0] -
+                  b};
+          values.push_back(choices[random() % std::size(choices)]);
+        }
+        return Values{carried[0] - 1, values.back(), pick(), pick()};
+      };
+      return builder.While(
+          x, [](const Values& v) { return Less(ScalarLike(v[0], 0), v[0]); }, step);
+    };
+    SCOPED_TRACE(seed);
+    ExpectAgreement(
+        recipe, {Tensor::Scalar(3), Tensor::Scalar(0.3F), Tensor::Scalar(-1.7F), Tensor::Scalar(2.1F)}, {});
+  }
 }
 
 TEST(ScalarMachine, StopsAnEndlessLoopAtTheDeadline) {
