@@ -29,10 +29,10 @@ void Scope::MarkLive(Captures& captures) {
     }
   };
   for (Value result : results) use(result);
-  for (auto draft = drafts.rbegin(); draft != drafts.rend(); ++draft) {
-    if (!live[draft->id] && !MustRun(draft->node.effect)) continue;
-    live[draft->id] = true;
-    for (Value input : draft->inputs) use(input);
+  for (size_t id = drafts.size(); id-- > 0;) {
+    if (!live[id] && !MustRun(drafts[id].node.effect)) continue;
+    live[id] = true;
+    for (Value input : drafts[id].inputs) use(input);
   }
 }
 

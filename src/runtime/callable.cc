@@ -100,7 +100,8 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Callable::PlanFor(std::span<const 
   // Planning can itself end a belief about a variable, and then starts over.
   Entry& entry = entries_.front();
   while (entry.plan == nullptr || entry.epoch != environment.state().epoch()) {
-    entry.plan = nullptr;
+    // The stale plan holds packed weights that the new one can share.
+    const std::shared_ptr<const Kernel> stale = std::move(entry.plan);
     entry.epoch = environment.state().epoch();
     ASSIGN_OR_RETURN(std::shared_ptr<const Graph> graph, Build(entry.types, context));
     ASSIGN_OR_RETURN(graph, session_->Place(*graph, context));
