@@ -158,7 +158,7 @@ class RUNNEL_API Dataset {
  private:
   explicit Dataset(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
 
-  template <class Result, std::derived_from<Symbol>... Args>
+  template <class Result, SymbolType... Args>
   static GraphFunction Wrap(std::function<Result(Args...)> function) {
     return GraphFunction(std::move(function));
   }
@@ -167,11 +167,14 @@ class RUNNEL_API Dataset {
     const auto call = [function =
                            std::move(function)](std::span<const Tensor> args) -> absl::StatusOr<Element> {
       if (absl::Status fit = RequireScalars(args, {kDTypeOf<std::decay_t<Args>>...}); !fit.ok()) return fit;
-      const Tensor* next = args.data();
-      const std::tuple<const std::decay_t<Args>&...> values{*next++->data<std::decay_t<Args>>()...};
-      return Element{Tensor::Scalar(std::apply(function, values))};
+      return Element{Tensor::Scalar(Call(function, args, std::index_sequence_for<Args...>()))};
     };
     return {call, {{kDTypeOf<Result>, Shape()}}};
+  }
+  template <class Result, class... Args, size_t... kAt>
+  static Result Call(const std::function<Result(Args...)>& function, std::span<const Tensor> args,
+                     std::index_sequence<kAt...> /*positions*/) {
+    return function(*args[kAt].data<std::decay_t<Args>>()...);
   }
   static absl::Status RequireScalars(std::span<const Tensor> args, std::initializer_list<DType> dtypes);
 

@@ -9,6 +9,7 @@
 // be built ends the trace with an exception, which the function must let through: its caller gets a status.
 #pragma once
 
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -47,6 +48,9 @@ class RUNNEL_API Symbol {
   std::shared_ptr<Trace> trace_;
   size_t index_;
 };
+
+template <class T>
+concept SymbolType = std::derived_from<std::decay_t<T>, Symbol>;
 
 using OpAttr = std::variant<bool, int64_t, float, std::string, DType, Shape, std::vector<int64_t>>;
 using OpAttrs = std::vector<std::pair<std::string, OpAttr>>;
@@ -129,17 +133,21 @@ class RUNNEL_API GraphFunction {
 
   explicit GraphFunction(Body body) : body_(std::move(body)) {}
   // From a function of Exprs or Symbols that returns one, or a std::tuple of them.
-  template <class Result, std::derived_from<Symbol>... Args>
+  template <class Result, SymbolType... Args>
   explicit GraphFunction(std::function<Result(Args...)> function)
       : body_([function = std::move(function)](std::span<const Symbol> args) {
           RequireCount(args.size(), sizeof...(Args));
-          const Symbol* next = args.data();
-          return Flatten(std::apply(function, std::tuple<Args...>{Args(*next++)...}));
+          return Flatten(Call(function, args, std::index_sequence_for<Args...>()));
         }) {}
 
   const Body& body() const { return body_; }
 
  private:
+  template <class Result, class... Args, size_t... kAt>
+  static Result Call(const std::function<Result(Args...)>& function, std::span<const Symbol> args,
+                     std::index_sequence<kAt...> /*positions*/) {
+    return function(std::decay_t<Args>(args[kAt])...);
+  }
   static void RequireCount(size_t given, size_t taken);
   static std::vector<Symbol> Flatten(const Symbol& result) { return {result}; }
   template <class... Results>

@@ -31,7 +31,7 @@ class BenchCommand : public Command {
     constexpr int64_t kMaxCallers = 1024;
     if (callers_ < 1 || callers_ > kMaxCallers)
       return WrongCall(Invalid("--callers must be from 1 to ", kMaxCallers));
-    if (data_) return BenchPipeline(flags_.model.path, seconds_, settings);
+    if (data_) return BenchPipeline(flags_.model.path, seconds_, profile_, settings);
     const Stopwatch loading;
     ASSIGN_OR_RETURN(const Job job, flags_.Prepare(settings));
     const auto run = [&](const RunOptions& options) {

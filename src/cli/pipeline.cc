@@ -173,23 +173,25 @@ absl::Status ShowPipeline(const Model& model, const Settings& settings) {
   return PrintLine(FormatTable(rows));
 }
 
-absl::Status BenchPipeline(const std::string& path, double seconds, const Settings& settings) {
+absl::Status BenchPipeline(const std::string& path, double seconds, const ProfileFlags& profile,
+                           const Settings& settings) {
   const Stopwatch loading;
   ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(path, settings.session, settings.run));
   if (dataset.Cardinality().value_or(0) == kInfiniteCardinality) {
     return Invalid("the pipeline is infinite, so a pass over it cannot be timed; end it with take");
   }
   int64_t elements = 0;
-  const auto pass = [&]() -> absl::Status {
+  const auto pass = [&](const RunOptions& run) -> absl::Status {
     ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
     for (elements = 0;; ++elements) {
-      const absl::StatusOr<std::optional<Element>> element = iterator.Next(settings.run);
+      const absl::StatusOr<std::optional<Element>> element = iterator.Next(run);
       if (!element.ok() || !*element) return element.status();
     }
   };
-  ASSIGN_OR_RETURN(Timing timing, TimeRuns(loading, seconds, pass));
+  ASSIGN_OR_RETURN(Timing timing, TimeRuns(loading, seconds, [&] { return pass(settings.run); }));
   timing.elements = elements;
-  return PrintTiming(timing, settings.json);
+  RETURN_IF_ERROR(PrintTiming(timing, settings.json));
+  return profile.Report(settings, seconds, pass);
 }
 
 }  // namespace runnel::cli

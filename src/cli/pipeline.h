@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/command.h"
+#include "cli/profile_flags.h"
 #include "runnel/model.h"
 
 namespace runnel::cli {
@@ -12,6 +13,7 @@ namespace runnel::cli {
 absl::Status ShowPipeline(const Model& model, const Settings& settings);
 
 // Times whole passes, for about `seconds`.
-absl::Status BenchPipeline(const std::string& path, double seconds, const Settings& settings);
+absl::Status BenchPipeline(const std::string& path, double seconds, const ProfileFlags& profile,
+                           const Settings& settings);
 
 }  // namespace runnel::cli

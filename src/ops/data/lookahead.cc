@@ -128,7 +128,10 @@ absl::StatusOr<int64_t> Lookahead::ReadInline(Turn& turn, Element& out, bool& ke
   // The first element also pays for planning, and for opening files.
   if (may_run_ahead && std::exchange(warm_, true)) {
     Measure(start, 1);
-    if (worthwhile() && !out.empty()) Engage(*turn.crew());
+    if (worthwhile() && !out.empty()) {
+      result_bytes_ = BytesOf(out);
+      Engage(*turn.crew());
+    }
   }
   return 1;
 }
@@ -241,6 +244,9 @@ void Lookahead::Pull(Lock& lock, const Context& context) {
   const int64_t share = depth_ == kAutotune ? kMaxChunk : AddDims(depth_, expected_) / 2;
   const int64_t wanted = stalled_ ? 1 : std::max<int64_t>(std::min({repaying, share, Room(), kMaxChunk}), 1);
   const int64_t surely_needed = expected_ - held_;
+  const int64_t max_bytes = std::min(kMaxChunkBytes, context.environment().allocator().budget() / 32);
+  // Room is kept for what the work will make of each element.
+  const int64_t least_bytes = work_ ? result_bytes_ : 0;
   pulling_ = true;
   lock.unlock();
 
@@ -249,14 +255,14 @@ void Lookahead::Pull(Lock& lock, const Context& context) {
   Chunk chunk;
   bool ended = false, interrupted = false;
   input_.Expect(surely_needed);
-  for (; chunk.size < wanted && chunk.bytes < kMaxChunkBytes; ++chunk.size) {
+  for (; chunk.size < wanted && (chunk.size == 0 || chunk.bytes < max_bytes); ++chunk.size) {
     Element element;
     const absl::StatusOr<int64_t> count = WithoutExceptions([&] { return input_.Next(turn, element); });
     ended = count.ok() && *count == 0;
     interrupted = turn.Interrupted(count.status());
     if (ended || interrupted) break;
     if (!count.ok()) element.clear();
-    chunk.bytes += BytesOf(element);
+    chunk.bytes += std::max(BytesOf(element), least_bytes);
     (work_ ? chunk.inputs : chunk.outcomes).push_back({count.status(), std::move(element)});
   }
   if (!work_) {
@@ -282,27 +288,26 @@ void Lookahead::Compute(Lock& lock, const Context& context, Chunk& chunk) {
   Turn turn(context, nullptr);
   const Clock::time_point start = Clock::now();
   const size_t first = chunk.worked;
-  int64_t growth = 0;
   chunk.outcomes.reserve(chunk.inputs.size());
   for (; chunk.worked < chunk.inputs.size(); ++chunk.worked) {
     Outcome& next = chunk.inputs[chunk.worked];
     if (next.status.ok()) {
-      const int64_t before = BytesOf(next.element);
       const absl::StatusOr<bool> keep = WithoutExceptions([&] { return work_(turn, next.element); });
       if (turn.Interrupted(keep.status())) break;
       next.status = keep.status();
       if (!keep.ok() || !*keep) next.element.clear();
-      growth += BytesOf(next.element) - before;
       if (keep.ok() && !*keep) continue;
     }
     chunk.outcomes.push_back(std::move(next));
   }
   Measure(start, static_cast<int64_t>(chunk.worked - first));
+  int64_t bytes = 0;
+  for (const Outcome& outcome : chunk.outcomes) bytes += BytesOf(outcome.element);
 
   lock.lock();
   --computing_;
-  chunk.bytes += growth;
-  held_bytes_ += growth;
+  if (!chunk.outcomes.empty()) result_bytes_ = bytes / std::ssize(chunk.outcomes);
+  held_bytes_ += bytes - std::exchange(chunk.bytes, bytes);
   chunk.state = chunk.worked == chunk.inputs.size() ? Chunk::State::kDone : Chunk::State::kWaiting;
   crew_->Announce();
 }

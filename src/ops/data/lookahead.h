@@ -116,6 +116,7 @@ class Lookahead {
   int64_t expected_ = 0;  // Inputs that will surely be needed, beyond `ready_`.
   int64_t held_ = 0;      // The inputs of `chunks_`.
   int64_t held_bytes_ = 0;
+  int64_t result_bytes_ = 0;  // Of one element, as last seen.
   int64_t computing_ = 0;
   bool open_ = false;  // Whether to read further.
   bool pulling_ = false;
