@@ -24,6 +24,7 @@ endforeach()
 
 add_subdirectory(cli)
 add_subdirectory(conformance)
+add_subdirectory(differential)
 
 add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
