@@ -3,10 +3,13 @@
 #pragma once
 
 #include "runnel/dataset.h"
+#include "runnel/derivatives.h"
 #include "runnel/dtype.h"
+#include "runnel/gradient.h"
 #include "runnel/graph_builder.h"
 #include "runnel/inventory.h"
 #include "runnel/model.h"
 #include "runnel/options.h"
 #include "runnel/shape.h"
 #include "runnel/tensor.h"
+#include "runnel/training.h"

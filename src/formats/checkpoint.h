@@ -51,6 +51,7 @@ class Checkpoint {
     std::vector<Part> parts = {};
   };
   using Entries = std::map<std::string, Entry>;
+  const Entries& entries() const { return entries_; }
 
  private:
   struct Lookup {

@@ -20,6 +20,7 @@ class Callable {
 
   absl::StatusOr<std::vector<Tensor>> Run(std::span<const Tensor> args, const RunOptions& options = {}) const;
 
+  const Recipe& recipe() const { return recipe_; }
   // The recipe's core graph for these types, before it is optimised; Session::Place takes it further.
   absl::StatusOr<std::shared_ptr<const Graph>> Build(std::span<const TensorType> types,
                                                      Context& context) const;

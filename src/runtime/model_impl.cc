@@ -5,6 +5,7 @@
 
 #include "runnel/proto/graph.pb.h"
 #include "runtime/callable.h"
+#include "runtime/custom_gradients.h"
 #include "runtime/meta_graph.h"
 
 namespace runnel {
@@ -38,6 +39,7 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   };
   auto model = std::make_shared<Impl>();
   model->file_ = file;
+  RETURN_IF_ERROR(at_file(AttachCustomGradients(file)));
   absl::StatusOr<Namespace> names = ReadNamespace(file);
   RETURN_IF_ERROR(at_file(names.status()));
   model->names_ = *std::move(names);

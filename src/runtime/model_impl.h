@@ -24,6 +24,7 @@ class Model::Impl {
   const Namespace& names() const { return names_; }
   const std::shared_ptr<const SourceGraph>& source() const { return names_.source; }
   const std::shared_ptr<Session>& session() const { return session_; }
+  const absl::StatusOr<Checkpoint>& checkpoint() const { return weights_.checkpoint(); }
   const VariableBindings& bindings() const { return weights_.bindings(); }
 
   // The survey's missing ops include those of the initializers that the request depends on.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <new>
 #include <vector>
 
@@ -25,6 +26,10 @@ class Plan::Impl {
   const std::vector<TensorInfo> inputs;
   const std::vector<TensorInfo> outputs;
   const Callable callable;
+
+  // What CompileVjp gives, kept so that pullbacks through this plan share one.
+  mutable std::once_flag vjp_once;
+  mutable std::shared_ptr<const Impl> vjp;
 };
 
 // Runs the body of a public function. Tensors are allocated within a budget, but containers throw.

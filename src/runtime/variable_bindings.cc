@@ -151,28 +151,6 @@ class RestoreReader {
   VariableBindings bindings_;
 };
 
-// Each captured variable that `bindings` lacks, with its object's number.
-std::vector<std::pair<VariableNode, int>> UnboundCaptures(const SourceGraph& source,
-                                                          const proto::SavedObjectGraph& objects,
-                                                          const VariableBindings& bindings) {
-  absl::flat_hash_map<std::string_view, const proto::SavedObjectGraph::ConcreteFunction*> functions;
-  for (const auto& entry : objects.concrete_functions()) functions[entry.key()] = &entry.value();
-  std::vector<std::pair<VariableNode, int>> unbound;
-  for (const proto::NodeDef& call : source.proto().node()) {
-    const auto function = IsCall(call) ? functions.find(AttrOf(call, "f").func().name()) : functions.end();
-    if (function == functions.end()) continue;
-    const auto& captures = function->second->bound_inputs();
-    const int first = DataInputCount(call) - captures.size();
-    for (int i = 0; first >= 0 && i < captures.size(); ++i) {
-      const proto::NodeDef* input = source.FindNode(NodeOf(call.input(first + i)));
-      const std::optional<VariableNode> variable =
-          input == nullptr ? std::nullopt : VariableNode::From(*input);
-      if (variable && !bindings.contains(variable->name)) unbound.emplace_back(*variable, captures[i]);
-    }
-  }
-  return unbound;
-}
-
 // The checkpoint's object for each of the model's that the same path of names leads to.
 absl::flat_hash_map<int, const proto::TrackableObjectGraph::Object*> MatchObjects(
     const proto::SavedObjectGraph& model, const proto::TrackableObjectGraph& saved) {
@@ -235,10 +213,31 @@ VariableBindings BindByName(const SourceGraph& source, const Checkpoint& checkpo
   return bindings;
 }
 
+std::vector<CapturedVariable> CapturedVariables(const SourceGraph& source, const proto::MetaGraphDef& meta) {
+  absl::flat_hash_map<std::string_view, const proto::SavedObjectGraph::ConcreteFunction*> functions;
+  for (const auto& entry : meta.object_graph_def().concrete_functions())
+    functions[entry.key()] = &entry.value();
+  std::vector<CapturedVariable> captured;
+  for (const proto::NodeDef& call : source.proto().node()) {
+    const auto function = IsCall(call) ? functions.find(AttrOf(call, "f").func().name()) : functions.end();
+    if (function == functions.end()) continue;
+    const auto& captures = function->second->bound_inputs();
+    const int first = DataInputCount(call) - captures.size();
+    for (int i = 0; first >= 0 && i < captures.size(); ++i) {
+      const proto::NodeDef* input = source.FindNode(NodeOf(call.input(first + i)));
+      const std::optional<VariableNode> variable =
+          input == nullptr ? std::nullopt : VariableNode::From(*input);
+      if (variable) captured.push_back({*variable, input, captures[i]});
+    }
+  }
+  return captured;
+}
+
 absl::Status BindByObjectGraph(const SourceGraph& source, const proto::MetaGraphDef& meta,
                                const Checkpoint& checkpoint, Context& context, VariableBindings& bindings) {
   const CheckpointItem item{.key = "_CHECKPOINTABLE_OBJECT_GRAPH", .dtype = DType::kString};
-  const auto unbound = UnboundCaptures(source, meta.object_graph_def(), bindings);
+  std::vector<CapturedVariable> unbound = CapturedVariables(source, meta);
+  std::erase_if(unbound, [&](const CapturedVariable& each) { return bindings.contains(each.variable.name); });
   if (unbound.empty() || !checkpoint.Has(item.key)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Tensor bytes, checkpoint.Read(context, item));
   proto::TrackableObjectGraph saved;
@@ -246,7 +245,7 @@ absl::Status BindByObjectGraph(const SourceGraph& source, const proto::MetaGraph
     return DataLoss("the object graph of checkpoint ", checkpoint.prefix(), " is damaged");
   }
   const auto matches = MatchObjects(meta.object_graph_def(), saved);
-  for (const auto& [variable, object] : unbound) {
+  for (const auto& [variable, node, object] : unbound) {
     const auto match = matches.find(object);
     if (match == matches.end()) continue;
     for (const auto& attribute : match->second->attributes()) {

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "formats/checkpoint.h"
 #include "graph/source_graph.h"
@@ -44,6 +45,14 @@ std::optional<VariableBindings> BindBySaver(const SourceGraph& source, const Sav
 
 // For a graph without a saver: each variable that the checkpoint has under its node's name.
 VariableBindings BindByName(const SourceGraph& source, const Checkpoint& checkpoint);
+
+// A variable that a SavedModel's graph passes to one of its functions, with its number in the object graph.
+struct CapturedVariable {
+  VariableNode variable;
+  const proto::NodeDef* node = nullptr;
+  int object = 0;
+};
+std::vector<CapturedVariable> CapturedVariables(const SourceGraph& source, const proto::MetaGraphDef& meta);
 
 // Adds the variables that a SavedModel's functions capture and `bindings` lacks. Keras 3 has its restore op
 // set copies of them instead.

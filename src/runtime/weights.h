@@ -21,6 +21,7 @@ class Weights {
                                       const LoadOptions& options, Context& context);
 
   const std::string& prefix() const { return prefix_; }
+  const absl::StatusOr<Checkpoint>& checkpoint() const { return checkpoint_; }
   const VariableBindings& bindings() const { return bindings_; }
   // Set when the restore op does more than copy to variables, such as fill a table, and so has to be run.
   const std::optional<Saver>& saver_to_run() const { return saver_to_run_; }

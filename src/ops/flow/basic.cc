@@ -29,11 +29,10 @@ void RegisterBasicOps(OpRegistry& ops) {
     ops.Lower(name, [](SourceNode& node) { return node.builder().Const(node.Get<Tensor>("value")); });
   }
   for (const char* name : {"Placeholder", "PlaceholderV2"}) ops.Lower(name, LowerPlaceholder);
-  for (const char* name :
-       {"Identity", "IdentityN", "RefIdentity", "Snapshot", "DeepCopy", "GuaranteeConst", "Copy", "CopyHost",
-        "DebugIdentity", "DebugGradientIdentity", "DebugGradientRefIdentity", "PlaceholderWithDefault",
-        "NoOp", "ControlTrigger", "_Retval", "_ListToArray", "_ArrayToList", "XlaSharding",
-        "XlaOptimizationBarrier"}) {
+  for (const char* name : {"Identity", "RefIdentity", "Snapshot", "DeepCopy", "GuaranteeConst", "Copy",
+                           "CopyHost", "DebugIdentity", "DebugGradientIdentity", "DebugGradientRefIdentity",
+                           "PlaceholderWithDefault", "NoOp", "ControlTrigger", "_Retval", "_ListToArray",
+                           "_ArrayToList", "XlaSharding", "XlaOptimizationBarrier"}) {
     ops.Lower(name, PassOn);
   }
   ops.Lower("StopGradient", StopGradient);

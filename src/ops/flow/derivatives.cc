@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "graph/define.h"
+#include "graph/gradient/activity.h"
 #include "graph/gradient/gradient.h"
 #include "graph/import.h"
 #include "ops/flow/flow.h"
@@ -9,8 +10,8 @@
 namespace runnel {
 namespace {
 
-// "Watch" and "Alias" are their first input. The gradient driver gives their cotangent to their last.
-struct Marker {
+// "Opaque" is its input, of which no pass knows the value.
+struct Opaque {
   static constexpr bool kMakesOwnOutputs = true;
 
   static absl::StatusOr<TensorType> Infer(const Operand& x, Operands /*others*/) {
@@ -20,6 +21,10 @@ struct Marker {
     out = std::move(x);
     return absl::OkStatus();
   }
+};
+
+// "Watch" and "Alias" are their first input. The gradient driver gives their cotangent to their last.
+struct Marker : Opaque {
   static Values Simplify(const Values& inputs) {
     return inputs[0].builder().options().keep_gradient_marks ? Values() : Values{inputs[0]};
   }
@@ -39,12 +44,57 @@ Values LowerSymbolicGradient(SourceNode& node) {
   return Vjp(node.builder(), call, Values(node.inputs().begin(), first_seed), all, seeds).Gradients();
 }
 
+// tf.custom_gradient leaves an IdentityN of a function's results, arguments and variables. The attributes
+// that tie it to its gradient function are described in runtime/custom_gradients.h.
+Values LowerIdentityN(SourceNode& node) {
+  if (node.Has("_gradient_error")) {
+    const auto refuse = [why = node.String("_gradient_error")](Backward& /*backward*/) {
+      Throw(Unimplemented("its custom gradient cannot be used: ", why));
+    };
+    return node.builder().WithGradient(node.inputs(), node.inputs(), refuse);
+  }
+  if (!node.Has("_gradient_function")) return node.inputs();
+  const std::vector<int64_t>& counts = node.Ints("_gradient_counts");
+  Require(counts.size() <= node.inputs().size(), "it has fewer inputs than gradients");
+  const auto first_capture = node.inputs().begin() + std::ssize(counts);
+  Values inputs(first_capture, node.inputs().end());
+  const int capture_count = static_cast<int>(inputs.size());
+  for (int i = 0; i < std::ssize(counts); ++i) {
+    if (counts[i] > 0) inputs.push_back(node.input(i));
+  }
+
+  const auto rule = [function = node.Get<SourceFunction>("_gradient_function"), counts,
+                     capture_count](Backward& backward) {
+    Values args = backward.outputs();
+    for (int i = 0; i < std::ssize(args); ++i) {
+      if (CarriesDerivative(args[i].dtype())) args[i] = backward.cotangent(i);
+    }
+    args.insert(args.end(), backward.inputs().begin(), backward.inputs().begin() + capture_count);
+    const Values results = ImportFunction(args.front().builder(), function, args);
+    int input = capture_count;
+    int64_t next = 0;
+    for (const int64_t count : counts) {
+      if (count <= 0) continue;
+      Require(count <= std::ssize(results) - next, function.name, " gives too few gradients");
+      count == 1 ? backward.Add(input, results[next])
+                 : backward.AddRows(input, results[next + 1], results[next]);
+      ++input;
+      next += count;
+    }
+  };
+  Values outputs = node.builder().WithGradient(inputs, Values(node.inputs().begin(), first_capture), rule);
+  outputs.insert(outputs.end(), first_capture, node.inputs().end());
+  return outputs;
+}
+
 }  // namespace
 
 void RegisterDerivativeOps(OpRegistry& ops) {
   // As a read, a watched value is never folded into, or merged with, another.
   ops.Core<Marker>("Watch", {.effect = Effect::kReads});
   ops.Core<Marker>("Alias");
+  ops.Core<Opaque>("Opaque", {.effect = Effect::kReads});
+  ops.Lower("IdentityN", LowerIdentityN);
   ops.Lower("SymbolicGradient", LowerSymbolicGradient);
 }
 

@@ -1,0 +1,2 @@
+add_executable(simd4_gradient simd4_gradient.cc)
+target_link_libraries(simd4_gradient PRIVATE runnel_settings)

@@ -1,0 +1,64 @@
+// Fine-tuning a loaded model:
+//
+//   absl::StatusOr<runnel::Plan> step = runnel::CompileTrainingStep(model, {.labels = ..., .loss = ...});
+//   absl::StatusOr<double> loss = runnel::Train(*step, batches);
+//   absl::Status saved = runnel::SaveModel(model, "path/to/tuned");
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runnel/dataset.h"
+#include "runnel/export.h"
+#include "runnel/graph_builder.h"
+#include "runnel/model.h"
+
+namespace runnel {
+
+// Those that the model's author marked trainable; every floating-point one where the file does not say.
+RUNNEL_API std::vector<TensorInfo> TrainableVariables(const Model& model);
+
+// These two have Keras's formulas and defaults. Of a variable that is only gathered from, such as an
+// embedding, they update just the rows that the step read, and just those rows' moments.
+struct Sgd {
+  double learning_rate = 0.01;
+  double momentum = 0;
+};
+struct Adam {
+  double learning_rate = 0.001;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-7;
+};
+
+struct TrainingOptions {
+  Request request = {};
+  std::vector<TensorInfo> labels = {};  // Inputs that only `loss` takes. Each needs a name and a dtype.
+  // Takes the request's outputs and then the labels, and gives one tensor, whose mean is minimised. Without
+  // it, that tensor is the request's only output.
+  std::optional<GraphFunction> loss = {};
+  std::variant<Sgd, Adam> optimizer = Adam();
+  std::vector<std::string> variables = {};  // Empty means every trainable one.
+};
+
+// A plan that takes the request's inputs and then the labels, updates the model's variables once, and gives
+// the "loss" from before that. The model's other plans see the new values. The optimizer's moments stay with
+// the model, so a step compiled later, such as with a lower rate, goes on from them. Run one step at a time.
+RUNNEL_API absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptions& options,
+                                                    const RunOptions& run = {});
+
+// Runs `step` on each element, whose components are its inputs in order, and returns the mean of the losses.
+RUNNEL_API absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run = {});
+
+// These two write the model's own checkpoint again, with the variables' present values and without the
+// optimizer's moments. What they write appears whole or not at all, and never replaces anything: that is
+// ALREADY_EXISTS.
+RUNNEL_API absl::Status SaveCheckpoint(const Model& model, const std::string& prefix,
+                                       const RunOptions& run = {});
+// For a SavedModel, whose graph and assets are copied from where it was loaded.
+RUNNEL_API absl::Status SaveModel(const Model& model, const std::string& folder, const RunOptions& run = {});
+
+}  // namespace runnel
