@@ -104,8 +104,11 @@ struct QrOp {
   }
 };
 
-// 1 / x, but zero at zero.
-Value SoftReciprocal(Value x) { return x / (x * x + 1e-20); }
+// 1 / x, but zero at zero, where it is flat too: a slope of 1e20 there would swamp second derivatives.
+Value SoftReciprocal(Value x) {
+  const Value zero = ScalarLike(x, 0);
+  return Select(Equal(x, zero), zero, x / (x * x + 1e-20));
+}
 // Element [i, j] is 1 / (values[j] - values[i]), and the diagonal is zero.
 Value ReciprocalGaps(Value values) { return SoftReciprocal(ExpandDims(values, -2) - ExpandDims(values, -1)); }
 Value Diagonal(Value values) { return values.builder().Lower("MatrixDiag", {values})[0]; }
