@@ -71,7 +71,7 @@ auto Elementwise(const X& x, std::string_view op, const Function& function, cons
 template <internal::IsReal X>
 auto Sqrt(const X& x) {
   return internal::Elementwise(x, "Sqrt", [](auto a) { return std::sqrt(a); },
-                               [](const auto& dy, const auto& y, const auto& /*a*/) { return dy * (1 / y) / 2; });
+                               [](const auto& dy, const auto& y, const auto& /*a*/) { return dy * (1 / y / 2); });
 }
 
 template <internal::IsReal X>
