@@ -59,6 +59,8 @@ target_compile_definitions(runnel_command PRIVATE RUNNEL_VERSION="${PROJECT_VERS
 target_precompile_headers(runnel_command PRIVATE cmake/common.h)
 set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
 
+include(cmake/tpu.cmake)
+
 if(RUNNEL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "cli/placement.h"
 #include "cli/print.h"
 #include "core/status.h"
 
@@ -20,6 +21,7 @@ std::vector<std::unique_ptr<Command>> MakeCommands() {
   commands.push_back(MakeGradCommand());
   commands.push_back(MakeDataCommand());
   commands.push_back(MakeBenchCommand());
+  commands.push_back(MakeCompileCommand());
   commands.push_back(MakeShowCommand());
   commands.push_back(MakeOpsCommand());
   commands.push_back(MakeDevicesCommand());
@@ -62,7 +64,7 @@ class CommonFlags {
         {"--threads", "N", "Threads that compute (default: one for each processor)", &threads_},
         {"--no-optimize", "", "Run the portable kernels only", &no_optimize_},
         {"--device", "NAME", "Run what it can on this device (default: cpu)", &session.device},
-        {"--plugin", "LIBRARY", "Load devices or ops from a shared library", &session.plugins},
+        {"--plugin", "LIBRARY", "Load a device from a shared library", &session.plugins},
         {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
         {"--max-memory", "BYTES", "The most that tensors may hold, such as 500000 or 2GiB",
          &session.max_memory},

@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/model_flags.h"
 #include "cli/pipeline.h"
+#include "cli/placement.h"
 #include "cli/print.h"
 #include "core/status.h"
 #include "formats/json_tensor.h"
@@ -138,12 +139,13 @@ class ShowCommand : public Command {
     flags_.Declare(usage);
     usage.flags.push_back({"--all", "", "List every input, output and variable", &all_});
     usage.flags.push_back({"--plan", "", "Print the optimised graph, for the shapes of any feeds", &plan_});
+    usage.flags.push_back({"--code", "", "With --device tpu, print each cluster's StableHLO", &code_});
     return usage;
   }
 
   absl::Status Run(const Settings& settings) override {
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
-    if (plan_) return ShowPlan(model, settings);
+    if (plan_ || settings.session.device != "cpu") return ShowPlan(model, settings);
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
     // A pipeline that cannot run is shown as a graph, with what it lacks.
     if (!all_ && flags_.fetches.empty() && Dataset::IsPipeline(model) && entries[0].runs())
@@ -171,17 +173,9 @@ class ShowCommand : public Command {
   }
 
   absl::Status ShowPlan(const Model& model, const Settings& settings) const {
-    ASSIGN_OR_RETURN(const Request request, flags_.RequestWithEveryInput(model));
-    RETURN_IF_ERROR(flags_.init.Run(model, flags_.model, settings));
-    ASSIGN_OR_RETURN(const Plan plan, model.Compile(request, settings.run));
-    std::vector<Shape> shapes;
-    for (const TensorInfo& input : plan.inputs()) {
-      shapes.push_back(input.shape);
-      if (!flags_.model.FeedFor(input)) continue;
-      ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags_.model.ReadFeeds({input}));
-      shapes.back() = feed[0].shape();
-    }
-    ASSIGN_OR_RETURN(std::string text, plan.Explain(shapes, settings.run));
+    ASSIGN_OR_RETURN(const PlannedShapes planned, PlanForShapes(model, flags_, settings));
+    if (!plan_) return ShowPlacement(planned, settings, code_);
+    ASSIGN_OR_RETURN(std::string text, planned.plan.Explain(planned.shapes, settings.run));
     if (text.ends_with('\n')) text.pop_back();
     return PrintLine(settings.json ? Cat(R"({"plan": )", JsonQuote(text), "}") : text);
   }
@@ -189,6 +183,7 @@ class ShowCommand : public Command {
   RunFlags flags_;
   bool all_ = false;
   bool plan_ = false;
+  bool code_ = false;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "ops/families.h"
 
 #include "graph/registry.h"
+#include "ops/tpu/register.h"
 
 namespace runnel {
 
@@ -19,6 +20,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   RegisterRandomOps(ops);
   RegisterStateOps(ops);
   RegisterTextOps(ops);
+  RegisterTpuOps(ops);
 }
 
 const OpRegistry& BuiltinOps() {

@@ -8,6 +8,7 @@
 #include "graph/registry.h"
 #include "graph/signature.h"
 #include "runtime/plan_impl.h"
+#include "runtime/plugins.h"
 #include "runtime/session.h"
 
 namespace runnel {
@@ -134,7 +135,17 @@ bool IsStructural(std::string_view op) {
   return std::find(kOps.begin(), kOps.end(), op) != kOps.end();
 }
 
-OpInfo Examine(const std::string& op, const Session& session, Context& context) {
+using Devices = std::vector<std::unique_ptr<Device>>;
+
+std::vector<const Device*> AllOf(const Session& session, const Devices& others) {
+  std::vector<const Device*> all;
+  for (const Devices* devices : {&session.devices(), &others}) {
+    for (const std::unique_ptr<Device>& device : *devices) all.push_back(device.get());
+  }
+  return all;
+}
+
+OpInfo Examine(const std::string& op, const std::vector<const Device*>& devices, Context& context) {
   const OpDef* def = context.environment().ops().Find(op);
   OpInfo info{.name = op};
   std::vector<std::string_view> parts = {op};
@@ -150,7 +161,7 @@ OpInfo Examine(const std::string& op, const Session& session, Context& context) 
       if (node.op != "Arg" && node.op != "Const" && node.op != "CustomGradient") parts.push_back(node.op);
     }
   }
-  for (const std::unique_ptr<Device>& device : session.devices()) {
+  for (const Device* device : devices) {
     if (std::all_of(parts.begin(), parts.end(),
                     [&](std::string_view part) { return device->Supports(part); })) {
       info.devices.emplace_back(device->name());
@@ -166,9 +177,10 @@ absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options) {
   return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<OpInfo>> {
     ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create(options));
     Context context(session->environment());
+    ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(options));
     std::vector<OpInfo> ops;
     for (const std::string& op : context.environment().ops().lowered_names()) {
-      ops.push_back(Examine(op, *session, context));
+      ops.push_back(Examine(op, AllOf(*session, others), context));
     }
     return ops;
   });
@@ -176,8 +188,9 @@ absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options) {
 
 absl::StatusOr<std::vector<DeviceInfo>> ListDevices(const SessionOptions& options) {
   ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create(options));
+  ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(options));
   std::vector<DeviceInfo> devices;
-  for (const std::unique_ptr<Device>& device : session->devices()) {
+  for (const Device* device : AllOf(*session, others)) {
     devices.push_back({std::string(device->name()), device->Description()});
   }
   return devices;

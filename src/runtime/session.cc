@@ -5,6 +5,7 @@
 #include "graph/optimize.h"
 #include "ops/families.h"
 #include "runtime/partition.h"
+#include "runtime/plugins.h"
 #include "runtime/program.h"
 
 namespace runnel {
@@ -27,11 +28,10 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options)
   if (options.threads < 0 || options.threads > kMostThreads) {
     return Invalid("the number of threads is ", options.threads, ", and must be from 0 to ", kMostThreads);
   }
-  if (!options.plugins.empty()) return Unimplemented("this build loads no plugins");
-  if (options.device != "cpu")
-    return NotFound("there is no device ", options.device, "; this build has: cpu");
+  ASSIGN_OR_RETURN(std::unique_ptr<Device> chosen, MakeChosenDevice(options));
 
   std::shared_ptr<Session> session(new Session);
+  if (chosen != nullptr) session->devices_.push_back(std::move(chosen));
   session->devices_.push_back(MakeCpuDevice());
   // What a kernel compiles is not checked against the epoch, so it freezes no variable.
   const auto compile = [&devices = session->devices_](

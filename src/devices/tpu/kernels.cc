@@ -1,0 +1,182 @@
+#include "devices/tpu/kernels.h"
+
+#include <algorithm>
+#include <list>
+
+#include "absl/cleanup/cleanup.h"
+#include "devices/tpu/wire.h"
+#include "runnel/extend/device.h"
+
+namespace runnel::tpu {
+namespace {
+
+thread_local bool planning_for_host = false;
+
+class ProgramKernel final : public Kernel {
+ public:
+  ProgramKernel(std::shared_ptr<System> system, Module module, Graph graph, std::vector<bool> steady)
+      : system_(std::move(system)),
+        module_(std::move(module)),
+        graph_(std::move(graph)),
+        steady_(std::move(steady)) {}
+  ~ProgramKernel() override { system_->Release(module_); }
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
+    if (!system_->has_chips()) {
+      if (module_.replicas > 1) return FailedPrecondition("replicas need devices, and a topology has none");
+      return RunOnHost(context, inputs, outputs);
+    }
+    ASSIGN_OR_RETURN(const int failed, system_->Run(module_, inputs, steady_, outputs, context));
+    if (failed == 0) return absl::OkStatus();
+    // The device tells only which check failed. The host's kernels can say with which values.
+    if (module_.replicas == 1) RETURN_IF_ERROR(RunOnHost(context, inputs, outputs));
+    return Invalid(module_.checks.at(failed - 1));
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const Kernel>> HostPlan(Context& context) const {
+    if (const std::lock_guard lock(mutex_); host_plan_ != nullptr) return host_plan_;
+    const absl::Cleanup restore = [before = std::exchange(planning_for_host, true)] {
+      planning_for_host = before;
+    };
+    ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> plan, context.Compile(graph_));
+    const std::lock_guard lock(mutex_);
+    return host_plan_ = std::move(plan);
+  }
+  absl::Status RunOnHost(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const {
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Kernel> plan, HostPlan(context));
+    return plan->Run(context, inputs, outputs);
+  }
+
+  const std::shared_ptr<System> system_;
+  const Module module_;
+  const Graph graph_;
+  const std::vector<bool> steady_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Kernel> host_plan_;
+};
+
+class WaitingKernel final : public Kernel {
+ public:
+  explicit WaitingKernel(Group group) : group_(std::move(group)) {}
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Kernel> plan, PlanFor(inputs, context));
+    return plan->Run(context, inputs, outputs);
+  }
+
+ private:
+  absl::StatusOr<std::shared_ptr<const Kernel>> PlanFor(std::span<const Tensor> inputs,
+                                                        Context& context) const {
+    constexpr size_t kMostPlans = 32;
+    std::string key;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const std::span<const std::byte> bytes = inputs[i].bytes();
+      key += inputs[i].shape().ToString();
+      if (group_.deciding[i]) key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+    }
+    std::unique_lock lock(mutex_);
+    const auto found =
+        std::find_if(plans_.begin(), plans_.end(), [&](const auto& plan) { return plan.first == key; });
+    if (found != plans_.end()) {
+      plans_.splice(plans_.begin(), plans_, found);
+      return found->second;
+    }
+    lock.unlock();
+
+    std::vector<TensorType> types;
+    std::vector<Tensor> constants(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      types.push_back({inputs[i].dtype(), inputs[i].shape()});
+      if (!group_.deciding[i]) continue;
+      // A copy, since a feed may borrow memory that its owner wants back.
+      ASSIGN_OR_RETURN(constants[i], context.Allocate(inputs[i].dtype(), inputs[i].shape()));
+      std::copy(inputs[i].bytes().begin(), inputs[i].bytes().end(), constants[i].mutable_bytes().begin());
+    }
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph,
+                     Specialize(group_.graph, types, constants, context));
+    ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> plan, context.Compile(*graph));
+    lock.lock();
+    if (plans_.size() == kMostPlans) plans_.pop_back();
+    plans_.emplace_front(std::move(key), plan);
+    return plan;
+  }
+
+  const Group group_;
+  mutable std::mutex mutex_;
+  mutable std::list<std::pair<std::string, std::shared_ptr<const Kernel>>> plans_;  // The latest first.
+};
+
+// TensorFlow's TopologyProto, for one host.
+std::string TopologyOf(const std::vector<Core>& cores) {
+  constexpr int kMeshShape = 1, kTasks = 2, kDevicesPerTask = 3, kCoordinates = 4;
+  std::array<int64_t, 4> sizes{};
+  std::string coordinates;
+  for (const Core& core : cores) {
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      sizes[axis] = std::max(sizes[axis], core.place[axis] + 1);
+      coordinates += Varint(core.place[axis]);
+    }
+  }
+  std::string mesh;
+  for (const int64_t size : sizes) mesh += Varint(size);
+  return BytesField(kMeshShape, mesh) + IntField(kTasks, 1) + IntField(kDevicesPerTask, cores.size()) +
+         BytesField(kCoordinates, coordinates);
+}
+
+class ConfigureKernel final : public Kernel {
+ public:
+  ConfigureKernel(std::shared_ptr<System> system, bool gives_topology)
+      : system_(std::move(system)), gives_topology_(gives_topology) {}
+
+  absl::Status Run(Context& /*context*/, std::span<Tensor> /*inputs*/,
+                   std::span<Tensor> outputs) const override {
+    ASSIGN_OR_RETURN(const std::vector<Core> cores, system_->Configure());
+    std::vector<int32_t> ids;
+    for (const Core& core : cores) ids.push_back(core.id);
+    outputs[0] = gives_topology_ ? Tensor::Scalar(TopologyOf(cores)) : Tensor::Vector(ids);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::shared_ptr<System> system_;
+  const bool gives_topology_;
+};
+
+class ShutdownKernel final : public Kernel {
+ public:
+  explicit ShutdownKernel(std::shared_ptr<System> system) : system_(std::move(system)) {}
+
+  absl::Status Run(Context& /*context*/, std::span<Tensor> /*inputs*/,
+                   std::span<Tensor> outputs) const override {
+    absl::Status outcome;
+    RETURN_IF_ERROR(system_->Shutdown(outcome));
+    if (outputs.empty()) return outcome;
+    outputs[0] = Tensor::Scalar(outcome.ok());
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::shared_ptr<System> system_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Kernel> MakeProgramKernel(std::shared_ptr<System> system, Module module, Graph graph,
+                                                std::vector<bool> steady) {
+  return std::make_shared<ProgramKernel>(std::move(system), std::move(module), std::move(graph),
+                                         std::move(steady));
+}
+
+std::shared_ptr<const Kernel> MakeWaitingKernel(Group group) {
+  return std::make_shared<WaitingKernel>(std::move(group));
+}
+
+std::shared_ptr<const Kernel> MakeSystemKernel(std::shared_ptr<System> system, std::string_view op) {
+  if (op.starts_with("Shutdown")) return std::make_shared<ShutdownKernel>(std::move(system));
+  return std::make_shared<ConfigureKernel>(std::move(system), op == "ConfigureDistributedTPU");
+}
+
+bool IsPlanningForHost() { return planning_for_host; }
+
+}  // namespace runnel::tpu

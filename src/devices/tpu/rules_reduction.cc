@@ -1,0 +1,181 @@
+// Reductions, scans, products and sorting.
+#include <algorithm>
+#include <limits>
+
+#include "devices/tpu/rules.h"
+
+namespace runnel::tpu {
+namespace {
+
+constexpr DTypeSet kOrdered = kIntegers | DType::kFloat32;
+
+std::string_view CombinerOf(const Site& site) {
+  const auto& kind = site.Get<std::string>("kind");
+  if (kind == "sum" || kind == "mean") return "add";
+  if (kind == "prod") return "multiply";
+  Need(kind == "max" || kind == "min", kind, " has no exact StableHLO form");
+  return kind == "max" ? "maximum" : "minimum";
+}
+
+// The neutral element of a maximum or a minimum, but never an infinity.
+Value FiniteNeutral(Emitter& emit, std::string_view op, const TensorType& type) {
+  if (type.dtype != DType::kFloat32 || !op.ends_with("imum"))
+    return emit.Broadcast(emit.Neutral(op, type.dtype), type.shape);
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  return emit.Fill(op == "maximum" ? -kLargest : kLargest, type);
+}
+
+Ints AllAxesBut(int axis, int rank) {
+  Ints axes = Sequence(0, rank);
+  axes.erase(axes.begin() + axis);
+  return axes;
+}
+
+Value Reduce(const Site& site) {
+  Emitter& emit = site.emit;
+  const Value& x = site[0];
+  const Value total =
+      emit.Reshape(emit.Reduce(CombinerOf(site), x, site.Axes("axes", x.rank())), site.result().shape);
+  if (site.Get<std::string>("kind") != "mean") return total;
+  Need(x.dtype == DType::kFloat32, "a mean of ", x.dtype, " has no exact StableHLO form");
+  return emit.Map("divide", {total, emit.Like(total, x.shape.num_elements() / total.shape.num_elements())});
+}
+
+Value SumToShape(const Site& site) {
+  site.ConstantInts(1);
+  const Value& x = site[0];
+  const Shape& shape = site.result().shape;
+  const int extra = x.rank() - shape.rank();
+  Need(extra >= 0, "its inputs do not fit");
+  Ints axes;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (i >= extra && shape[i - extra] == x.shape[i]) continue;
+    Need(i < extra || shape[i - extra] == 1, "its inputs do not fit");
+    axes.push_back(i);
+  }
+  return site.emit.Reshape(site.emit.Reduce("add", x, axes), shape);
+}
+
+// The first position of the best element. A NaN never wins, and where nothing does the position is 0.
+Value ArgReduce(const Site& site) {
+  Emitter& emit = site.emit;
+  const Value x = site[0].dtype == DType::kBool ? emit.Convert(site[0], DType::kInt32) : site[0];
+  const std::string_view op = CombinerOf(site);
+  const int axis = site.Axis("axis", x.rank());
+  const Value worst = FiniteNeutral(emit, op, x.type());
+  const Value competes = emit.Compare(op == "maximum" ? "GT" : "LT", x, worst);
+  const Value best = emit.Reduce(op, emit.Select(competes, x, worst), {axis});
+  const Value is_best = emit.Compare("EQ", x, emit.Spread(best, x.shape, AllAxesBut(axis, x.rank())));
+  const Value positions = emit.Iota({DType::kInt32, x.shape}, axis);
+  const Value wins = emit.Map("and", {competes, is_best});
+  const Value first =
+      emit.Reduce("minimum", emit.Select(wins, positions, emit.Like(positions, x.shape[axis])), {axis});
+  return emit.Convert(emit.Map("remainder", {first, emit.Like(first, x.shape[axis])}), DType::kInt64);
+}
+
+Value Scan(const Site& site) {
+  Emitter& emit = site.emit;
+  const std::string_view op = CombinerOf(site);
+  const int rank = site[0].rank();
+  const int axis = site.Axis("axis", rank);
+  const Ints flipped = site.Get<bool>("reverse") ? Ints{axis} : Ints{};
+  Value x = emit.Reverse(site[0], flipped);
+  if (site.Get<bool>("exclusive")) {
+    Ints low(rank), high(rank);
+    low[axis] = 1;
+    high[axis] = -1;
+    x = emit.Pad(x, emit.Neutral(op, x.dtype), low, high);
+  }
+  Ints sizes(rank, 1), pads(2 * rank);
+  sizes[axis] = x.shape[axis];
+  pads[2 * axis] = x.shape[axis] - 1;
+  return emit.Reverse(emit.ReduceWindow(op, x, sizes, Ints(rank, 1), pads), flipped);
+}
+
+Value Softmax(const Site& site) {
+  Emitter& emit = site.emit;
+  const Value& x = site[0];
+  Need(x.rank() > 0, "its input is a scalar");
+  const auto across = [&](std::string_view op, const Value& rows) {
+    return emit.Spread(emit.Reduce(op, rows, {x.rank() - 1}), x.shape, Sequence(0, x.rank() - 1));
+  };
+  const Value shifted = emit.Map("subtract", {x, across("maximum", x)});
+  const Value powers = emit.Map("exponential", {shifted});
+  const Value sums = across("add", powers);
+  return site.node.op == "Softmax" ? emit.Map("divide", {powers, sums})
+                                   : emit.Map("subtract", {shifted, emit.Map("log", {sums})});
+}
+
+Value MatMul(const Site& site) {
+  Emitter& emit = site.emit;
+  const Shape& shape = site.result().shape;
+  const int batch_rank = shape.rank() - 2;
+  const auto with_batch = [&](const Value& x) {
+    Shape whole = shape;
+    for (int i = 0; i < 2; ++i) whole[batch_rank + i] = x.shape[x.rank() - 2 + i];
+    return emit.Broadcast(x, whole);
+  };
+  // One matrix on the right serves the whole batch as it is.
+  const bool shares_b = site[1].rank() == 2;
+  const Value a = with_batch(site[0]);
+  const Value b = shares_b ? site[1] : with_batch(site[1]);
+  const std::string batch = List(Sequence(0, shares_b ? 0 : batch_rank));
+  return emit.Op(
+      "dot_general", {a, b}, site.result(),
+      Cat("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = ", batch,
+          ", rhs_batching_dimensions = ", batch, ", lhs_contracting_dimensions = [",
+          a.rank() - (site.Get<bool>("transpose_a") ? 2 : 1), "], rhs_contracting_dimensions = [",
+          b.rank() - (site.Get<bool>("transpose_b") ? 1 : 2), "]>, ", emit.Precision(site[0], site[1])));
+}
+
+Value Segment(const Site& site) {
+  Emitter& emit = site.emit;
+  Need(!site.Get<bool>("sorted") && site.inputs.size() == 3,
+       "sorted and sparse segments have no StableHLO form");
+  const Shape& shape = site.result().shape;
+  Need(shape.num_elements() > 0, "its output is empty");
+  const std::string_view op = CombinerOf(site);
+  const int64_t count = site[1].shape.num_elements();
+  const int64_t width = SizeOf(shape, 1, shape.rank());
+  // A negative id drops its row.
+  Value ids = emit.Convert(emit.Reshape(site[1], {count}), DType::kInt64);
+  site.Check(emit.Compare("LT", ids, emit.Like(ids, shape[0])), "a segment id is out of range");
+  ids = emit.Convert(emit.Map("maximum", {ids, emit.Like(ids, -1)}), DType::kInt32);
+  const Value initial = FiniteNeutral(emit, op, {site[0].dtype, {shape[0], width}});
+  return emit.Reshape(ScatterRows(emit, op, initial, ids, emit.Reshape(site[0], {count, width})), shape);
+}
+
+// NaN is the largest value, and of equal ones the earlier comes first.
+Value TopIndices(const Site& site) {
+  Emitter& emit = site.emit;
+  const Value& x = site[0];
+  const int axis = x.rank() - 1;
+  const Value positions = emit.Iota({DType::kInt32, x.shape}, axis);
+  const TensorType key{x.dtype, {}}, position{DType::kInt32, {}};
+  const bool smallest = site.Get<bool>("smallest");
+  const std::string precedes = emit.Region({key, key, position, position}, [&](const Values& args) {
+    const Value& larger = args[smallest ? 1 : 0];
+    const Value& smaller = args[smallest ? 0 : 1];
+    const Value is_number = emit.Compare("EQ", smaller, smaller);
+    return Values{emit.Map("and", {is_number, emit.Map("not", {emit.Compare("LE", larger, smaller)})})};
+  });
+  const Values sorted = emit.Multi("sort", {x, positions}, {x.type(), positions.type()},
+                                   Cat("dimension = ", axis, " : i64, is_stable = true"), {precedes});
+  return emit.Convert(emit.Slice(sorted[1], Ints(x.rank()), site.result().shape), DType::kInt64);
+}
+
+}  // namespace
+
+void AddReductionRules(Rules& rules) {
+  rules.Add("Reduce", Reduce);
+  rules.Add("SumToShape", SumToShape, kDeviceTypes, {1});
+  rules.Add("ArgReduce", ArgReduce, kOrdered | DType::kBool);
+  rules.Add("Scan", Scan, kOrdered);
+  rules.Add("Softmax", Softmax, DType::kFloat32);
+  rules.Add("LogSoftmax", Softmax, DType::kFloat32);
+  rules.Add("MatMul", MatMul, DType::kFloat32 | DType::kInt32 | DType::kComplex64);
+  rules.Add("Segment", Segment, kOrdered, {2}).runs_when_empty = true;
+  rules.Add("TopIndices", TopIndices, kOrdered, {1});
+}
+
+}  // namespace runnel::tpu

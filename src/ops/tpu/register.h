@@ -1,0 +1,9 @@
+#pragma once
+
+namespace runnel {
+
+class OpRegistry;
+
+void RegisterTpuOps(OpRegistry& ops);
+
+}  // namespace runnel

@@ -1,0 +1,19 @@
+// Finding and loading the shared libraries that add devices.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runnel/extend/device.h"
+#include "runnel/options.h"
+
+namespace runnel {
+
+// The device that the options name, or null if that is the CPU. Every plugin that they list must load.
+absl::StatusOr<std::unique_ptr<Device>> MakeChosenDevice(const SessionOptions& options);
+
+// For listing: the devices of the options' plugins and of those installed, but for the chosen one.
+absl::StatusOr<std::vector<std::unique_ptr<Device>>> MakeOtherDevices(const SessionOptions& options);
+
+}  // namespace runnel
