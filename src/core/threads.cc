@@ -183,6 +183,23 @@ int WorkersFor(int threads) {
   return std::max(static_cast<int>(std::min<size_t>(threads, allowed)) - 1, 1);
 }
 
+// The one fork. oneTBB is not instrumented, so the task passes through an atomic that ThreadSanitizer can
+// see. Joins use this file's own atomics and locks.
+void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
+  struct Handover {
+    std::function<void()> task;
+    std::atomic<bool> sent{false};
+  };
+  auto handover = std::make_unique<Handover>();
+  handover->task = std::move(task);
+  handover->sent.store(true, std::memory_order_release);
+  workers.enqueue([received = handover.get()] {
+    const std::unique_ptr<Handover> owned(received);
+    if (owned->sent.load(std::memory_order_acquire)) owned->task();
+  });
+  static_cast<void>(handover.release());
+}
+
 struct BackgroundGate {
   std::mutex mutex;
   std::condition_variable idle;
@@ -216,7 +233,7 @@ void Threads::Run(int64_t tasks, FunctionRef<void(int64_t)> body) {
   job->Open(count_, tasks, body);
   try {
     while (arena_->board->Hire(std::min<int64_t>(tasks, count_) - 1)) {
-      arena_->workers.enqueue([board = arena_->board] { board->Help(); });
+      Enqueue(arena_->workers, [board = arena_->board] { board->Help(); });
     }
   } catch (const std::bad_alloc&) {
     --arena_->board->helpers;  // The job is open, so it must be finished, with less help.
@@ -226,15 +243,14 @@ void Threads::Run(int64_t tasks, FunctionRef<void(int64_t)> body) {
 
 void Threads::Background(std::function<void()> task) {
   if (arena_ == nullptr) return;
-  auto held = std::make_shared<std::function<void()>>(std::move(task));
   ++arena_->board->waiting_background;
-  arena_->workers.enqueue([gate = arena_->gate, board = arena_->board, held] {
+  Enqueue(arena_->workers, [gate = arena_->gate, board = arena_->board, task = std::move(task)]() mutable {
     --board->waiting_background;
     std::unique_lock lock(gate->mutex);
     if (gate->closed) return;
     ++gate->running;
     lock.unlock();
-    std::exchange(*held, nullptr)();
+    std::exchange(task, nullptr)();
     lock.lock();
     if (--gate->running == 0) gate->idle.notify_all();
   });

@@ -13,6 +13,7 @@
 #include "graph/define.h"
 #include "graph/import.h"
 #include "ops/data/stages.h"
+#include "ops/state/table.h"
 #include "runnel/proto/graph.pb.h"
 
 namespace runnel::data {
@@ -68,6 +69,8 @@ std::vector<const proto::FunctionDef*> Reachable(const SourceFunction& function)
 
 class GraphWriter {
  public:
+  explicit GraphWriter(Context& context) : context_(context) {}
+
   std::string Write(const Dataset& dataset) {
     graph_.mutable_versions()->set_producer(kProducer);
     const std::string result = AddDataset(dataset);
@@ -126,7 +129,30 @@ class GraphWriter {
     // A stage that finds no state in its handle makes its own.
     if (first == nullptr || first->kind() == kSeedGeneratorKind) return Add("DummySeedGenerator", {}, {});
     if (const auto* variable = dynamic_cast<const Variable*>(first)) return AddVariable(*variable);
+    if (const auto* table = dynamic_cast<const Table*>(first)) return AddTable(*table);
     Throw(Unimplemented("a pipeline that captures ", first->kind(), " cannot be written out"));
+  }
+
+  // A table of its own, with the present contents.
+  std::string AddTable(const Table& table) {
+    if (const auto found = names_.find(&table); found != names_.end()) return found->second;
+    const Table::Spec& spec = table.spec();
+    if (spec.form == Table::Form::kDense)
+      Throw(Unimplemented("a pipeline that captures a dense table cannot be written out"));
+    Tensor keys, values;
+    OrThrow(table.Export(context_, keys, values));
+    Attrs attrs = {{"key_dtype", spec.key_dtype},
+                   {"value_dtype", spec.value_dtype},
+                   {"shared_name", spec.name + "/in_pipeline"}};
+    std::string_view op = spec.form == Table::Form::kStatic ? "HashTableV2" : "MutableHashTableV2";
+    if (spec.value_shape.rank() > 0) {
+      op = "MutableHashTableOfTensorsV2";
+      attrs = attrs.With("value_shape", spec.value_shape);
+    }
+    const std::string handle = Add(op, {}, attrs);
+    const std::string fill = Add("LookupTableImportV2", {handle, AddValue(keys), AddValue(values)},
+                                 {{"Tin", spec.key_dtype}, {"Tout", spec.value_dtype}});
+    return names_[&table] = Add("Identity", {handle, "^" + fill}, {{"T", DType::kResource}});
   }
 
   // A variable of its own, with the present value.
@@ -141,6 +167,7 @@ class GraphWriter {
     return names_[&variable] = Add("Identity", {handle, "^" + assign}, {{"T", DType::kResource}});
   }
 
+  Context& context_;
   proto::GraphDef graph_;
   std::map<const Object*, std::string> names_;
   std::set<std::string> functions_;
@@ -213,9 +240,9 @@ class Hasher {
 };
 
 struct ToGraph {
-  static absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& graph) {
+  static absl::Status Run(Context& context, const Tensor& handle, Tensor& graph) {
     ASSIGN_OR_RETURN(const DatasetPtr dataset, DatasetOf(handle));
-    ASSIGN_OR_RETURN(std::string bytes, DatasetToGraph(*dataset));
+    ASSIGN_OR_RETURN(std::string bytes, DatasetToGraph(context, *dataset));
     graph = Tensor::Scalar(std::move(bytes));
     return absl::OkStatus();
   }
@@ -277,8 +304,8 @@ absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph&
   return DatasetOf(handle);
 }
 
-absl::StatusOr<std::string> DatasetToGraph(const Dataset& dataset) {
-  return Catching([&]() -> absl::StatusOr<std::string> { return GraphWriter().Write(dataset); });
+absl::StatusOr<std::string> DatasetToGraph(Context& context, const Dataset& dataset) {
+  return Catching([&]() -> absl::StatusOr<std::string> { return GraphWriter(context).Write(dataset); });
 }
 
 uint64_t Fingerprint(const Dataset& dataset) {

@@ -13,7 +13,7 @@ namespace runnel::data {
 std::optional<std::string> PipelineResult(const SourceGraph& source);
 // Runs the graph for the dataset that this node gives.
 absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph& source);
-absl::StatusOr<std::string> DatasetToGraph(const Dataset& dataset);
+absl::StatusOr<std::string> DatasetToGraph(Context& context, const Dataset& dataset);
 
 // Of the stages, their arguments and their functions' bodies, but not of any name. The same in every release.
 uint64_t Fingerprint(const Dataset& dataset);

@@ -19,6 +19,9 @@ class FlatMap final : public Dataset {
     using BlockCursor::BlockCursor;
 
     absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+      // Short inner datasets, such as batched windows, would each make a tiny block.
+      constexpr int64_t kShort = 16;
+      if (want.block && std::max(length_, last_length_) < kShort) return Gather(turn, want.rows, out);
       while (true) {
         if (!inner_.is_open()) {
           Element element;
@@ -27,7 +30,9 @@ class FlatMap final : public Dataset {
           RETURN_IF_ERROR(input_->Retry(turn, inner_.Open(turn, stage().function_, element), element));
         }
         ASSIGN_OR_RETURN(const int64_t count, inner_.iterator().Get(turn, want, out));
+        length_ += count;
         if (count > 0) return count;
+        last_length_ = std::exchange(length_, 0);
         inner_.Close();
         RETURN_IF_ERROR(turn.Poll());
       }
@@ -39,6 +44,8 @@ class FlatMap final : public Dataset {
 
     const IteratorPtr input_ = stage().input().Begin();
     InnerPass inner_;
+    int64_t length_ = 0;  // Of the inner dataset so far, and of the one before. They change only the speed.
+    int64_t last_length_ = 0;
   };
 
   const Closure function_;

@@ -12,7 +12,7 @@ namespace {
 
 using Clock = Turn::Clock;
 
-// An element that costs less is not worth moving to another core.
+// An element that costs less is not worth moving to another core. Each further component adds half.
 constexpr float kWorthwhileNanoseconds = 1000;
 constexpr float kChunkNanoseconds = 100'000;
 constexpr int64_t kMaxChunk = 256;
@@ -74,8 +74,9 @@ Lookahead::~Lookahead() {
   crew_->changed_.wait(lock, [&] { return !pulling_ && computing_ == 0; });
 }
 
-bool Lookahead::worthwhile() const {
-  return nanoseconds_each_.load(std::memory_order_relaxed) >= kWorthwhileNanoseconds;
+bool Lookahead::Repays(float share) const {
+  const float threshold = kWorthwhileNanoseconds * static_cast<float>(components_ + 1) / 2;
+  return nanoseconds_each_.load(std::memory_order_relaxed) >= share * threshold;
 }
 
 void Lookahead::Measure(Clock::time_point start, int64_t elements) {
@@ -95,6 +96,7 @@ absl::StatusOr<bool> Lookahead::Next(Turn& turn, Element& out) {
       Outcome& next = ready_[next_ready_++];
       RETURN_IF_ERROR(next.status);
       out = std::move(next.element);
+      components_ = out.size();
       return !out.empty();
     }
     bool keep = false;
@@ -128,6 +130,7 @@ absl::StatusOr<int64_t> Lookahead::ReadInline(Turn& turn, Element& out, bool& ke
   // The first element also pays for planning, and for opening files.
   if (may_run_ahead && std::exchange(warm_, true)) {
     Measure(start, 1);
+    components_ = out.size();
     if (worthwhile() && !out.empty()) {
       result_bytes_ = BytesOf(out);
       Engage(*turn.crew());
@@ -195,7 +198,7 @@ absl::Status Lookahead::Collect(Turn& turn) {
   held_bytes_ -= chunk.bytes;
   expected_ = std::max<int64_t>(expected_ - chunk.size, 0);
   // Half the threshold, so that a cost near it does not start and stop the work over and over.
-  if (nanoseconds_each_.load(std::memory_order_relaxed) < kWorthwhileNanoseconds / 2) open_ = false;
+  if (!Repays(0.5F)) open_ = false;
   crew_->Announce();
   lock.unlock();
   ready_.insert(ready_.end(), std::make_move_iterator(chunk.outcomes.begin()),

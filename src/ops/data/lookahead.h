@@ -66,7 +66,7 @@ class Lookahead {
   // Whether it holds nothing, and no other thread will touch the input.
   bool idle() const { return !engaged_ && next_ready_ == ready_.size(); }
   // Whether the elements so far cost enough to run ahead.
-  bool worthwhile() const;
+  bool worthwhile() const { return Repays(1); }
 
  private:
   friend class Crew;
@@ -87,6 +87,8 @@ class Lookahead {
   void Engage(Crew& crew);
   // Moves the next chunk to `ready_`, or disengages when there will be none.
   absl::Status Collect(Turn& turn);
+  // Whether an element costs at least that share of what would repay handing it over.
+  bool Repays(float share) const;
   void Measure(Turn::Clock::time_point start, int64_t elements);
 
   // The rest need the crew's lock.
@@ -107,6 +109,7 @@ class Lookahead {
   // The reader's own.
   bool engaged_ = false;
   bool warm_ = false;
+  size_t components_ = 1;
   std::vector<Outcome> ready_;
   size_t next_ready_ = 0;
   std::shared_ptr<Crew> crew_;

@@ -1,4 +1,6 @@
 // Stages that draw random numbers. With seeds, they give TensorFlow's streams.
+#include <array>
+#include <bit>
 #include <deque>
 #include <mutex>
 #include <random>
@@ -26,6 +28,8 @@ class RandomStream {
     words_ = PhiloxWords(Philox(seed_, seed2_), drawn_);
   }
 
+  int64_t seed() const { return seed_; }
+  int64_t seed2() const { return seed2_; }
   RandomStream Restarted() const { return {seed_, seed2_}; }
 
  private:
@@ -150,6 +154,14 @@ class Shuffle final : public Seeded {
       return true;
     }
 
+    // Each element given, but the last, is replaced before the next.
+    void Anticipate(int64_t count) override {
+      if (input_ == nullptr) return;
+      const int64_t room =
+          stage().capacity_ == kWholeEpoch ? INT64_MAX : stage().capacity_ - std::ssize(buffer_);
+      if (held_.size() == 1) input_->Expect(AddDims(std::max<int64_t>(room, 0), count - 1));
+    }
+
     bool WantsMore() const {
       constexpr size_t kMaxEpochsHeld = 3;
       if (input_ == nullptr && (epoch_ == stage().epochs_ || (epoch_ > 0 && !yielded_))) return false;
@@ -165,6 +177,8 @@ class Shuffle final : public Seeded {
         ++epoch_;
         yielded_ = false;
       }
+      // By then a map before this knows whether it may run in parallel.
+      if (buffer_.size() == 1) Anticipate(1);
       Element element;
       ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
       if (more) {
@@ -205,6 +219,94 @@ class Shuffle final : public Seeded {
 
   const int64_t capacity_;
   const int64_t epochs_;
+};
+
+// A permutation of [0, size) that needs no memory: the Simon cipher on the fewest bits that hold an index,
+// applied until the result is in range. See Beaulieu and others, "The SIMON and SPECK families of lightweight
+// block ciphers" (2013).
+class Permutation {
+ public:
+  static constexpr size_t kKeyWords = 3;
+  using Key = std::array<int64_t, kKeyWords>;
+
+  Permutation(int64_t size, const Key& key)
+      : size_(size), half_((std::max<int>(std::bit_width<uint64_t>(size - 1), kMinBits) + 1) / 2) {
+    constexpr uint64_t kConstant = 0xfffffffc;
+    uint64_t sequence = 0x7369f885192c0ef5;
+    for (size_t i = 0; i < kKeyWords; ++i) round_keys_[i] = key[i] & mask();
+    for (size_t i = kKeyWords; i < round_keys_.size(); ++i, sequence >>= 1) {
+      const uint64_t last = round_keys_[i - 1];
+      round_keys_[i] = (kConstant & mask()) ^ (sequence & 1) ^ round_keys_[i - kKeyWords] ^
+                       Rotated(last, half_ - 3) ^ Rotated(last, half_ - 4);
+    }
+  }
+
+  int64_t operator()(uint64_t index) const {
+    do {
+      uint64_t left = index >> half_, right = index & mask();
+      for (uint64_t key : round_keys_) {
+        left ^= (Rotated(right, 1) & Rotated(right, 8)) ^ Rotated(right, 2) ^ key;
+        std::swap(left, right);
+      }
+      index = left << half_ | right;
+    } while (index >= size_);
+    return static_cast<int64_t>(index);
+  }
+
+ private:
+  static constexpr int kMinBits = 16;
+
+  uint64_t mask() const { return (uint64_t{1} << half_) - 1; }
+  uint64_t Rotated(uint64_t word, int left) const { return (word << left | word >> (half_ - left)) & mask(); }
+
+  const uint64_t size_;
+  const int half_;
+  std::array<uint64_t, 8> round_keys_{};
+};
+
+// Reads its input by random access, in the order of a permutation.
+class GlobalShuffle final : public Seeded {
+ public:
+  explicit GlobalShuffle(Arguments& args)
+      : Seeded(args, args.attrs().Bool("reshuffle_each_iteration")),
+        size_(input().Size(args.context()).value()) {
+    Require(size_ > 0, "a global shuffle needs a finite, known and positive number of elements, not ", size_);
+  }
+  IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
+
+ private:
+  Cardinality Count(Context& /*context*/) const override { return size_; }
+  std::optional<RowCounts> CountRows(RowSurvey& survey, int64_t count) const override {
+    return RepeatedRows(input(), survey, count, true);
+  }
+
+  class Pass final : public Cursor<GlobalShuffle> {
+    using Cursor::Cursor;
+
+    Permutation::Key NewKey() const {
+      const RandomStream first = stage().seeds_->Next(), second = stage().seeds_->Next();
+      return {first.seed(), first.seed2(), second.seed()};
+    }
+
+    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+      if (next_ == stage().size_) return false;
+      if (!permutation_) permutation_.emplace(stage().size_, key_);
+      absl::StatusOr<Element> element = stage().input().At(turn, (*permutation_)(next_));
+      if (!turn.Interrupted(element.status())) ++next_;
+      ASSIGN_OR_RETURN(out, std::move(element));
+      return true;
+    }
+    void Fields(Archive& archive) override {
+      for (int64_t& word : key_) archive.Field("key", word);
+      archive.Field("next", next_, 0, stage().size_);
+    }
+
+    Permutation::Key key_ = NewKey();
+    std::optional<Permutation> permutation_;
+    int64_t next_ = 0;
+  };
+
+  const int64_t size_;
 };
 
 class Random final : public Seeded {
@@ -275,6 +377,7 @@ void AddRandomStages(StageTable& stages) {
   stages.Add<Shuffle>({"ShuffleDataset", "ShuffleDatasetV2", "ShuffleDatasetV3", "ShuffleAndRepeatDataset",
                        "ShuffleAndRepeatDatasetV2"});
   stages.Add<Random>({"RandomDataset", "RandomDatasetV2"});
+  stages.Add<GlobalShuffle>({"GlobalShuffleDataset"});
   stages.Add<Sampling>({"SamplingDataset"});
 }
 

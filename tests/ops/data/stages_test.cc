@@ -1,6 +1,8 @@
 // Files, saved states, and the ops that the public API and the conformance cases do not reach.
+#include "formats/model_file.h"
 #include "formats/record_file.h"
 #include "formats/sealed_file.h"
+#include "graph/source_graph.h"
 #include "ops/data/datasets.h"
 #include "ops/data/pipeline.h"
 
@@ -16,6 +18,12 @@ const Attrs kInt64s = {{"output_types", std::vector{DType::kInt64}}, {"output_sh
 
 Tensor Int(int64_t value) { return Tensor::Scalar(value); }
 Tensor Text(std::string text) { return Tensor::Scalar(std::move(text)); }
+
+Value IntTable(Builder& builder) {
+  return builder.Lower(
+      "HashTableV2", {},
+      {{"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt64}, {"shared_name", "t"}})[0];
+}
 
 class Stages : public testing::Test {
  protected:
@@ -204,6 +212,46 @@ TEST_F(Stages, SavedElementsLoadAgain) {
   EXPECT_THAT(ReadRestarting(Make("SnapshotDatasetReader", {Text(run), Int(1)})), ElementsAre("1", "2"));
 }
 
+TEST_F(Stages, AGlobalShuffleGivesTensorFlowsOrder) {
+  const Tensor shuffled =
+      Make("GlobalShuffleDataset", {Range(0, 11), Int(87654321), Int(7), ResourceTensor(nullptr)});
+  EXPECT_THAT(ReadRestarting(Make("TakeDataset", {Repeat(shuffled, 2), Int(13)})),
+              ElementsAre("9", "0", "2", "1", "3", "8", "10", "5", "6", "4", "7", "1", "0"));
+}
+
+TEST_F(Stages, AWrittenPipelineTakesItsTableAlong) {
+  const std::string function = R"pb(
+    library {
+      function {
+        signature {
+          name: "find"
+          input_arg { name: "key" type: DT_INT64 }
+          input_arg { name: "table" type: DT_RESOURCE }
+          output_arg { name: "value" type: DT_INT64 }
+        }
+        node_def {
+          name: "found"
+          op: "LookupTableFindV2"
+          input: [ "table", "key", "key" ]
+        }
+        ret { key: "value" value: "found:values:0" }
+      }
+    }
+    node { name: "unused" op: "NoOp" })pb";
+  const SourceFunction find = {
+      "find", {}, SourceGraph::Create(ParseModelFile(function).value().graph).value()};
+  const Recipe recipe = [&](Builder& builder, const Values& args) {
+    const Value table = IntTable(builder);
+    builder.Lower("LookupTableImportV2", {table, IntsConst(builder, {1}), IntsConst(builder, {50})});
+    return builder.Lower("DatasetToGraphV2",
+                         builder.Lower("MapDataset", {args[0], table}, kInt64s.With("f", find)));
+  };
+  const std::string path = folder_ + "/pipeline.pb";
+  ASSERT_EQ(FileSystem().Write(path, *RunRecipe(recipe, {Range(0, 3)}).value()[0].data<std::string>()),
+            absl::OkStatus());
+  EXPECT_THAT(Read(Dataset::Load(path).value()), ElementsAre("0", "50", "2"));
+}
+
 TEST_F(Stages, HintsChangeNothing) {
   for (const char* op : {"AssertNextDataset", "AssertPrevDataset", "ExperimentalAssertNextDataset"}) {
     EXPECT_THAT(ReadRestarting(Make(op, {Range(0, 2), Text("Map")})), ElementsAre("0", "1"));
@@ -241,9 +289,7 @@ TEST_F(Stages, ResourcesOfPassesCanBeMadeAndDeleted) {
 TEST_F(Stages, ADatasetFillsATable) {
   const Attrs pairs = data::TypeAttrs(std::vector<TensorType>(2, {DType::kInt64, Shape()}));
   const Recipe recipe = [](Builder& builder, const Values& args) {
-    const Value table = builder.Lower(
-        "HashTableV2", {},
-        {{"key_dtype", DType::kInt64}, {"value_dtype", DType::kInt64}, {"shared_name", "t"}})[0];
+    const Value table = IntTable(builder);
     builder.Lower("InitializeTableFromDataset", {table, args[0]});
     return builder.Lower("LookupTableFindV2", {table, IntsConst(builder, {1, 5}), IntScalar(builder, -1)});
   };
