@@ -1,4 +1,6 @@
 // Constants, placeholders, and the ops that compute nothing.
+#include <algorithm>
+
 #include "graph/define.h"
 #include "ops/flow/flow.h"
 
@@ -18,6 +20,13 @@ Value LowerPreventGradient(SourceNode& node) {
   return node.builder().WithGradient(node.inputs(), node.inputs(), refuse).front();
 }
 
+// Picks among implementations for several devices. The CPU's is the one that every device here can take.
+Value LowerDeviceIndex(SourceNode& node) {
+  const auto& names = node.Get<std::vector<std::string>>("device_names");
+  return IntScalar(node.builder(), std::find(names.begin(), names.end(), "CPU") - names.begin(),
+                   DType::kInt32);
+}
+
 Values RefuseOutOfPlace(SourceNode& node) {
   Throw(Invalid(node.op(), " has a meaning only as a node of a graph"));
 }
@@ -29,12 +38,29 @@ void RegisterBasicOps(OpRegistry& ops) {
     ops.Lower(name, [](SourceNode& node) { return node.builder().Const(node.Get<Tensor>("value")); });
   }
   for (const char* name : {"Placeholder", "PlaceholderV2"}) ops.Lower(name, LowerPlaceholder);
-  for (const char* name : {"Identity", "RefIdentity", "Snapshot", "DeepCopy", "GuaranteeConst", "Copy",
-                           "CopyHost", "DebugIdentity", "DebugGradientIdentity", "DebugGradientRefIdentity",
-                           "PlaceholderWithDefault", "NoOp", "ControlTrigger", "_Retval", "_ListToArray",
-                           "_ArrayToList", "XlaSharding", "XlaOptimizationBarrier"}) {
+  for (const char* name : {"Identity",
+                           "RefIdentity",
+                           "Snapshot",
+                           "DeepCopy",
+                           "GuaranteeConst",
+                           "Copy",
+                           "CopyHost",
+                           "DebugIdentity",
+                           "DebugIdentityV2",
+                           "DebugIdentityV3",
+                           "DebugGradientIdentity",
+                           "DebugGradientRefIdentity",
+                           "PlaceholderWithDefault",
+                           "NoOp",
+                           "ControlTrigger",
+                           "_Retval",
+                           "_ListToArray",
+                           "_ArrayToList",
+                           "XlaSharding",
+                           "XlaOptimizationBarrier"}) {
     ops.Lower(name, PassOn);
   }
+  ops.Lower("DeviceIndex", LowerDeviceIndex);
   ops.Lower("StopGradient", StopGradient);
   ops.Lower("PreventGradient", LowerPreventGradient);
 

@@ -9,6 +9,7 @@ void RegisterNnOps(OpRegistry& ops) {
   RegisterConvKernels(ops);
   RegisterConvLowerings(ops);
   RegisterCtcOps(ops);
+  RegisterDataFormatOps(ops);
   RegisterFractionalPoolOps(ops);
   RegisterMorphologyOps(ops);
   RegisterNormalizations(ops);

@@ -9,6 +9,7 @@ void RegisterActivations(OpRegistry& ops);
 void RegisterConvKernels(OpRegistry& ops);
 void RegisterConvLowerings(OpRegistry& ops);
 void RegisterCtcOps(OpRegistry& ops);
+void RegisterDataFormatOps(OpRegistry& ops);
 void RegisterFractionalPoolOps(OpRegistry& ops);
 void RegisterMorphologyOps(OpRegistry& ops);
 void RegisterNormalizations(OpRegistry& ops);
