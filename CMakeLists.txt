@@ -61,6 +61,10 @@ set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
 
 include(cmake/tpu.cmake)
 
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/install.cmake)
+endif()
+
 if(RUNNEL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -23,6 +23,9 @@ foreach(source ${test_sources})
 endforeach()
 
 add_subdirectory(cli)
+add_test(NAME install
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+
 add_subdirectory(conformance)
 add_subdirectory(differential)
 

@@ -48,6 +48,8 @@ void RegisterBasicOps(OpRegistry& ops) {
                            "DebugIdentity",
                            "DebugIdentityV2",
                            "DebugIdentityV3",
+                           "DebugIdentityV2",
+                           "DebugIdentityV3",
                            "DebugGradientIdentity",
                            "DebugGradientRefIdentity",
                            "PlaceholderWithDefault",
@@ -61,6 +63,7 @@ void RegisterBasicOps(OpRegistry& ops) {
     ops.Lower(name, PassOn);
   }
   ops.Lower("DeviceIndex", LowerDeviceIndex);
+  ops.Lower("XlaSetBound", [](Value size, Value /*bound*/) { return size; });
   ops.Lower("StopGradient", StopGradient);
   ops.Lower("PreventGradient", LowerPreventGradient);
 

@@ -33,7 +33,7 @@ Values Call(SourceNode& node, std::string_view function, const Values& args) {
 }
 
 Values LowerIf(SourceNode& node) {
-  const Values args = node.list("input");
+  const Values args(node.inputs().begin() + 1, node.inputs().end());
   return node.builder().If(
       Truth(node.input(0)), [&] { return Call(node, "then_branch", args); },
       [&] { return Call(node, "else_branch", args); });
@@ -92,9 +92,11 @@ void RegisterFunctionalOps(OpRegistry& ops) {
   for (const char* name : {"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"}) {
     ops.Lower(name, [](SourceNode& node) { return Call(node, "f", node.inputs()); });
   }
-  for (const char* name : {"If", "StatelessIf", "_If"}) ops.Lower(name, LowerIf);
+  for (const char* name : {"If", "StatelessIf", "_If", "XlaIf"}) ops.Lower(name, LowerIf);
   for (const char* name : {"Case", "StatelessCase"}) ops.Lower(name, LowerCase);
-  for (const char* name : {"While", "StatelessWhile", "_While"}) ops.Lower(name, LowerWhile);
+  for (const char* name : {"While", "StatelessWhile", "_While", "XlaWhile"}) ops.Lower(name, LowerWhile);
+  // Every device that a graph names is this process.
+  ops.Lower("RemoteCall", [](SourceNode& node) { return Call(node, "f", node.list("args")); });
   ops.Lower("For", LowerFor);
   ops.Lower("FakeParam", LowerFakeParam);
   ops.Host<ToBool>("ToBool");

@@ -112,6 +112,14 @@ void RegisterOptionalOps(OpRegistry& ops) {
   ops.Host<OptionalFromValue>("OptionalFromValue");
   ops.Host<OptionalHasValue>("OptionalHasValue");
   ops.Host<OptionalGetValue>("OptionalGetValue");
+  // An extension type's value is its components, as an optional's is.
+  ops.Lower("CompositeTensorVariantFromComponents",
+            [](SourceNode& node) { return node.builder().Add("OptionalFromValue", node.inputs()); });
+  ops.Lower("CompositeTensorVariantToComponents", [](SourceNode& node) {
+    const std::vector<Shape> shapes(node.output_dtypes().size(), Shape::UnknownRank());
+    return node.builder().Add("OptionalGetValue", node.inputs(),
+                              {{"output_types", node.output_dtypes()}, {"output_shapes", shapes}});
+  });
 }
 
 }  // namespace runnel

@@ -171,7 +171,7 @@ absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Sha
     ASSIGN_OR_RETURN(fresh, context.Allocate(DType::kFloat32, result));
     for (const View& view : views_) {
       const bool has_shape = view.shape_input >= 0;
-      Tensor operands[] = {std::move(fresh), has_shape ? inputs[view.shape_input] : Tensor()};
+      Tensor operands[] = {std::exchange(fresh, {}), has_shape ? inputs[view.shape_input] : Tensor()};
       if (!view.kernel->Run(context, {operands, has_shape ? 2U : 1U}, {&fresh, 1}).ok())
         return absl::OkStatus();
     }
