@@ -6,7 +6,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/runnel)
 file(RELATIVE_PATH command_to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(runnel_command PROPERTIES INSTALL_RPATH $ORIGIN/${command_to_library})
 set_target_properties(runnel_tpu PROPERTIES INSTALL_RPATH $ORIGIN)
-install(TARGETS runnel_command runnel_tpu)
+install(TARGETS runnel_command runnel_tpu LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(TARGETS runnel EXPORT runnel INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/runnel TYPE INCLUDE)
 
