@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
 
 # One program for each folder of tests, so that a change rebuilds and runs only its own.
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
@@ -8,6 +9,10 @@ target_include_directories(test_support PUBLIC .)
 target_compile_options(test_support PUBLIC -O0)
 target_link_libraries(test_support PUBLIC runnel_objects GTest::gmock_main)
 target_precompile_headers(test_support PRIVATE ../cmake/common.h <gmock/gmock.h>)
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  # The programs reuse that header, so they must be compiled as it was.
+  target_compile_options(test_support INTERFACE -fPIC)
+endif()
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 foreach(source ${test_sources})

@@ -1,4 +1,3 @@
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
 set(RUNNEL_WILD_CASES "" CACHE FILEPATH "The case file of the wild suite, which is not in the repository")
 
 function(add_conformance name)
