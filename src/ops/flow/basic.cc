@@ -48,8 +48,6 @@ void RegisterBasicOps(OpRegistry& ops) {
                            "DebugIdentity",
                            "DebugIdentityV2",
                            "DebugIdentityV3",
-                           "DebugIdentityV2",
-                           "DebugIdentityV3",
                            "DebugGradientIdentity",
                            "DebugGradientRefIdentity",
                            "PlaceholderWithDefault",
