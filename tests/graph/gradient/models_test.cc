@@ -123,6 +123,18 @@ TEST(ModelGradient, NamesAnOpThatHasNone) {
               IsError(StatusCode::kNotFound, "factors (Lu): the op Lu has no gradient"));
 }
 
+TEST(ModelGradient, AnUnsavedCustomGradientIsThatOfItsOps) {
+  const Model model = Model::Parse(R"(
+      node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
+      node { name: "square" op: "Square" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+      node { name: "y" op: "IdentityN" input: "square" input: "x"
+             attr { key: "T" value { list { type: DT_FLOAT type: DT_FLOAT } } }
+             attr { key: "_gradient_op_type" value { s: "CustomGradient-7" } } })")
+                          .value();
+  EXPECT_THAT(First(model.CompileGradient({.fetches = {"y"}}, {"x"}).value(), {kX}),
+              Near({1, 4}, {1, -2.5, 4, 1.5}));
+}
+
 TrainingOptions Regression(std::variant<Sgd, Adam> optimizer) {
   const std::function loss = [](Expr<float> y, Expr<float> wanted) { return (y - wanted) * (y - wanted); };
   return {.request = {.signature = "mlp"},

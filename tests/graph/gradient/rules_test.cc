@@ -232,6 +232,9 @@ const std::set<std::string> kHeldConstant = {"CTCBeamSearchDecoder",
                                              "ScalarSummary",
                                              "SummarizeTensor"};
 
+// These have no kernel to take differences of: they run only across a device's replicas.
+const std::set<std::string> kCollectives = {"ReplicaExchange", "ReplicaPermute", "ReplicaSum"};
+
 // One number that depends, and not linearly, on every real and complex element.
 Value Blend(Args values) {
   Value sum;
@@ -332,6 +335,7 @@ std::set<std::string> CheckRow(const Row& row, const std::shared_ptr<Session>& s
 TEST(GradientRules, EveryOneAgreesWithFiniteDifferences) {
   const std::shared_ptr<Session> session = MakeSession({.threads = 1, .optimize = false});
   std::set<std::string> covered = kHeldConstant;
+  covered.insert(kCollectives.begin(), kCollectives.end());
   std::vector<Row> rows;
   for (const auto add : {AddMathRows, AddArrayRows, AddImageRows, AddListRows}) add(rows);
   for (const Row& row : rows) covered.merge(CheckRow(row, session));
