@@ -35,8 +35,19 @@ int64_t ProcessMemoryLimit() {
 
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
+// glibc's posix_memalign fragments the heap when such blocks come and go among small ones, so these are
+// aligned within a larger block. The byte before each holds its offset there.
+bool IsShifted(size_t size) { return size >= Allocator::kAlignedSize && size < kPooledSize; }
+
 void* SystemAllocate(size_t size) {
   if (size < Allocator::kAlignedSize) return std::malloc(size);
+  if (IsShifted(size)) {
+    auto* outer = static_cast<uint8_t*>(std::malloc(size + Allocator::kAlignment));
+    if (outer == nullptr) return nullptr;
+    const size_t offset = Allocator::kAlignment - reinterpret_cast<uintptr_t>(outer) % Allocator::kAlignment;
+    outer[offset - 1] = static_cast<uint8_t>(offset);
+    return outer + offset;
+  }
   void* memory = nullptr;
   const bool huge = size >= kHugePage;
   if (posix_memalign(&memory, huge ? kHugePage : Allocator::kAlignment, size) != 0) return nullptr;
@@ -107,6 +118,8 @@ absl::StatusOr<Allocator::Block> Allocator::Allocate(size_t size) {
 
 void Allocator::Free(Block block) {
   void* unwanted = block.memory;
+  if (auto* shifted = static_cast<uint8_t*>(unwanted); shifted != nullptr && IsShifted(block.size))
+    unwanted = shifted - shifted[-1];
   if (block.size >= kPooledSize) {
     std::lock_guard lock(mutex_);
     large_bytes_in_use_ -= block.size;

@@ -15,6 +15,19 @@
 #include <utility>
 #include <vector>
 
+#if defined(__SANITIZE_THREAD__)
+#define RUNNEL_THREAD_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define RUNNEL_THREAD_SANITIZER
+#endif
+#endif
+
+#ifdef RUNNEL_THREAD_SANITIZER
+extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
+extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
+#endif
+
 namespace runnel {
 namespace {
 
@@ -183,6 +196,14 @@ int WorkersFor(int threads) {
   return std::max(static_cast<int>(std::min<size_t>(threads, allowed)) - 1, 1);
 }
 
+// oneTBB recycles the memory of tasks out of ThreadSanitizer's sight, so building one must be out of it too.
+struct [[maybe_unused]] UnseenAccesses {
+#ifdef RUNNEL_THREAD_SANITIZER
+  UnseenAccesses() { AnnotateIgnoreWritesBegin(__FILE__, __LINE__); }
+  ~UnseenAccesses() { AnnotateIgnoreWritesEnd(__FILE__, __LINE__); }
+#endif
+};
+
 // The one fork. oneTBB is not instrumented, so the task passes through an atomic that ThreadSanitizer can
 // see. Joins use this file's own atomics and locks.
 void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
@@ -193,6 +214,7 @@ void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
   auto handover = std::make_unique<Handover>();
   handover->task = std::move(task);
   handover->sent.store(true, std::memory_order_release);
+  const UnseenAccesses unseen{};
   workers.enqueue([received = handover.get()] {
     const std::unique_ptr<Handover> owned(received);
     if (owned->sent.load(std::memory_order_acquire)) owned->task();

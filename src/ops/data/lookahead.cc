@@ -94,7 +94,7 @@ absl::StatusOr<bool> Lookahead::Next(Turn& turn, Element& out) {
   while (true) {
     if (next_ready_ < ready_.size()) {
       Outcome& next = ready_[next_ready_++];
-      RETURN_IF_ERROR(next.status);
+      if (!next.status.ok()) return std::exchange(next.status, absl::OkStatus());
       out = std::move(next.element);
       components_ = out.size();
       return !out.empty();
