@@ -10,6 +10,9 @@
 
 namespace runnel {
 
+// What the factors of float32 matrix products and convolutions may be rounded to. Sums stay float32.
+enum class Precision : uint8_t { kFloat32, kBFloat16 };
+
 struct SessionOptions {
   // Threads that compute, the caller's included: 1 starts none, and 0 means one for each usable processor.
   int threads = 0;
@@ -26,6 +29,8 @@ struct SessionOptions {
   // When strict, a graph's ops read only below the model's folder and `allow_read`.
   bool strict = false;
   std::vector<std::string> allow_read;
+  // A permission: hardware that gains nothing from a lower one keeps to float32.
+  Precision precision = Precision::kFloat32;
 };
 
 class Profile;

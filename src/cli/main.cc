@@ -63,6 +63,8 @@ class CommonFlags {
         {"--json", "", "Print one JSON object a line, for programs", &settings_.json},
         {"--threads", "N", "Threads that compute (default: one for each processor)", &threads_},
         {"--no-optimize", "", "Run the portable kernels only", &no_optimize_},
+        {"--precision", "NAME", "float32, or bf16 to round the factors of products where that is faster",
+         &precision_},
         {"--device", "NAME", "Run what it can on this device (default: cpu)", &session.device},
         {"--plugin", "LIBRARY", "Load a device from a shared library", &session.plugins},
         {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
@@ -76,6 +78,7 @@ class CommonFlags {
     };
     for (const Flag& flag : flags) AddFlag(app, flag)->group("Options of every command");
     app.get_option("--max-memory")->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
+    app.get_option("--precision")->check(CLI::IsMember({"float32", "bf16"}).description(""));
   }
 
   bool json() const { return settings_.json; }
@@ -84,6 +87,7 @@ class CommonFlags {
     constexpr int64_t kMaxThreads = 4096;
     settings_.session.threads = static_cast<int>(std::min(threads_, kMaxThreads));
     settings_.session.optimize = !no_optimize_;
+    if (precision_ == "bf16") settings_.session.precision = Precision::kBFloat16;
     if (timeout_ >= 0) {
       settings_.run.deadline =
           std::chrono::steady_clock::now() +
@@ -97,6 +101,7 @@ class CommonFlags {
   Settings settings_;
   int64_t threads_ = 0;
   bool no_optimize_ = false;
+  std::string precision_;
   double timeout_ = -1;
 };
 
