@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(runnel VERSION 0.1.0 LANGUAGES CXX)
+project(runnel VERSION 0.1.0 DESCRIPTION "Runs TensorFlow's models and input pipelines, without TensorFlow" LANGUAGES CXX)
 
 option(RUNNEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(RUNNEL_BUILD_C_LIBRARY "Build the drop-in for libtensorflow" ${PROJECT_IS_TOP_LEVEL})
+option(RUNNEL_STATIC "Make runnel::runnel the static library, for a project that includes this one" OFF)
+option(RUNNEL_UNITY "Compile a folder at a time: a faster clean build, and a slower small change" ON)
 option(RUNNEL_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -17,13 +20,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # -O3 doubles the build's time and gains nothing: the hot loops are vectorised by hand.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
-# Precompiled headers halve a clean build, but defeat a compiler cache.
-if(CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON)
-endif()
-
 include(cmake/dependencies.cmake)
 include(cmake/protos.cmake)
+include(cmake/unity.cmake)
 
 add_library(runnel_settings INTERFACE)
 target_include_directories(runnel_settings INTERFACE include src)
@@ -34,35 +33,54 @@ target_compile_options(runnel_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno -fno-semantic-interposition
   # GCC's flow analysis raises these falsely inside the standard library.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow>
+  # It takes the files of a unity build for headers.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
+  # A project that includes this one and names no build type would get kernels that crawl.
+  $<$<CONFIG:>:-O2 -DNDEBUG>
   $<$<BOOL:${RUNNEL_WERROR}>:-Werror>)
 target_link_libraries(runnel_settings INTERFACE absl::statusor)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  src/core/*.cc src/formats/*.cc src/graph/*.cc src/ops/*.cc src/devices/cpu/*.cc src/runtime/*.cc)
+  src/core/*.cc src/formats/*.cc src/graph/*.cc src/ops/*.cc src/devices/cpu/*.cc src/runtime/*.cc
+  src/testing/*.cc)
 add_library(runnel_objects OBJECT ${library_sources})
 target_link_libraries(runnel_objects PUBLIC runnel_settings runnel_protos runnel_dependencies)
-
-target_precompile_headers(runnel_objects PRIVATE cmake/common.h)
+runnel_unite(runnel_objects)
 
 add_library(runnel SHARED)
-add_library(runnel::runnel ALIAS runnel)
-target_link_libraries(runnel PUBLIC absl::statusor PRIVATE runnel_objects)
-target_include_directories(runnel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(runnel PUBLIC cxx_std_20)
-target_link_options(runnel PRIVATE LINKER:--as-needed LINKER:--no-undefined)
-set_target_properties(runnel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+target_link_libraries(runnel PRIVATE runnel_objects)
+target_link_options(runnel PRIVATE LINKER:--as-needed LINKER:--no-undefined
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
+set_target_properties(runnel PROPERTIES EXPORT_NAME shared VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.cc)
-add_executable(runnel_command ${command_sources})
-target_link_libraries(runnel_command PRIVATE runnel runnel_settings absl::cord absl::strings CLI11::CLI11)
-target_compile_definitions(runnel_command PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
-target_precompile_headers(runnel_command PRIVATE cmake/common.h)
-set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
+add_library(runnel_static STATIC $<TARGET_OBJECTS:runnel_objects> $<TARGET_OBJECTS:runnel_protos>)
+target_link_libraries(runnel_static INTERFACE "$<BUILD_INTERFACE:${runnel_libraries}>")
+set_target_properties(runnel_static PROPERTIES EXPORT_NAME static OUTPUT_NAME runnel)
+
+foreach(library runnel runnel_static)
+  target_link_libraries(${library} PUBLIC absl::statusor)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+endforeach()
+if(RUNNEL_STATIC)
+  add_library(runnel::runnel ALIAS runnel_static)
+else()
+  add_library(runnel::runnel ALIAS runnel)
+endif()
+
+add_library(runnel_testing INTERFACE)
+target_link_libraries(runnel_testing INTERFACE runnel::runnel $<TARGET_NAME_IF_EXISTS:GTest::gmock>)
+add_library(runnel::testing ALIAS runnel_testing)
 
 include(cmake/tpu.cmake)
-
+if(RUNNEL_BUILD_C_LIBRARY)
+  include(cmake/c_library.cmake)
+endif()
 if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/command.cmake)
   include(cmake/install.cmake)
+else()
+  set_target_properties(runnel runnel_static runnel_tpu PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
 if(RUNNEL_BUILD_TESTS)

@@ -5,5 +5,4 @@ target_link_libraries(runnel_tpu PRIVATE runnel runnel_settings Threads::Threads
 # It only writes text and passes buffers, so size and build time matter more than speed.
 target_compile_options(runnel_tpu PRIVATE -O1)
 target_link_options(runnel_tpu PRIVATE LINKER:--no-undefined)
-target_precompile_headers(runnel_tpu PRIVATE cmake/common.h)
-add_dependencies(runnel_command runnel_tpu)
+runnel_unite(runnel_tpu)

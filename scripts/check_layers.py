@@ -12,9 +12,7 @@ STATUS = r"absl/status/"
 
 # The first folder that holds a file decides.
 PUBLIC_RULES = {
-    "include/runnel/extend/": f"{EXTEND}|{STANDARD}|{STATUS}",
-    "include/runnel/testing/": f"{PUBLIC}|runnel/testing/|{STANDARD}|{STATUS}|gmock/|gtest/",
-    "include/runnel/": f"{PUBLIC}|{STANDARD}|{STATUS}",
+    "include/runnel/": f"{EXTEND}|{STANDARD}|{STATUS}",
 }
 SOURCE_RULES = {
     "src/core/": f"{EXTEND}|core/",
@@ -23,10 +21,12 @@ SOURCE_RULES = {
     "src/ops/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/",
     "src/devices/": f"{EXTEND}|runnel/proto/|core/|devices/",
     "src/runtime/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/|devices/|runtime/",
-    # What the command takes from core/ is plumbing: statuses, dtype sets and file access.
-    "src/cli/": rf"{EXTEND}|core/(status|dtypes|files)\.h|formats/|cli/",
+    "src/testing/": f"{EXTEND}|core/|formats/|runtime/|testing/",
+    "src/capi/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|runtime/|capi/",
+    # What the command takes from core/ is plumbing: statuses, dtype sets, file access and suggestions.
+    "src/cli/": rf"{EXTEND}|core/(status|dtypes|files|suggest)\.h|formats/|cli/",
 }
-OWN = re.compile(r"(runnel|core|formats|graph|ops|devices|runtime|cli)/")
+OWN = re.compile(r"(runnel|core|formats|graph|ops|devices|runtime|testing|capi|cli)/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 

@@ -8,11 +8,9 @@ target_include_directories(test_support PUBLIC .)
 # Tests spend their time in the library, so optimising them would only slow the build.
 target_compile_options(test_support PUBLIC -O0)
 target_link_libraries(test_support PUBLIC runnel_objects GTest::gmock_main)
-target_precompile_headers(test_support PRIVATE ../cmake/common.h <gmock/gmock.h>)
-if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  # The programs reuse that header, so they must be compiled as it was.
-  target_compile_options(test_support INTERFACE -fPIC)
-endif()
+target_precompile_headers(test_support PRIVATE support/graphs.h)
+# The programs reuse that header, so they must be compiled as it was.
+target_compile_options(test_support INTERFACE -fPIC)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cc)
 foreach(source ${test_sources})
@@ -29,9 +27,19 @@ endforeach()
 
 add_subdirectory(cli)
 add_test(NAME install
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/install_test.sh ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/routes ${PROJECT_BINARY_DIR} package static pkg_config host deb)
+if(RUNNEL_BUILD_C_LIBRARY)
+  add_test(NAME c_library COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/capi/compare.sh ${PROJECT_BINARY_DIR})
+endif()
+add_test(NAME ops_page
+  COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/scripts/generate_ops_page.py $<TARGET_FILE:runnel_command> --check)
+add_test(NAME every_op_is_tested
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/sweep/untested_ops.py $<TARGET_FILE:runnel_command>)
+add_test(NAME readme
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/readme.py ${PROJECT_BINARY_DIR} ${CMAKE_CXX_COMPILER})
 
 add_subdirectory(conformance)
+add_subdirectory(devices/tpu)
 add_subdirectory(differential)
 
 add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png

@@ -63,7 +63,7 @@ class RUNNEL_API NamedTensors {
   NamedTensors(std::initializer_list<Entry> entries) : entries_(entries) {}
 
   void Add(std::string name, Tensor tensor) { entries_.emplace_back(std::move(name), std::move(tensor)); }
-  const Tensor* Find(std::string_view name) const;  // Null when there is none.
+  const Tensor* Find(std::string_view name) const;  // Null when there is none. "node" also finds "node:0".
 
   // A copy of one tensor's elements. Fails when there is no such name, or its elements are not Ts.
   template <ElementType T>

@@ -4,9 +4,12 @@
 
 #include "runnel/dataset.h"
 #include "runnel/derivatives.h"
+#include "runnel/dlpack.h"
 #include "runnel/dtype.h"
+#include "runnel/extend/custom_op.h"
 #include "runnel/gradient.h"
 #include "runnel/graph_builder.h"
+#include "runnel/graph_def.h"
 #include "runnel/inventory.h"
 #include "runnel/model.h"
 #include "runnel/options.h"

@@ -5,15 +5,15 @@
 namespace runnel::cli {
 namespace {
 
-constexpr const char* kWrongCall = "runnel/wrong-call";
+constexpr const char* kWrongCallPayload = "runnel/wrong-call";
 
 }  // namespace
 
 absl::Status WrongCall(absl::Status status) {
-  status.SetPayload(kWrongCall, absl::Cord());
+  status.SetPayload(kWrongCallPayload, absl::Cord());
   return status;
 }
 
-bool IsWrongCall(const absl::Status& status) { return status.GetPayload(kWrongCall).has_value(); }
+bool IsWrongCall(const absl::Status& status) { return status.GetPayload(kWrongCallPayload).has_value(); }
 
 }  // namespace runnel::cli

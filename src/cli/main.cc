@@ -5,9 +5,11 @@
 #include <csignal>
 
 #include "cli/command.h"
+#include "cli/completions.h"
 #include "cli/placement.h"
 #include "cli/print.h"
 #include "core/status.h"
+#include "core/suggest.h"
 
 namespace runnel::cli {
 namespace {
@@ -15,7 +17,7 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
 
-std::vector<std::unique_ptr<Command>> MakeCommands() {
+std::vector<std::unique_ptr<Command>> MakeCommands(const std::vector<Usage>& usages) {
   std::vector<std::unique_ptr<Command>> commands;
   commands.push_back(MakeRunCommand());
   commands.push_back(MakeGradCommand());
@@ -25,6 +27,7 @@ std::vector<std::unique_ptr<Command>> MakeCommands() {
   commands.push_back(MakeShowCommand());
   commands.push_back(MakeOpsCommand());
   commands.push_back(MakeDevicesCommand());
+  commands.push_back(MakeCompletionsCommand(usages));
   return commands;
 }
 
@@ -57,7 +60,7 @@ CLI::Option* AddFlag(CLI::App& app, const Flag& flag) {
 
 class CommonFlags {
  public:
-  void AddTo(CLI::App& app) {
+  void AddTo(CLI::App& app, Usage& usage) {
     SessionOptions& session = settings_.session;
     const std::vector<Flag> flags = {
         {"--json", "", "Print one JSON object a line, for programs", &settings_.json},
@@ -66,7 +69,7 @@ class CommonFlags {
         {"--precision", "NAME", "float32, or bf16 to round the factors of products where that is faster",
          &precision_},
         {"--device", "NAME", "Run what it can on this device (default: cpu)", &session.device},
-        {"--plugin", "LIBRARY", "Load a device from a shared library", &session.plugins},
+        {"--plugin", "LIBRARY", "Load a device or ops from a shared library", &session.plugins},
         {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
         {"--max-memory", "BYTES", "The most that tensors may hold, such as 500000 or 2GiB",
          &session.max_memory},
@@ -77,6 +80,7 @@ class CommonFlags {
         {"--allow-read", "PATH", "Let the graph read there under --strict", &session.allow_read},
     };
     for (const Flag& flag : flags) AddFlag(app, flag)->group("Options of every command");
+    usage.flags.insert(usage.flags.end(), flags.begin(), flags.end());
     app.get_option("--max-memory")->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
     app.get_option("--precision")->check(CLI::IsMember({"float32", "bf16"}).description(""));
   }
@@ -110,20 +114,43 @@ int Fail(const absl::Status& error, bool json) {
   return IsWrongCall(error) ? kWrongCall : kFailure;
 }
 
+absl::Status NoSuchSubcommand(std::string_view typed, const std::vector<Usage>& usages) {
+  std::vector<std::string_view> names;
+  for (const Usage& usage : usages) names.push_back(usage.name);
+  const std::string hint = DidYouMean(typed, names);
+  return Invalid(typed, " is not a subcommand", hint.empty() ? "; see runnel --help" : hint);
+}
+
+absl::Status WrongFlags(const CLI::ParseError& error, const CLI::App& subcommand,
+                        const std::vector<Usage>& usages) {
+  std::vector<std::string_view> names;
+  for (const Usage& usage : usages) {
+    if (usage.name != subcommand.get_name()) continue;
+    for (const Flag& flag : usage.flags) names.push_back(flag.name);
+  }
+  for (const std::string& word : subcommand.remaining()) {
+    const std::string typed = word.substr(0, word.find('='));
+    const std::string hint = typed.starts_with('-') ? DidYouMean(typed, names) : "";
+    if (!hint.empty()) return Invalid(subcommand.get_name(), " has no option ", typed, hint);
+  }
+  return Invalid(error.what(), "; see runnel ", subcommand.get_name(), " --help");
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Runs TensorFlow's models and input pipelines, without TensorFlow.", "runnel");
   app.set_version_flag("--version", "runnel " RUNNEL_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(28);
   CommonFlags common;
-  const std::vector<std::unique_ptr<Command>> commands = MakeCommands();
+  std::vector<Usage> usages;
+  const std::vector<std::unique_ptr<Command>> commands = MakeCommands(usages);
   Command* chosen = nullptr;
   std::string overview = "Examples:\n";
   for (const std::unique_ptr<Command>& command : commands) {
-    const Usage usage = command->Declare();
+    Usage& usage = usages.emplace_back(command->Declare());
     CLI::App& subcommand = *app.add_subcommand(usage.name, usage.summary);
     for (const Flag& flag : usage.flags) AddFlag(subcommand, flag);
-    common.AddTo(subcommand);
+    common.AddTo(subcommand, usage);
     std::string footer = "Examples:";
     for (const std::string& example : usage.examples) footer += Cat("\n  ", example);
     subcommand.footer(usage.examples.empty() ? "" : footer);
@@ -138,10 +165,9 @@ int Main(int argc, char** argv) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const bool json = std::find(argv, argv + argc, std::string_view("--json")) != argv + argc;
-    if (chosen == nullptr)
-      return Fail(WrongCall(Invalid(argv[1], " is not a subcommand; see runnel --help")), json);
-    const std::string name = app.get_subcommands().front()->get_name();
-    return Fail(WrongCall(Invalid(error.what(), "; see runnel ", name, " --help")), json);
+    return Fail(WrongCall(chosen == nullptr ? NoSuchSubcommand(argv[1], usages)
+                                            : WrongFlags(error, *app.get_subcommands().front(), usages)),
+                json);
   }
   if (chosen == nullptr) {
     std::fputs(app.help().c_str(), stderr);

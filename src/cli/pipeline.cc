@@ -1,12 +1,8 @@
 #include "cli/pipeline.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstdio>
-
 #include "absl/strings/str_join.h"
 #include "cli/print.h"
+#include "cli/progress.h"
 #include "cli/timing.h"
 #include "core/status.h"
 #include "formats/json_tensor.h"
@@ -47,41 +43,6 @@ void AddStageRows(const StageInfo& stage, const std::string& lead, const std::st
     AddStageRows(input, indent + (last ? "`- " : "|- "), indent + (last ? "   " : "|  "), rows);
   }
 }
-
-// A bar on the standard error stream, if that is a terminal and the elements go elsewhere.
-class Progress {
- public:
-  static bool IsWanted(bool quiet) {
-    return isatty(STDERR_FILENO) != 0 && (quiet || isatty(STDOUT_FILENO) == 0);
-  }
-
-  explicit Progress(int64_t total) : total_(total) {}  // Negative when it is not known.
-  ~Progress() {
-    if (drawn_at_ > 0) std::fputs("\r\033[K", stderr);
-  }
-
-  void Update(int64_t done) {
-    constexpr double kInterval = 0.1;
-    constexpr int64_t kWidth = 30;
-    const double now = watch_.seconds();
-    if (now < drawn_at_ + kInterval) return;
-    drawn_at_ = now;
-    std::string line = Cat(done);
-    if (total_ > 0) {
-      const double share = std::min(1.0, static_cast<double>(done) / static_cast<double>(total_));
-      const auto filled = static_cast<size_t>(share * kWidth);
-      line =
-          Cat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", done, " of ", total_);
-    }
-    const auto rate = static_cast<int64_t>(static_cast<double>(done) / now);
-    std::fputs(Cat("\r", line, " elements, ", rate, " a second\033[K").c_str(), stderr);
-  }
-
- private:
-  const int64_t total_;
-  const Stopwatch watch_;
-  double drawn_at_ = 0;
-};
 
 absl::Status PrintElement(const Element& element, int64_t number, bool json) {
   std::string text = json ? R"({"element": [)" : Cat(number, ':');
@@ -136,18 +97,15 @@ class DataCommand : public Command {
 
  private:
   absl::StatusOr<int64_t> Read(const Dataset& dataset, Iterator& iterator, const Settings& settings) const {
-    std::optional<Progress> progress;
-    if (Progress::IsWanted(count_)) {
-      const int64_t size = restore_state_.empty() ? dataset.Cardinality().value_or(-1) : -1;
-      progress.emplace(take_ >= 0 && (size < 0 || take_ < size) ? take_ : size);
-    }
+    const int64_t size = restore_state_.empty() ? dataset.Cardinality().value_or(-1) : -1;
+    Progress progress(take_ >= 0 && (size < 0 || take_ < size) ? take_ : size, /*is_quiet=*/count_);
     int64_t count = 0;
     while (count != take_) {
       ASSIGN_OR_RETURN(const std::optional<Element> element, iterator.Next(settings.run));
       if (!element) break;
       if (!count_) RETURN_IF_ERROR(PrintElement(*element, count, settings.json));
       ++count;
-      if (progress) progress->Update(count);
+      progress.Advance();
     }
     return count;
   }

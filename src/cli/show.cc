@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cli/command.h"
+#include "cli/dot.h"
 #include "cli/model_flags.h"
 #include "cli/pipeline.h"
 #include "cli/placement.h"
@@ -9,6 +10,7 @@
 #include "core/status.h"
 #include "formats/json_tensor.h"
 #include "runnel/dataset.h"
+#include "runnel/extend/plugin.h"
 
 namespace runnel::cli {
 namespace {
@@ -135,17 +137,19 @@ class ShowCommand : public Command {
     Usage usage{.name = "show",
                 .summary = "Describe a model: its inputs, outputs and ops, and whether it can run",
                 .examples = {"runnel show saved_model/", "runnel show frozen.pb --fetch logits",
-                             "runnel show saved_model/ --plan --feed image=@image.npy"}};
+                             "runnel show saved_model/ --plan --feed image=@image.npy",
+                             "runnel show saved_model/ --dot | dot -Tsvg > plan.svg"}};
     flags_.Declare(usage);
     usage.flags.push_back({"--all", "", "List every input, output and variable", &all_});
     usage.flags.push_back({"--plan", "", "Print the optimised graph, for the shapes of any feeds", &plan_});
+    usage.flags.push_back({"--dot", "", "Print that graph for Graphviz to draw", &dot_});
     usage.flags.push_back({"--code", "", "With --device tpu, print each cluster's StableHLO", &code_});
     return usage;
   }
 
   absl::Status Run(const Settings& settings) override {
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
-    if (plan_ || settings.session.device != "cpu") return ShowPlan(model, settings);
+    if (plan_ || dot_ || settings.session.device != "cpu") return ShowPlan(model, settings);
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
     // A pipeline that cannot run is shown as a graph, with what it lacks.
     if (!all_ && flags_.fetches.empty() && Dataset::IsPipeline(model) && entries[0].runs())
@@ -174,6 +178,11 @@ class ShowCommand : public Command {
 
   absl::Status ShowPlan(const Model& model, const Settings& settings) const {
     ASSIGN_OR_RETURN(const PlannedShapes planned, PlanForShapes(model, flags_, settings));
+    if (dot_) {
+      ASSIGN_OR_RETURN(const auto placed, PlacedGraphOf(planned.plan, planned.shapes, settings.run));
+      const std::string text = ToDot(planned.plan, *placed);
+      return PrintLine(settings.json ? Cat(R"({"dot": )", JsonQuote(text), "}") : text);
+    }
     if (!plan_) return ShowPlacement(planned, settings, code_);
     ASSIGN_OR_RETURN(std::string text, planned.plan.Explain(planned.shapes, settings.run));
     if (text.ends_with('\n')) text.pop_back();
@@ -183,6 +192,7 @@ class ShowCommand : public Command {
   RunFlags flags_;
   bool all_ = false;
   bool plan_ = false;
+  bool dot_ = false;
   bool code_ = false;
 };
 

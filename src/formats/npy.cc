@@ -156,26 +156,33 @@ std::string HeaderFor(const std::string& type, const Shape& shape) {
 }
 
 absl::Status WriteArray(const Tensor& tensor, OutputFile& file) {
-  if (tensor.dtype() == DType::kString) {
-    size_t width = 1;
-    for (const std::string& text : tensor.values<std::string>()) width = std::max(width, text.size());
-    RETURN_IF_ERROR(file.Append(HeaderFor(Cat("|S", width), tensor.shape())));
-    for (std::string text : tensor.values<std::string>()) {
-      text.resize(width);
-      RETURN_IF_ERROR(file.Append(text));
-    }
-    return absl::OkStatus();
-  }
-  for (const Kind& kind : kKinds) {
-    if (kind.dtype != tensor.dtype()) continue;
-    const size_t width = ElementSize(kind.dtype);
-    RETURN_IF_ERROR(file.Append(HeaderFor(Cat(width == 1 ? '|' : '<', kind.letter, width), tensor.shape())));
+  size_t width = 1;
+  const auto texts =
+      tensor.dtype() == DType::kString ? tensor.values<std::string>() : std::span<const std::string>();
+  for (const std::string& text : texts) width = std::max(width, text.size());
+  ASSIGN_OR_RETURN(const std::string header, NpyHeader(tensor.dtype(), tensor.shape(), width));
+  RETURN_IF_ERROR(file.Append(header));
+  if (tensor.dtype() != DType::kString) {
     return file.Append({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
   }
-  return Invalid("a ", tensor.dtype(), " has no values to write");
+  for (std::string text : texts) {
+    text.resize(width);
+    RETURN_IF_ERROR(file.Append(text));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t text_width) {
+  if (dtype == DType::kString) return HeaderFor(Cat("|S", text_width), shape);
+  for (const Kind& kind : kKinds) {
+    if (kind.dtype != dtype) continue;
+    const size_t width = ElementSize(dtype);
+    return HeaderFor(Cat(width == 1 ? '|' : '<', kind.letter, width), shape);
+  }
+  return Invalid("a ", dtype, " has no values to write");
+}
 
 absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes) {
   ByteReader reader(bytes);
@@ -208,9 +215,7 @@ absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes) {
 }
 
 absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
-  ASSIGN_OR_RETURN(
-      const Tensor array,
-      ConvertTensor(tensor, tensor.dtype() == DType::kBFloat16 ? DType::kFloat32 : tensor.dtype()));
+  ASSIGN_OR_RETURN(const Tensor array, ConvertTensor(tensor, NpyDTypeFor(tensor.dtype())));
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, FileSystem().Create(path));
   RETURN_IF_ERROR(WriteArray(array, *file));
   return file->Commit();

@@ -16,7 +16,12 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 // Any version, byte order and memory order. Text becomes UTF-8 strings. Pickled objects are refused.
 absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes);
 
-// Strings are written as fixed-width bytes, and bfloat16, which NumPy lacks, as float32.
+// NumPy lacks bfloat16.
+constexpr DType NpyDTypeFor(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }
+
+// What comes before the elements. Strings are written as bytes, each padded to `text_width`.
+absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t text_width);
+
 RUNNEL_API absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
 
 }  // namespace runnel

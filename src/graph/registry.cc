@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "graph/added_ops.h"
+
 namespace runnel {
 namespace {
 
@@ -53,10 +55,14 @@ void OpRegistry::Refuse(std::string_view name, std::string reason) {
   AddLowering(name, {.refusal = std::move(reason)});
 }
 
-const OpDef* OpRegistry::Find(std::string_view name) const { return FindIn(tables_->defs, name); }
+const OpDef* OpRegistry::Find(std::string_view name) const {
+  const AddedOp* added = FindAddedOp(name);
+  return added != nullptr ? &added->def : FindIn(tables_->defs, name);
+}
 
 const Lowering* OpRegistry::FindLowering(std::string_view name) const {
-  return FindIn(tables_->lowerings, name);
+  const AddedOp* added = FindAddedOp(name);
+  return added != nullptr ? &added->lowering : FindIn(tables_->lowerings, name);
 }
 
 std::vector<const OpDef*> OpRegistry::defs() const {
@@ -67,7 +73,7 @@ std::vector<const OpDef*> OpRegistry::defs() const {
 }
 
 std::vector<std::string> OpRegistry::lowered_names() const {
-  std::vector<std::string> names;
+  std::vector<std::string> names = AddedOpNames();
   for (const auto& [name, lowering] : tables_->lowerings) {
     if (lowering.refusal.empty()) names.push_back(name);
   }

@@ -6,6 +6,7 @@
 
 #include "absl/strings/escaping.h"
 #include "core/limits.h"
+#include "graph/added_ops.h"
 #include "graph/core_ops.h"
 
 namespace runnel {
@@ -23,22 +24,6 @@ std::string_view Take(std::string_view& text, char separator) {
   const std::string_view first = text.substr(0, end);
   text.remove_prefix(std::min(end + 1, text.size()));
   return first;
-}
-
-std::vector<OpSignature::Argument> ParseArguments(std::string_view text) {
-  std::vector<OpSignature::Argument> arguments;
-  while (!text.empty()) {
-    std::string_view type = Take(text, ' ');
-    OpSignature::Argument& argument = arguments.emplace_back();
-    argument.name = Take(type, ':');
-    argument.is_ref = type.starts_with('&');
-    type.remove_prefix(argument.is_ref ? 1 : 0);
-    argument.is_type_list = type.starts_with('*');
-    if (type.find('*') != std::string_view::npos) argument.count_attr = Take(type, '*');
-    argument.dtype = DTypeFromName(type).value_or(DType::kInvalid);
-    if (argument.dtype == DType::kInvalid) argument.type_attr = type;
-  }
-  return arguments;
 }
 
 Attr ParseDefault(std::string_view text) {
@@ -152,7 +137,24 @@ Attrs Complete(const OpSignature& signature, Attrs attrs, const Values& inputs) 
 
 }  // namespace
 
+std::vector<OpSignature::Argument> ParseArguments(std::string_view text) {
+  std::vector<OpSignature::Argument> arguments;
+  while (!text.empty()) {
+    std::string_view type = Take(text, ' ');
+    OpSignature::Argument& argument = arguments.emplace_back();
+    argument.name = Take(type, ':');
+    argument.is_ref = type.starts_with('&');
+    type.remove_prefix(argument.is_ref ? 1 : 0);
+    argument.is_type_list = type.starts_with('*');
+    if (type.find('*') != std::string_view::npos) argument.count_attr = Take(type, '*');
+    argument.dtype = DTypeFromName(type).value_or(DType::kInvalid);
+    if (argument.dtype == DType::kInvalid) argument.type_attr = type;
+  }
+  return arguments;
+}
+
 const OpSignature* FindSignature(std::string_view op) {
+  if (const AddedOp* added = FindAddedOp(op)) return &added->signature;
   struct Parsed {
     std::once_flag once;
     const OpSignature* signature = nullptr;

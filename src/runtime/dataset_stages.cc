@@ -67,7 +67,7 @@ Shape BatchShape(int64_t size, bool drop_remainder, const Shape& row) {
   return Concatenate({drop_remainder && size >= 0 ? size : Shape::kUnknown}, row);
 }
 
-Types TypesOf(const Element& tensors) {
+Types ComponentTypesOf(const Element& tensors) {
   Types types;
   for (const Tensor& tensor : tensors) types.push_back({tensor.dtype(), tensor.shape()});
   return types;
@@ -77,7 +77,7 @@ StageCall Files(std::string_view op, const std::vector<std::string>& paths, cons
   return {op, {Tensor::Vector(paths), Tensor::Scalar(compression), Tensor::Scalar<int64_t>(0)}, Types()};
 }
 
-Types TypesOf(const Dataset::Lambda& lambda) {
+Types ComponentTypesOf(const Dataset::Lambda& lambda) {
   Types types;
   for (const ComponentType& type : lambda.types) types.push_back({type.dtype, type.shape});
   return types;
@@ -85,8 +85,9 @@ Types TypesOf(const Dataset::Lambda& lambda) {
 
 // Later stages are planned on the declared types, so the lambda is held to them.
 std::shared_ptr<const data::Function> Checked(const Dataset::Lambda& lambda) {
-  return std::make_shared<data::Function>(data::Function::Native(
-      [call = lambda.call, types = TypesOf(lambda)](std::span<const Tensor> args) -> absl::StatusOr<Element> {
+  return std::make_shared<data::Function>(
+      data::Function::Native([call = lambda.call, types = ComponentTypesOf(lambda)](
+                                 std::span<const Tensor> args) -> absl::StatusOr<Element> {
         ASSIGN_OR_RETURN(Element results, call(args));
         RETURN_IF_ERROR(Within("the function's result", data::CheckElement(results, types)));
         return results;
@@ -112,12 +113,12 @@ Dataset Dataset::Range(int64_t start, int64_t stop, int64_t step) {
 }
 
 Dataset Dataset::FromTensors(Element element) {
-  Types types = TypesOf(element);
+  Types types = ComponentTypesOf(element);
   return Dataset(Source({"TensorDataset", std::move(element), std::move(types)}));
 }
 
 Dataset Dataset::FromSlices(Element tensors) {
-  Types types = TypesOf(tensors);
+  Types types = ComponentTypesOf(tensors);
   for (TensorType& type : types) type.shape = RowShape(type.shape);
   return Dataset(Source({"TensorSliceDataset", std::move(tensors), std::move(types)}));
 }
@@ -220,7 +221,7 @@ Dataset Dataset::Prefetch(int64_t buffer_size) const {
 Dataset Dataset::MapWith(Lambda function, int64_t parallel_calls) const {
   return Dataset(
       After(impl_, [=, function = std::move(function)](Context& /*context*/, const Types& /*given*/) {
-        return MapCall(Checked(function), TypesOf(function), parallel_calls);
+        return MapCall(Checked(function), ComponentTypesOf(function), parallel_calls);
       }));
 }
 

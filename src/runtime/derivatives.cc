@@ -147,8 +147,11 @@ Symbol WithPullback(const Symbol& output, const std::vector<Symbol>& inputs, Gra
     for (int i = 0; i < std::ssize(cotangents); ++i) backward.Add(i, cotangents[i]);
   };
   Trace& trace = Trace::Of(output);
-  return trace.SymbolsOf(trace.builder().WithGradient(trace.ValuesOf(inputs), {trace.ValueOf(output)}, rule))
-      .front();
+  Symbol marked =
+      trace.SymbolsOf(trace.builder().WithGradient(trace.ValuesOf(inputs), {trace.ValueOf(output)}, rule))
+          .front();
+  if (trace.listener() != nullptr) trace.listener()->OnAlias(output, marked);
+  return marked;
 }
 
 void DifferentiableTraits<Tensor>::MoveAlong(Tensor& value, const Tensor& tangent) {

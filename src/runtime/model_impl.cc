@@ -39,11 +39,12 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   };
   auto model = std::make_shared<Impl>();
   model->file_ = file;
+  // First, as its plugins may add ops that the graph uses.
+  ASSIGN_OR_RETURN(model->session_, Session::Create(WithOwnFilesReadable(file, options)));
   RETURN_IF_ERROR(at_file(AttachCustomGradients(file)));
   absl::StatusOr<Namespace> names = ReadNamespace(file);
   RETURN_IF_ERROR(at_file(names.status()));
   model->names_ = *std::move(names);
-  ASSIGN_OR_RETURN(model->session_, Session::Create(WithOwnFilesReadable(file, options)));
   Context context(model->session_->environment(), run);
   ASSIGN_OR_RETURN(model->weights_, Weights::Open(file, *model->source(), options, context));
   RETURN_IF_ERROR(at_file(model->FindInitializers()));

@@ -1,9 +1,10 @@
 #include <algorithm>
 
 #include "core/shapes.h"
+#include "core/suggest.h"
+#include "runnel/extend/plugin.h"
 #include "runtime/plan_impl.h"
 #include "runtime/request.h"
-#include "runtime/suggest.h"
 
 namespace runnel {
 namespace {
@@ -57,7 +58,11 @@ std::string TensorInfo::ToString() const {
 }
 
 const Tensor* NamedTensors::Find(std::string_view name) const {
-  const auto found = std::find_if(begin(), end(), [&](const Entry& entry) { return entry.first == name; });
+  const auto named = [&](std::string_view wanted) {
+    return std::find_if(begin(), end(), [&](const Entry& entry) { return entry.first == wanted; });
+  };
+  auto found = named(name);
+  if (found == end()) found = named(Cat(name, ":0"));
   return found == end() ? nullptr : &found->second;
 }
 
@@ -94,19 +99,24 @@ absl::StatusOr<NamedTensors> Plan::Run(const NamedTensors& feeds, const RunOptio
   });
 }
 
-absl::StatusOr<std::string> Plan::Explain(std::span<const Shape> shapes, const RunOptions& options) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::string> {
-    if (!shapes.empty()) RETURN_IF_ERROR(CheckCount(inputs(), shapes.size()));
+absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan, std::span<const Shape> shapes,
+                                                           const RunOptions& options) {
+  return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
+    if (!shapes.empty()) RETURN_IF_ERROR(CheckCount(plan.inputs(), shapes.size()));
     std::vector<TensorType> types;
-    for (const TensorInfo& input : inputs()) {
+    for (const TensorInfo& input : plan.inputs()) {
       types.push_back({.dtype = input.dtype, .shape = shapes.empty() ? input.shape : shapes[types.size()]});
       RETURN_IF_ERROR(CheckShape(input, types.back().shape));
     }
-    Context context(impl_->session->environment(), options);
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> built, impl_->callable.Build(types, context));
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed, impl_->session->Place(*built, context));
-    return placed->ToString();
+    Context context(plan.impl().session->environment(), options);
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> built, plan.impl().callable.Build(types, context));
+    return plan.impl().session->Place(*built, context);
   });
+}
+
+absl::StatusOr<std::string> Plan::Explain(std::span<const Shape> shapes, const RunOptions& options) const {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed, PlacedGraphOf(*this, shapes, options));
+  return CatchingBadAlloc([&]() -> absl::StatusOr<std::string> { return placed->ToString(); });
 }
 
 }  // namespace runnel

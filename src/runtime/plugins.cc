@@ -3,9 +3,12 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 
 #include "core/files.h"
 #include "core/status.h"
+#include "runnel/extend/custom_op.h"
 #include "runnel/extend/plugin.h"
 #include "runtime/plan_impl.h"
 
@@ -24,25 +27,40 @@ const Plugin* Find(const Plugins& plugins, std::string_view device) {
   return found == plugins.end() ? nullptr : *found;
 }
 
-absl::StatusOr<const Plugin*> Load(const std::string& path) {
+absl::Status CheckVersion(const std::string& path, int version) {
+  if (version == kPluginVersion) return absl::OkStatus();
+  return FailedPrecondition("the plugin ", path, " was built for plugin version ", version,
+                            " and this Runnel has version ", kPluginVersion, "; rebuild it");
+}
+
+absl::Status RegisterOnce(const OpPlugin& plugin) {
+  static std::mutex mutex;
+  static auto& outcomes = *new std::map<const OpPlugin*, absl::Status>;
+  const std::lock_guard lock(mutex);
+  const auto [outcome, is_new] = outcomes.try_emplace(&plugin);
+  if (is_new) outcome->second = plugin.register_ops();
+  return outcome->second;
+}
+
+// Registers a library's ops, and adds its device to `plugins`.
+absl::Status Load(const std::string& path, Plugins& plugins) {
   // dlopen looks for a bare name on the system's paths only.
   const bool is_here = path.find('/') == std::string::npos && FileSystem().Exists(path);
   void* library = dlopen((is_here ? "./" + path : path).c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return NotFound("cannot load the plugin ", path, ": ", dlerror());
-  const auto* plugin = static_cast<const Plugin*>(dlsym(library, "runnel_plugin"));
-  if (plugin == nullptr) return Invalid(path, " is not a Runnel plugin: it has no RUNNEL_PLUGIN");
-  if (plugin->version != kPluginVersion) {
-    return FailedPrecondition("the plugin ", path, " was built for plugin version ", plugin->version,
-                              " and this Runnel has version ", kPluginVersion, "; rebuild it");
+  const auto* device = static_cast<const Plugin*>(dlsym(library, "runnel_plugin"));
+  const auto* ops = static_cast<const OpPlugin*>(dlsym(library, "runnel_op_plugin"));
+  if (device == nullptr && ops == nullptr) {
+    return Invalid(path, " is not a Runnel plugin: it has no RUNNEL_PLUGIN or RUNNEL_OP_PLUGIN");
   }
-  return plugin;
+  RETURN_IF_ERROR(CheckVersion(path, device != nullptr ? device->version : ops->version));
+  if (device != nullptr) plugins.push_back(device);
+  return ops == nullptr ? absl::OkStatus() : Within(path, RegisterOnce(*ops));
 }
 
 absl::StatusOr<Plugins> LoadListed(const SessionOptions& options) {
   Plugins plugins;
-  for (const std::string& path : options.plugins) {
-    ASSIGN_OR_RETURN(plugins.emplace_back(), Load(path));
-  }
+  for (const std::string& path : options.plugins) RETURN_IF_ERROR(Load(path, plugins));
   return plugins;
 }
 
@@ -74,8 +92,9 @@ absl::StatusOr<std::unique_ptr<Device>> MakeChosenDevice(const SessionOptions& o
   for (const auto& [device, path] : Installed()) {
     known += Cat(", ", device);
     if (device != ChosenName(options)) continue;
-    ASSIGN_OR_RETURN(const Plugin* plugin, Load(path));
-    return plugin->make(options);
+    Plugins loaded;
+    RETURN_IF_ERROR(Load(path, loaded));
+    if (!loaded.empty()) return loaded.front()->make(options);
   }
   return NotFound("there is no device ", options.device, " among: ", known, "; a plugin adds one");
 }
@@ -84,7 +103,7 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> MakeOtherDevices(const Sess
   ASSIGN_OR_RETURN(Plugins plugins, LoadListed(options));
   for (const auto& [device, path] : Installed()) {
     if (Find(plugins, device) != nullptr) continue;
-    ASSIGN_OR_RETURN(plugins.emplace_back(), Load(path));
+    RETURN_IF_ERROR(Load(path, plugins));
   }
   std::vector<std::unique_ptr<Device>> devices;
   for (const Plugin* plugin : plugins) {

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "core/status.h"
+#include "core/suggest.h"
 #include "runnel/proto/graph.pb.h"
-#include "runtime/suggest.h"
 
 namespace runnel {
 namespace {

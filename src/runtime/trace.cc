@@ -50,7 +50,10 @@ Shape Symbol::shape() const { return Trace::Of(*this).ValueOf(*this).shape(); }
 Symbol Symbol::Constant(Tensor value) const {
   Require(value.has_value(), "a constant needs a value");
   Trace& trace = Trace::Of(*this);
-  return trace.SymbolsOf({trace.builder().Const(std::move(value))})[0];
+  const std::vector<Symbol> outputs = trace.SymbolsOf({trace.builder().Const(value)});
+  if (trace.listener() != nullptr)
+    trace.listener()->OnOp("Const", {}, {{"dtype", value.dtype()}, {"value", value}}, outputs);
+  return outputs[0];
 }
 
 void Symbol::RequireDType(DType dtype) const {
@@ -65,7 +68,10 @@ std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& input
   for (const auto& [name, attr] : attrs) {
     entries.emplace_back(name, std::visit([](const auto& value) { return Attr(value); }, attr));
   }
-  return trace.SymbolsOf(trace.builder().Lower(op, trace.ValuesOf(inputs), Attrs(std::move(entries))));
+  const Attrs given(std::move(entries));
+  std::vector<Symbol> outputs = trace.SymbolsOf(trace.builder().Lower(op, trace.ValuesOf(inputs), given));
+  if (trace.listener() != nullptr) trace.listener()->OnOp(op, inputs, given, outputs);
+  return outputs;
 }
 
 void GraphFunction::RequireCount(size_t given, size_t taken) {

@@ -6,13 +6,13 @@
 
 #include "core/dtypes.h"
 #include "core/elements.h"
+#include "core/suggest.h"
 #include "core/variable.h"
 #include "graph/gradient/gradient.h"
 #include "ops/state/optimizer_rules.h"
 #include "runnel/proto/meta_graph.pb.h"
 #include "runtime/model_impl.h"
 #include "runtime/plan_impl.h"
-#include "runtime/suggest.h"
 #include "runtime/trace.h"
 
 namespace runnel {

@@ -1,1 +1,2 @@
-add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:runnel_command>)
+add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:runnel_command>
+  $<TARGET_FILE:cube_plugin>)

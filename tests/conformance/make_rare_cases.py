@@ -153,6 +153,16 @@ def layouts():
     case("DataFormatVecPermute/error-length", lambda x: ops.DataFormatVecPermute(x=x), sizes[:3])
 
 
+def long_strides():
+    """SAME never pads by a negative amount, though TensorFlow's own 3-D kernels for the CPU do."""
+    x, kernel, strides = floats(1, 3, 6, 3, 2), floats(1, 1, 1, 2, 2), [1, 3, 3, 3, 1]
+    for name, function in {
+        "Conv3D": lambda x, padding: ops.Conv3D(input=x, filter=kernel, strides=strides, padding=padding),
+        "MaxPool3D": lambda x, padding: ops.MaxPool3D(input=x, ksize=[1] * 5, strides=strides, padding=padding),
+    }.items():
+        case(f"{name}/long-strides", lambda x: function(x, "SAME"), x, same_as=lambda x: function(x, "VALID"))
+
+
 def in_order(*steps):
     """Runs each step after the one before, and gives all of their tensors."""
     results = []
@@ -281,7 +291,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", nargs="?", default=pathlib.Path(__file__).parent / "cases" / "rare.jsonl.xz")
     out = parser.parse_args().out
-    for group in (arithmetic, fourier, linear_algebra, layouts, lists, flow):
+    for group in (arithmetic, fourier, linear_algebra, layouts, long_strides, lists, flow):
         group()
     with lzma.open(out, "wt", encoding="utf-8") as lines:
         lines.writelines(json.dumps(one | {"name": one["name"].replace("networks/", "rare/", 1)}) + "\n" for one in cases)

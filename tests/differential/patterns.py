@@ -7,7 +7,6 @@ Values stay near 1 and away from poles, so that any difference beyond rounding i
 import collections
 import math
 
-import wire
 from graphs import FLOATS, ONE, ROUNDS, Graph, broadcast, each, fixed, is_fixed, product
 from wire import BOOL, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, VARIANT
 
@@ -156,7 +155,7 @@ def compare(g, x, keep):
 
 def select(g, x, keep):
     condition = compare(g, x, keep) if x.exact and x.dtype is not BOOL and g.chance(0.6) else operand(g, x, keep, BOOL)
-    return g.op("SelectV2", condition, *g.rng.sample([x, operand(g, x, keep)], 2), dtype=x.dtype)
+    return g.op("SelectV2", condition, *g.rng.sample([x, operand(g, x, True)], 2), dtype=x.dtype)
 
 
 def float_steps(g, x, keep):
@@ -287,6 +286,8 @@ def window(g, x, keep=False, dilates=False, square=False, sizes=None):
 
     sizes = sizes or per_axis([1, 2, 3, 3, 3, 5] if len(spatial) < 3 else [1, 2, 3], False)
     strides = per_axis([1] if keep else [1, 1, 1, 2, 2, 3], square)
+    if len(spatial) == 3:  # TensorFlow misplaces these windows when the stride is longer still; see docs/differences.md.
+        strides = [min(stride, size + 1) for stride, size in zip(strides, sizes)]
     rates = per_axis([1, 1, 1, 1, 2, 3] if dilates else [1], False)
     spans = [(size - 1) * rate + 1 for size, rate in zip(sizes, rates)]
     valid = not keep and all(min(size) >= span for size, span in zip(spatial, spans)) and g.chance(0.5)
@@ -391,7 +392,7 @@ def normalization(g, x, keep):
     else:
         variance = reduce(g, "Mean", g.op("Square", centered) if g.chance(0.5) else g.op("Mul", centered, centered), axes, True)
     variance = by(g, "AddV2", variance, 0.1 if spelling == "squares" else 0.01)
-    gamma, beta = (g.weights(x.dtype, x.shape[-1:]) if g.chance(0.8) else operand(g, x, keep) for _ in range(2))
+    gamma, beta = (g.weights(x.dtype, x.shape[-1:]) if g.chance(0.8) else operand(g, x, True) for _ in range(2))
     if spelling != "rms" and g.chance(0.4):
         factor = g.op("Mul", g.op("Rsqrt", variance, scale=10), gamma)
         return g.op("AddV2", g.op("Mul", x, factor), g.op("Sub", beta, g.op("Mul", mean, factor)), scale=2)
@@ -623,8 +624,8 @@ def recurrence(g, x, keep):
         return g.add("TensorListFromTensor", [time_major, unknown], [(VARIANT, ())])[0]
 
     def read(scope, items, counter, like):
-        shape = (like.shape[0], like.shape[2])
-        return scope.op("TensorListGetItem", items, counter, unknown, shape=shape, dtype=like.dtype, element_dtype=like.dtype, scale=like.scale)
+        shape, dtype = (like.shape[0], like.shape[2]), like.dtype
+        return scope.op("TensorListGetItem", items, counter, unknown, shape=shape, dtype=dtype, element_dtype=dtype, scale=like.scale)
 
     items, count = listed(x), g.size_of(x, 1)
     mask = g.graph.input(BOOL, (batch, steps, ONE)) if g.chance(0.3) else None

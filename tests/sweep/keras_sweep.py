@@ -6,16 +6,11 @@
 Weights are random. A model that DIR already holds is kept. Needs the tensorflow-cpu and scipy packages.
 """
 
-import argparse
-import json
-import lzma
-import pathlib
+import functools
 import re
 import sys
 
-sys.path.insert(0, str(pathlib.Path(__file__).parent.parent / "conformance"))
-
-from reference import encode, np, tf  # isort: skip
+from sweep import Sweep, np, tf  # isort: skip
 
 import keras
 from keras import layers
@@ -97,6 +92,9 @@ class Application(Case):
         for layer in self.layer.layers:
             if isinstance(layer, layers.BatchNormalization):
                 layer.momentum = 0.0
+                layer.beta.assign_add(np.ones(layer.beta.shape, np.float32))  # Centred rectifiers make a deep network chaotic.
+            elif isinstance(layer, layers.Dropout):
+                layer.rate = 0.0
         self.layer(np.concatenate([self.inputs[0], *(floats(*shape, low=0, high=255) for _ in range(3))]), training=True)
 
 
@@ -298,49 +296,29 @@ def require_every_layer(cases):
     print(f"{len(public & used)} kinds of layer in {len(cases)} models")
 
 
-def export(case, suite, folder):
+def export(case, folder):
     case.prepare()
     archive = keras.export.ExportArchive()
     archive.track(case.layer)
     specs = [tf.TensorSpec((None, *x.shape[1:]), tf.as_dtype(x.dtype), f"x{i}") for i, x in enumerate(case.inputs)]
     serve = archive.add_endpoint("serving_default", lambda *xs: {f"y{i}": y for i, y in enumerate(tf.nest.flatten(case(*xs)))}, specs)
-    archive.write_out(str(folder / case.name), verbose=False)
-
-    args = ["run", "model"]
-    for spec, x in zip(specs, case.inputs):
-        (folder / case.name / f"{spec.name}.json").write_text(json.dumps(encode(x)))
-        args += ["--feed", f"{spec.name}=@model/{spec.name}.json"]
+    archive.write_out(str(folder), verbose=False)
     outputs = {key: y.numpy() for key, y in serve(*case.inputs).items()}
-    if suite == "applications":
+    if isinstance(case, Application):
         assert outputs["y0"].std(axis=0).mean() > 0.01 * np.abs(outputs["y0"]).mean(), "the answer hardly depends on the image"
-    line = {"name": f"{suite}/{case.name}", "args": args, "links": {"model": case.name}, "tolerance": case.tolerance}
-    line["expect"] = [{"outputs": {key: encode(y) for key, y in outputs.items()}}]
-    (folder / f"{case.name}.jsonl.xz").write_bytes(lzma.compress(json.dumps(line).encode() + b"\n"))
+    return {spec.name: x for spec, x in zip(specs, case.inputs)}, outputs, case.tolerance
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", type=pathlib.Path, metavar="DIR")
-    parser.add_argument("-k", default="", metavar="REGEX", help="only cases whose name matches")
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
+    sweep = Sweep(__doc__)
     keras.utils.set_random_seed(0)
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
-
     groups = (core_layers, spatial_layers, sequence_layers, feature_layers, image_layers)
-    layer_cases = [case for group in groups for case in group()] + [reloaded_layer(options.folder)]
+    layer_cases = [case for group in groups for case in group()] + [reloaded_layer(sweep.folder)]
     require_every_layer(layer_cases)
-    failed = False
     for suite, cases in (("layers", layer_cases), ("applications", (Application(*entry) for entry in APPLICATIONS.items()))):
         for case in cases:
-            if not re.search(options.k, f"{suite}/{case.name}") or (options.folder / f"{case.name}.jsonl.xz").exists():
-                continue
-            try:
-                export(case, suite, options.folder)
-            except Exception as error:  # One layer that Keras cannot export should not hide the others.
-                print(f"TensorFlow fails on {case.name}: {type(error).__name__}: {str(error)[-600:]}", flush=True)
-                failed = True
-    return int(failed)
+            sweep.add(suite, case.name, functools.partial(export, case))
+    return sweep.status
 
 
 if __name__ == "__main__":

@@ -1,4 +1,5 @@
-// A plugin is a shared library that adds one device. It links Runnel's library, and says
+// A plugin is a shared library that adds one device, or ops (custom_op.h). It links Runnel's shared library,
+// and says
 //
 //   RUNNEL_PLUGIN("mine", MakeMyDevice);
 //
@@ -52,5 +53,11 @@ class RUNNEL_API ReportingDevice : public Device {
 // The choices so far of the device of a plan's model: Plan::Explain and runs add to them. None unless it is a
 // ReportingDevice.
 RUNNEL_API std::vector<Placement> PlacementsOf(const Plan& plan);
+
+// The graph that Plan::Explain prints. What a device took is a node whose op is "Cluster", with the
+// attributes "device" and "label".
+RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan,
+                                                                      std::span<const Shape> shapes = {},
+                                                                      const RunOptions& options = {});
 
 }  // namespace runnel

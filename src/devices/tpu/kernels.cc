@@ -23,7 +23,8 @@ class ProgramKernel final : public Kernel {
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     if (!system_->has_chips()) {
-      if (module_.replicas > 1) return FailedPrecondition("replicas need devices, and a topology has none");
+      if (module_.replicas > 1 || graph_.nodes.empty())
+        return FailedPrecondition("only a device can run this, and a topology has none");
       return RunOnHost(context, inputs, outputs);
     }
     ASSIGN_OR_RETURN(const int failed, system_->Run(module_, inputs, steady_, outputs, context));

@@ -72,6 +72,8 @@ class Partitioner {
     for (int id = 0; id < size(); ++id) {
       if (IsSystemOp(graph_.nodes[id].op)) {
         partition.system_nodes.push_back(id);
+      } else if (graph_.nodes[id].op == "XlaCallModule") {
+        partition.module_nodes.push_back(id);
       } else if (seats_[id].kind == Kind::kHost) {
         partition.left.emplace_back(id, seats_[id].reason);
       }

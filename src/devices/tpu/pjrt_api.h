@@ -108,6 +108,12 @@ struct ClientDestroy {
   static constexpr int kSlot = 11;
   void* client;
 };
+struct ClientPlatformName {
+  static constexpr int kSlot = 12;
+  void* client;
+  const char* platform_name;
+  size_t platform_name_size;
+};
 struct ClientAddressableDevices {
   static constexpr int kSlot = 16;
   void* client;
@@ -164,6 +170,11 @@ struct ExecutableDestroy {
   static constexpr int kSlot = 40;
   void* executable;
 };
+struct ExecutableNumOutputs {
+  static constexpr int kSlot = 44;
+  void* executable;
+  size_t num_outputs;
+};
 struct ExecutableSerialize {
   static constexpr int kSlot = 49;
   void* executable;
@@ -208,6 +219,17 @@ struct ExecutableDeserializeAndLoad {
 struct BufferDestroy {
   static constexpr int kSlot = 58;
   void* buffer;
+};
+struct BufferElementType {
+  static constexpr int kSlot = 59;
+  void* buffer;
+  int type;
+};
+struct BufferDimensions {
+  static constexpr int kSlot = 60;
+  void* buffer;
+  const int64_t* dims;
+  size_t num_dims;
 };
 struct BufferToHostBuffer {
   static constexpr int kSlot = 70;

@@ -11,7 +11,7 @@ constexpr DTypeSet kOrdered = kFloats | kIntegers;
 constexpr DTypeSet kNumbers = kOrdered | DType::kComplex64;
 
 using Formula = Value (*)(const Site&);
-using Names = std::initializer_list<std::pair<const char*, const char*>>;
+using Spellings = std::initializer_list<std::pair<const char*, const char*>>;
 
 // `formula` sees operands that all have the result's shape.
 template <class F>
@@ -24,7 +24,7 @@ void AddBroadcasting(Rules& rules, std::string_view op, DTypeSet types, F formul
   rules.Add(op, lower, types);
 }
 
-void AddDirect(Rules& rules, DTypeSet types, Names names) {
+void AddDirect(Rules& rules, DTypeSet types, Spellings names) {
   for (const auto& entry : names) {
     AddBroadcasting(rules, entry.first, types, [op = entry.second](const Site& site) {
       return site.emit.Op(op, site.inputs, site.result());
@@ -152,7 +152,8 @@ void AddElementwiseRules(Rules& rules) {
              {"Lgamma", "chlo.lgamma"},
              {"IsFinite", "is_finite"},
              {"Complex", "complex"}});
-  for (const auto& entry : Names{{"Equal", "EQ"}, {"NotEqual", "NE"}, {"Less", "LT"}, {"LessEqual", "LE"}}) {
+  for (const auto& entry :
+       Spellings{{"Equal", "EQ"}, {"NotEqual", "NE"}, {"Less", "LT"}, {"LessEqual", "LE"}}) {
     AddBroadcasting(rules, entry.first, kDeviceTypes, [direction = entry.second](const Site& site) {
       return site.emit.Compare(direction, site[0], site[1]);
     });

@@ -7,7 +7,7 @@
 namespace runnel::tpu {
 namespace {
 
-constexpr DTypeSet kOrdered = kIntegers | DType::kFloat32;
+constexpr DTypeSet kWideReals = kIntegers | DType::kFloat32;
 
 std::string_view CombinerOf(const Site& site) {
   const auto& kind = site.Get<std::string>("kind");
@@ -169,13 +169,13 @@ Value TopIndices(const Site& site) {
 void AddReductionRules(Rules& rules) {
   rules.Add("Reduce", Reduce);
   rules.Add("SumToShape", SumToShape, kDeviceTypes, {1});
-  rules.Add("ArgReduce", ArgReduce, kOrdered | DType::kBool);
-  rules.Add("Scan", Scan, kOrdered);
+  rules.Add("ArgReduce", ArgReduce, kWideReals | DType::kBool);
+  rules.Add("Scan", Scan, kWideReals);
   rules.Add("Softmax", Softmax, DType::kFloat32);
   rules.Add("LogSoftmax", Softmax, DType::kFloat32);
   rules.Add("MatMul", MatMul, DType::kFloat32 | DType::kInt32 | DType::kComplex64);
-  rules.Add("Segment", Segment, kOrdered, {2}).runs_when_empty = true;
-  rules.Add("TopIndices", TopIndices, kOrdered, {1});
+  rules.Add("Segment", Segment, kWideReals, {2}).runs_when_empty = true;
+  rules.Add("TopIndices", TopIndices, kWideReals, {1});
 }
 
 }  // namespace runnel::tpu

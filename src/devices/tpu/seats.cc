@@ -37,6 +37,7 @@ void RequireForm(const Graph& graph, const Node& node, bool has_deadline) {
   const Rule* rule = AllRules().Find(node.op);
   Need(rule != nullptr || (node.effect != Effect::kReads && node.effect != Effect::kWrites), node.op,
        " uses the host's state");
+  Need(node.op != "XlaCallModule", "an XlaCallModule is a program by itself");
   Need(node.op != "Deferred", "it is built at run time, and offered to the TPU then");
   const auto require_dtype = [](const TensorType& type) {
     const DType dtype = BufferType(type).dtype;

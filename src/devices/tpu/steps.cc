@@ -7,12 +7,12 @@
 namespace runnel::tpu {
 namespace {
 
-int BufferType(DType dtype) {
+int ElementTypeOf(DType dtype) {
   // In the order of PJRT_Buffer_Type.
-  constexpr std::array kTypes = {DType::kInvalid, DType::kBool,     DType::kInt8,     DType::kInt16,
-                                 DType::kInt32,   DType::kInt64,    DType::kUInt8,    DType::kUInt16,
-                                 DType::kUInt32,  DType::kUInt64,   DType::kFloat16,  DType::kFloat32,
-                                 DType::kFloat64, DType::kBFloat16, DType::kComplex64};
+  constexpr std::array kTypes = {DType::kInvalid, DType::kBool,     DType::kInt8,      DType::kInt16,
+                                 DType::kInt32,   DType::kInt64,    DType::kUInt8,     DType::kUInt16,
+                                 DType::kUInt32,  DType::kUInt64,   DType::kFloat16,   DType::kFloat32,
+                                 DType::kFloat64, DType::kBFloat16, DType::kComplex64, DType::kComplex128};
   return static_cast<int>(std::find(kTypes.begin(), kTypes.end(), dtype) - kTypes.begin());
 }
 
@@ -39,6 +39,12 @@ absl::Status System::Prepare(const Module& module, Resident& resident) {
     return Internal("a program of ", module.replicas, " replicas was given ", listed.num_addressable_devices,
                     " devices");
   }
+  // A module that came with the model may not be what the model says it is.
+  ASSIGN_OR_RETURN(const auto plain, library_.Call(pjrt::LoadedExecutableGetExecutable{executable.get()}));
+  const Handle owner = library_.Own<pjrt::ExecutableDestroy>(plain.executable);
+  ASSIGN_OR_RETURN(const auto counted, library_.Call(pjrt::ExecutableNumOutputs{owner.get()}));
+  if (counted.num_outputs != module.output_count)
+    return Invalid("the module gives ", counted.num_outputs, " results, not ", module.output_count);
   resident.devices.assign(listed.addressable_devices, listed.addressable_devices + module.replicas);
   resident.kept.resize(module.replicas * module.parameters.size());
   resident.executable = std::move(executable);
@@ -49,7 +55,7 @@ absl::StatusOr<Handle> System::Upload(const Tensor& tensor, void* device) const 
   ASSIGN_OR_RETURN(const auto made,
                    library_.Call(pjrt::ClientBufferFromHostBuffer{.client = client_,
                                                                   .data = tensor.bytes().data(),
-                                                                  .type = BufferType(tensor.dtype()),
+                                                                  .type = ElementTypeOf(tensor.dtype()),
                                                                   .dims = tensor.shape().begin(),
                                                                   .num_dims = tensor.shape().dims().size(),
                                                                   .device = device}));
@@ -129,6 +135,11 @@ absl::StatusOr<std::vector<Handle>> System::Execute(const Module& module, void* 
 }
 
 absl::StatusOr<Tensor> System::Download(void* buffer, const TensorType& type, Context& context) const {
+  ASSIGN_OR_RETURN(const auto element, library_.Call(pjrt::BufferElementType{buffer}));
+  ASSIGN_OR_RETURN(const auto sizes, library_.Call(pjrt::BufferDimensions{buffer}));
+  const Shape shape(std::span(sizes.dims, sizes.num_dims));
+  if (element.type != ElementTypeOf(type.dtype) || shape != type.shape)
+    return Invalid("the module's result of shape ", shape, " is not the declared ", type.dtype, type.shape);
   ASSIGN_OR_RETURN(Tensor tensor, context.Allocate(type.dtype, type.shape));
   if (tensor.size() == 0) return tensor;
   // Without a layout, the elements come in whatever order the device keeps them.

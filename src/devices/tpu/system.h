@@ -37,6 +37,7 @@ class System {
 
   bool has_chips() const { return topology_name_.empty(); }
   std::string Description() const;
+  std::string Platform() const;  // As JAX spells it: "TPU", "CPU" or "CUDA".
 
   // Starts the system, after stopping it if it runs.
   absl::StatusOr<std::vector<Core>> Configure();
@@ -95,6 +96,7 @@ class System {
   Handle topology_;
   std::vector<Core> cores_;
   std::string kind_;
+  std::string platform_ = "TPU";
 
   std::mutex tables_;
   std::map<const Module*, Resident> residents_;

@@ -1,6 +1,6 @@
 // The device "tpu"; and "tpu:TOPOLOGY", which compiles each cluster for chips that are not there, and
 // computes it on the host.
-#include <cstdlib>
+#include <algorithm>
 
 #include "devices/tpu/kernels.h"
 #include "devices/tpu/rules.h"
@@ -11,6 +11,38 @@ namespace {
 
 std::string NameOf(const Node& node) {
   return node.origin && !node.origin->name.empty() ? node.origin->name : std::string(node.op);
+}
+
+// Which inputs are worth keeping on the device.
+std::vector<bool> Steady(const Graph& graph, const Cluster& cluster) {
+  std::vector<bool> steady;
+  for (const Edge input : cluster.inputs)
+    steady.push_back(graph.nodes[input.node].op == "ReadVariable" || graph.constant(input) != nullptr);
+  return steady;
+}
+
+bool Lists(const Node& node, std::string_view attr, std::string_view item) {
+  const auto& items = *node.attrs.Get<std::vector<std::string>>(attr);
+  return std::find(items.begin(), items.end(), item) != items.end();
+}
+
+// The program that an XlaCallModule holds.
+absl::StatusOr<Module> HeldModule(const Node& node, const std::string& platform) {
+  Module module{.text = *node.attrs.Get<std::string>("module"),
+                .output_count = static_cast<int>(node.outputs.size())};
+  const auto& platforms = *node.attrs.Get<std::vector<std::string>>("platforms");
+  const bool is_listed = Lists(node, "platforms", platform);
+  if (!is_listed && !platforms.empty() && !Lists(node, "disabled_checks", "platform"))
+    return NotFound(NameOf(node), ": its module was exported for ", platforms.front(), ", and not for ",
+                    platform);
+  if (platforms.size() > 1) {
+    const auto index =
+        is_listed ? std::find(platforms.begin(), platforms.end(), platform) - platforms.begin() : 0;
+    module.parameters.push_back({{Tensor::Scalar(static_cast<int32_t>(index))}});
+  }
+  for (int i = 0; i < std::ssize(node.inputs); ++i) module.parameters.push_back({{{}, i}});
+  for (int i = 0; i < module.output_count; ++i) module.results.push_back({i, 0, node.outputs[i]});
+  return module;
 }
 
 class TpuDevice final : public ReportingDevice {
@@ -26,7 +58,7 @@ class TpuDevice final : public ReportingDevice {
                : Cat("through the PJRT library ", Library::ConfiguredPath(), ", which --device tpu loads");
   }
   bool Supports(std::string_view op) const override {
-    return AllRules().Find(op) != nullptr || IsSystemOp(op);
+    return AllRules().Find(op) != nullptr || IsSystemOp(op) || op == "XlaCallModule";
   }
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
@@ -36,6 +68,9 @@ class TpuDevice final : public ReportingDevice {
     for (Group& group : partition.groups) {
       RETURN_IF_ERROR(context.CheckInterrupt());
       ASSIGN_OR_RETURN(clusters.emplace_back(), MakeCluster(graph, std::move(group)));
+    }
+    for (const int id : partition.module_nodes) {
+      ASSIGN_OR_RETURN(clusters.emplace_back(), MakeModuleCluster(graph, id));
     }
     for (const int id : partition.system_nodes) {
       const Node& node = graph.nodes[id];
@@ -64,30 +99,40 @@ class TpuDevice final : public ReportingDevice {
     if (group.waits) {
       cluster.kernel = MakeWaitingKernel(std::move(group));
     } else {
-      ASSIGN_OR_RETURN(cluster.kernel, MakeProgram(graph, std::move(group), placement));
+      Module module;
+      try {
+        module = LowerGraph(group.graph, group.replicas, precision_);
+      } catch (const Refusal& refusal) {
+        return Internal("the cluster at ", placement.node, " cannot be lowered: ", refusal.reason);
+      }
+      placement.code = module.text;
+      RETURN_IF_ERROR(CompileIfAhead(module, placement));
+      cluster.kernel =
+          MakeProgramKernel(system_, std::move(module), std::move(group.graph), Steady(graph, cluster));
     }
     Record(std::move(placement));
     return cluster;
   }
 
-  absl::StatusOr<std::shared_ptr<const Kernel>> MakeProgram(const Graph& graph, Group group,
-                                                            Placement& placement) {
-    Module module;
-    try {
-      module = LowerGraph(group.graph, group.replicas, precision_);
-    } catch (const Refusal& refusal) {
-      return Internal("the cluster at ", placement.node, " cannot be lowered: ", refusal.reason);
-    }
-    placement.code = module.text;
-    if (!system_->has_chips()) {
-      const absl::StatusOr<System::Compiled> compiled = system_->CompileAhead(module);
-      RETURN_IF_ERROR(Within(Cat("the cluster at ", placement.node), compiled.status()));
-      placement.memory_bytes = compiled->memory_bytes;
-      placement.file = compiled->file;
-    }
-    std::vector<bool> steady;
-    for (const Edge input : group.inputs) steady.push_back(graph.nodes[input.node].op == "ReadVariable");
-    return MakeProgramKernel(system_, std::move(module), std::move(group.graph), std::move(steady));
+  absl::StatusOr<Cluster> MakeModuleCluster(const Graph& graph, int id) {
+    const Node& node = graph.nodes[id];
+    Cluster cluster{.nodes = {id}, .inputs = node.inputs, .label = "a StableHLO module"};
+    for (int i = 0; i < std::ssize(node.outputs); ++i) cluster.outputs.push_back({id, i});
+    Placement placement{NameOf(node), true, cluster.label};
+    ASSIGN_OR_RETURN(Module module, HeldModule(node, system_->Platform()));
+    RETURN_IF_ERROR(CompileIfAhead(module, placement));
+    cluster.kernel = MakeProgramKernel(system_, std::move(module), {}, Steady(graph, cluster));
+    Record(std::move(placement));
+    return cluster;
+  }
+
+  absl::Status CompileIfAhead(const Module& module, Placement& placement) const {
+    if (system_->has_chips()) return absl::OkStatus();
+    const absl::StatusOr<System::Compiled> compiled = system_->CompileAhead(module);
+    RETURN_IF_ERROR(Within(Cat("the cluster at ", placement.node), compiled.status()));
+    placement.memory_bytes = compiled->memory_bytes;
+    placement.file = compiled->file;
+    return absl::OkStatus();
   }
 
   void Record(Placement placement) {
@@ -105,24 +150,15 @@ class TpuDevice final : public ReportingDevice {
   size_t recorded_bytes_ = 0;
 };
 
-absl::StatusOr<std::string> ChosenPrecision() {
-  const char* given = std::getenv("RUNNEL_TPU_PRECISION");
-  const std::string_view name = given == nullptr || *given == '\0' ? "highest" : given;
-  if (name == "highest") return "HIGHEST";
-  if (name == "high") return "HIGH";
-  if (name == "bfloat16") return "DEFAULT";
-  return Invalid("RUNNEL_TPU_PRECISION is ", name, ", and must be highest, high or bfloat16");
-}
-
 absl::StatusOr<std::unique_ptr<Device>> MakeDevice(const SessionOptions& options) {
   constexpr std::string_view kWithTopology = "tpu:";
   const bool has_topology = options.device.starts_with(kWithTopology);
   if (!has_topology && options.device != "tpu") return std::make_unique<TpuDevice>(nullptr, "");
   const std::string topology = has_topology ? options.device.substr(kWithTopology.size()) : "";
   if (has_topology && topology.empty()) return Invalid("a topology, such as v5e:2x2, must follow tpu:");
-  ASSIGN_OR_RETURN(std::string precision, ChosenPrecision());
   ASSIGN_OR_RETURN(std::shared_ptr<System> system, System::Open(topology));
-  return std::make_unique<TpuDevice>(std::move(system), std::move(precision));
+  return std::make_unique<TpuDevice>(std::move(system),
+                                     options.precision == Precision::kBFloat16 ? "DEFAULT" : "HIGHEST");
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ absl::StatusOr<proto::SnapshotMetadataRecord> ReadMetadata(Context& context, con
   return Unimplemented(MetadataPath(folder), " has version ", metadata.version(), ", not ", kFormatVersion);
 }
 
-Compression ParseCompression(const AttrReader& attrs) {
+Compression SnapshotCompression(const AttrReader& attrs) {
   const std::string& name = attrs.String("compression");
   return name == "AUTO" ? Compression::kSnappy : CompressionNamed(name).value_or(Compression::kNone);
 }
@@ -35,7 +35,7 @@ Compression ParseCompression(const AttrReader& attrs) {
 class ShardReader final : public Dataset {
  public:
   explicit ShardReader(Arguments& args)
-      : Dataset(args), start_(args.Int("start_index", 0)), compression_(ParseCompression(args.attrs())) {
+      : Dataset(args), start_(args.Int("start_index", 0)), compression_(SnapshotCompression(args.attrs())) {
     const std::string folder = args.Text("shard_dir");
     for (const std::string& name : OrThrow(args.context().environment().files().List(folder))) {
       if (name.ends_with(".snapshot")) paths_.push_back(Cat(folder, '/', name));
@@ -177,7 +177,7 @@ class Load final : public Composite {
 class Snapshot final : public Alias {
  public:
   explicit Snapshot(Arguments& args)
-      : Alias(args), writing_{args.Text("path"), ParseCompression(args.attrs()), {}} {
+      : Alias(args), writing_{args.Text("path"), SnapshotCompression(args.attrs()), {}} {
     const AttrReader& attrs = args.attrs();
     if (attrs.GetOr("use_shard_func", true))
       writing_.shard = args.Bind("shard_func", "shard_func_other_args");

@@ -13,8 +13,6 @@
 namespace runnel {
 namespace {
 
-constexpr int64_t kAny = Shape::kUnknown;
-
 float IntersectionOverUnion(const float* a, const float* b) {
   float area_a = 1, area_b = 1, shared = 1;
   for (int axis = 0; axis < 2; ++axis) {
@@ -105,8 +103,9 @@ class NonMaxSuppression {
                                            Operands /*thresholds*/) const {
     RETURN_IF_ERROR(CheckShapes(boxes, scores));
     const bool is_known = pads_ && limit.value != nullptr && limit.value->size() == 1;
-    std::vector<Shape> shapes(has_scores_ ? 2 : 1,
-                              Shape{is_known ? std::max(IntAt(*limit.value, 0), kAny) : kAny});
+    std::vector<Shape> shapes(
+        has_scores_ ? 2 : 1,
+        Shape{is_known ? std::max(IntAt(*limit.value, 0), Shape::kUnknown) : Shape::kUnknown});
     if (has_count_) shapes.emplace_back();
     return shapes;
   }
@@ -149,7 +148,7 @@ class NonMaxSuppression {
   absl::Status CheckShapes(const Shape& boxes, const Shape& scores) const {
     const int64_t count = DimOrUnknown(boxes, 0);
     RETURN_IF_ERROR(given_overlaps_ ? WithShape(boxes, {count, count}, "the overlaps").status()
-                                    : WithShape(boxes, {kAny, 4}, "the boxes").status());
+                                    : WithShape(boxes, {Shape::kUnknown, 4}, "the boxes").status());
     return WithShape(scores, {count}, "the scores").status();
   }
 
@@ -183,7 +182,7 @@ struct CombinedNonMaxSuppression {
   }
 
   static absl::StatusOr<int64_t> PositiveSize(const Operand& size, std::string_view what) {
-    if (size.value == nullptr) return kAny;
+    if (size.value == nullptr) return Shape::kUnknown;
     ASSIGN_OR_RETURN(const int64_t value, ScalarInt(*size.value, what));
     if (value <= 0) return Invalid(what, " must be positive, but is ", value);
     return value;
@@ -192,8 +191,11 @@ struct CombinedNonMaxSuppression {
   absl::StatusOr<std::vector<Shape>> Infer(const Shape& any_boxes, const Shape& any_scores,
                                            const Operand& per_class, const Operand& total,
                                            Operands /*thresholds*/) const {
-    ASSIGN_OR_RETURN(const Shape boxes, WithShape(any_boxes, {kAny, kAny, kAny, 4}, "the boxes"));
-    ASSIGN_OR_RETURN(const Shape scores, WithShape(any_scores, {boxes[0], boxes[1], kAny}, "the scores"));
+    ASSIGN_OR_RETURN(
+        const Shape boxes,
+        WithShape(any_boxes, {Shape::kUnknown, Shape::kUnknown, Shape::kUnknown, 4}, "the boxes"));
+    ASSIGN_OR_RETURN(const Shape scores,
+                     WithShape(any_scores, {boxes[0], boxes[1], Shape::kUnknown}, "the scores"));
     if (boxes[2] != 1 && !Compatible(boxes[2], scores[2])) {
       return Invalid("the boxes ", boxes, " must be shared by the ", scores[2],
                      " classes, or given for each");

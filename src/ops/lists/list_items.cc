@@ -152,7 +152,7 @@ struct SetItem : ListOp {
   }
 };
 
-absl::Status Push(Context& context, TensorList& list, Tensor item) {
+absl::Status PushItem(Context& context, TensorList& list, Tensor item) {
   RETURN_IF_ERROR(list.CheckItem(item.shape()));
   if (list.max_size >= 0 && list.size() >= list.max_size)
     return Invalid("the list is full at ", list.max_size, " items");
@@ -172,7 +172,7 @@ struct PushBack : ListOp {
   absl::Status Run(Context& context, Tensor input, Tensor item, Tensor& out) const {
     out = std::move(input);
     ASSIGN_OR_RETURN(TensorList * list, TensorList::MutableIn(out, dtype));
-    return Push(context, *list, std::move(item));
+    return PushItem(context, *list, std::move(item));
   }
   void Grad(Backward& backward) const {
     const Value item = backward.input(1);
@@ -225,7 +225,7 @@ struct PushBackBatch {
   static absl::Status Run(Context& context, const Tensor& lists, const Tensor& items, Tensor& out) {
     for (int64_t i = 0; i < lists.size(); ++i) {
       ASSIGN_OR_RETURN(TensorList * list, CopyList(lists, i, items.dtype(), out));
-      RETURN_IF_ERROR(Push(context, *list, RowOf(items, i)));
+      RETURN_IF_ERROR(PushItem(context, *list, RowOf(items, i)));
     }
     return absl::OkStatus();
   }

@@ -137,12 +137,12 @@ struct WriteItems {
   }
 };
 
-struct ConcatItems {
+struct ConcatArray {
   static constexpr bool kMakesOwnOutputs = true;
   DType dtype;
   Shape expected;
 
-  static ConcatItems Parse(NodeSpec& node) {
+  static ConcatArray Parse(NodeSpec& node) {
     return {node.Type("dtype"), Concatenate({Shape::kUnknown}, node.Get<Shape>("element_shape_except0"))};
   }
   absl::StatusOr<std::vector<Shape>> Infer(const Shape& /*handle*/, const Shape& /*flow*/) const {
@@ -162,7 +162,7 @@ struct ConcatItems {
   }
 };
 
-struct SplitIntoItems {
+struct SplitIntoArray {
   static absl::StatusOr<Shape> Infer(Operands /*inputs*/) { return Shape{}; }
   static absl::Status Run(Context& context, const Tensor& handle, const Tensor& value, const Tensor& lengths,
                           const Tensor& /*flow*/, Tensor& flow_out) {
@@ -240,11 +240,11 @@ void RegisterTensorArrayOps(OpRegistry& ops) {
   // A read may clear its item.
   ops.Host<ReadItems>("TensorArrayReadV3", kWrites);
   ops.Host<ReadItems>("TensorArrayGatherV3", kWrites);
-  ops.Host<ConcatItems>("TensorArrayConcatV3", kWrites);
+  ops.Host<ConcatArray>("TensorArrayConcatV3", kWrites);
   ops.Host<ArraySize>("TensorArraySizeV3", kReads);
   ops.Host<WriteItems>("TensorArrayWriteV3", kWrites);
   ops.Host<WriteItems>("TensorArrayScatterV3", kWrites);
-  ops.Host<SplitIntoItems>("TensorArraySplitV3", kWrites);
+  ops.Host<SplitIntoArray>("TensorArraySplitV3", kWrites);
   ops.Host<CloseArray>("TensorArrayCloseV3", kWrites);
   RegisterOldVersions(ops);
 }

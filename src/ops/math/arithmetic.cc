@@ -9,7 +9,7 @@ namespace {
 
 // `x`, if `other` is the operation's neutral element and leaves x's shape alone.
 Value IfNeutral(Value x, Value other, double neutral) {
-  return Absorbs(x.shape(), other.shape()) && IsAll(other, neutral) ? x : Value();
+  return Absorbs(x.shape(), other.shape()) && IsAllNumber(other, neutral) ? x : Value();
 }
 
 Value DropEitherNeutral(const Values& inputs, double neutral) {

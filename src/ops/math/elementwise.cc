@@ -80,7 +80,7 @@ bool Absorbs(const Shape& x, const Shape& other) {
                     [](int64_t size, int64_t x_size) { return size == 1 || size == x_size; });
 }
 
-bool IsAll(Value value, double number) {
+bool IsAllNumber(Value value, double number) {
   const Tensor* tensor = value.constant();
   if (tensor == nullptr || !(kReal | kHalves | DType::kBool).contains(value.dtype())) return false;
   for (int64_t i = 0; i < tensor->size(); ++i) {

@@ -35,7 +35,7 @@ DType CommonDType(const NodeSpec& node, DTypeSet allowed);
 // Whether broadcasting `x` with `other` certainly leaves x's shape as it is.
 bool Absorbs(const Shape& x, const Shape& other);
 // Whether `value` is a real constant whose elements all equal `number`.
-bool IsAll(Value value, double number);
+bool IsAllNumber(Value value, double number);
 
 template <const ElementwiseRule& kRule>
 void DefineElementwise(OpRegistry& ops, std::string_view name, bool widens = true) {

@@ -71,7 +71,7 @@ Value DropNeutralFlag(const Values& inputs, bool neutral) {
   if (inputs[0].dtype() != DType::kBool) return {};
   for (int i = 0; i < 2; ++i) {
     const Value other = inputs[1 - i];
-    if (Absorbs(other.shape(), inputs[i].shape()) && IsAll(inputs[i], neutral ? 1 : 0)) return other;
+    if (Absorbs(other.shape(), inputs[i].shape()) && IsAllNumber(inputs[i], neutral ? 1 : 0)) return other;
   }
   return {};
 }
@@ -165,8 +165,8 @@ ElementLoop ParseSelect(NodeSpec& node) {
 Value SimplifySelect(const Values& inputs) {
   const Value condition = inputs[0];
   if (condition.op() == "Not") return Select(condition.inputs()[0], inputs[2], inputs[1]);
-  const bool first = inputs[1] == inputs[2] || IsAll(condition, 1);
-  if (!first && !IsAll(condition, 0)) return {};
+  const bool first = inputs[1] == inputs[2] || IsAllNumber(condition, 1);
+  if (!first && !IsAllNumber(condition, 0)) return {};
   const Value chosen = inputs[first ? 1 : 2];
   Shape shape = chosen.shape();
   for (const Value input : inputs) {

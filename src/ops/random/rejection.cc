@@ -10,7 +10,7 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 // A try succeeds more often than not, so only parameters that are not finite use these up.
-constexpr int kMaxTries = 1000;
+constexpr int kMaxRejections = 1000;
 
 // Gives the two uniform or normal numbers of each block, the second first.
 class Draws {
@@ -41,7 +41,7 @@ double SampleGamma(Philox philox, double alpha) {
   if (std::abs(alpha - 1) < std::numeric_limits<double>::epsilon()) return -std::log(1 - uniform());
   const double d = alpha + (alpha < 1 ? 2.0 / 3 : -1.0 / 3);
   const double c = 1.0 / 3 / std::sqrt(d);
-  for (int tries = 0; tries < kMaxTries; ++tries) {
+  for (int tries = 0; tries < kMaxRejections; ++tries) {
     const double x = normal();
     const double root = 1 + c * x;
     if (root <= 0) continue;
@@ -68,7 +68,7 @@ double SamplePoisson(Philox philox, double rate) {
   const double b = 0.931 + 2.53 * std::sqrt(rate);
   const double a = -0.059 + 0.02483 * b;
   const double scale = 1.1239 + 1.1328 / (b - 3.4);
-  for (int tries = 0; tries < kMaxTries; ++tries) {
+  for (int tries = 0; tries < kMaxRejections; ++tries) {
     const double u = uniform() - 0.5;
     const double v = uniform();
     const double edge = 0.5 - std::abs(u);
@@ -97,7 +97,7 @@ double SampleLargeBinomial(Draws& uniform, double count, double p) {
   const double odds = p / (1 - p);
   const double alpha = (2.83 + 5.1 / b) * deviation;
   const double mode = std::floor((count + 1) * p);
-  for (int tries = 0; tries < kMaxTries; ++tries) {
+  for (int tries = 0; tries < kMaxRejections; ++tries) {
     const double u = uniform() - 0.5;
     const double v = uniform();
     const double edge = 0.5 - std::abs(u);
@@ -125,7 +125,7 @@ double SampleBinomial(Philox philox, int64_t output, double count, double p) {
   if (large) return SampleLargeBinomial(uniform, count, p);
   // Counts the geometric gaps between successes that fit.
   int successes = -1;
-  for (double trials = 0; trials <= count && successes < kMaxTries; ++successes) {
+  for (double trials = 0; trials <= count && successes < kMaxRejections; ++successes) {
     trials += std::ceil(std::log(uniform()) / std::log1p(-p));
   }
   return successes;

@@ -43,8 +43,8 @@ Value Serialized(const SourceNode& node) {
   return EnsureShape(node.input(0), Shape::OfRank(node.op().starts_with("ParseSingle") ? 0 : 1));
 }
 
-Values ParseFeatures(const SourceNode& node, const std::string& prefix, std::string_view dense_types,
-                     bool key_inputs) {
+Values AddParseFeatures(const SourceNode& node, const std::string& prefix, std::string_view dense_types,
+                        bool key_inputs) {
   Values inputs = node.list(prefix + "dense_defaults");
   inputs.insert(inputs.begin(), Serialized(node));
   const Attrs schema = SchemaOf(node, prefix, dense_types, key_inputs);
@@ -68,8 +68,8 @@ std::vector<bool> OptionalLists(const SourceNode& node, const Keys& dense_keys, 
 Values LowerWithKnownKeys(SourceNode& node) {
   const bool key_inputs = node.op() != "ParseSingleExample" && node.op() != "ParseSequenceExample";
   if (node.op().find("Sequence") == std::string_view::npos)
-    return ParseFeatures(node, "", "Tdense", key_inputs);
-  Values outputs = ParseFeatures(node, "context_", "Tcontext_dense", key_inputs);
+    return AddParseFeatures(node, "", "Tdense", key_inputs);
+  Values outputs = AddParseFeatures(node, "context_", "Tcontext_dense", key_inputs);
   const Attrs schema = SchemaOf(node, "feature_list_", "feature_list_dense_types", key_inputs);
   const Keys& dense_keys = *schema.Get<Keys>("dense_keys");
   Values lists = node.builder().Add("ParseFeatureLists", {Serialized(node)},

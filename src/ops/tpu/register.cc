@@ -38,6 +38,38 @@ struct Configure : ScalarResult {
   }
 };
 
+// Holds StableHLO, as text or bytecode, which goes to the device's compiler as it is.
+struct CallModule : DeviceOnly {
+  std::vector<Shape> shapes;
+
+  static CallModule Parse(NodeSpec& node) {
+    using Strings = std::vector<std::string>;
+    const auto refuse = [](bool holds, const char* what) {
+      if (holds) Throw(Unimplemented("Runnel cannot run a module that ", what));
+    };
+    for (int i = 0; i < node.input_count(); ++i) node.Expect(i, kPlain);
+    for (const DType dtype : node.Get<std::vector<DType>>("Tout"))
+      Require(kPlain.contains(dtype), "a module cannot give a ", dtype);
+    node.Get<Strings>("platforms");
+    node.Get<Strings>("disabled_checks");
+    const auto& shapes = node.Get<std::vector<Shape>>("Sout");
+    Require(shapes.size() == node.Get<std::vector<DType>>("Tout").size(), "Sout and Tout differ in length");
+    refuse(node.Bool("has_token_input_output") ||
+               !node.Get<std::vector<SourceFunction>>("function_list").empty(),
+           "has effects or calls TensorFlow");
+    // An unknown size aborts libtpu. Bytecode spells out the op with which JAX reads one.
+    const std::string& module = node.String("module");
+    const bool is_bytecode = module.starts_with("ML\xefR");
+    refuse(
+        !node.Get<Strings>("dim_args_spec").empty() ||
+            module.find(is_bytecode ? "get_dimension_size" : "?") != std::string::npos ||
+            !std::all_of(shapes.begin(), shapes.end(), [](const Shape& shape) { return shape.is_static(); }),
+        "has polymorphic shapes; export it for fixed ones");
+    return {{}, shapes};
+  }
+  absl::StatusOr<std::vector<Shape>> Infer(Operands /*args*/) const { return shapes; }
+};
+
 // Input i is replica i's value.
 struct ReplicatedInput : DeviceOnly {
   static absl::StatusOr<Shape> Infer(Operands values) {
@@ -223,7 +255,7 @@ void RegisterTpuOps(OpRegistry& ops) {
   ops.Lower("TPUPartitionedCall", [](SourceNode& node) {
     return node.builder().Lower("PartitionedCall", node.list("args"), node.attrs());
   });
-  ops.Refuse("XlaCallModule", "it holds StableHLO in place of TensorFlow ops");
+  ops.Host<CallModule>("XlaCallModule");
 }
 
 }  // namespace runnel

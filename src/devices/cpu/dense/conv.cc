@@ -4,6 +4,7 @@
 
 #include "core/shapes.h"
 #include "core/status.h"
+#include "devices/cpu/dense/bfloat16.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/tasks.h"
 
@@ -59,8 +60,12 @@ class Convolution final : public FastPath {
     RETURN_IF_ERROR(layer_.tail.Prepare(context, inputs, conv->OutputShape(), output, conv->epilogue));
     if (!output.has_value()) return absl::OkStatus();
     float* out = output.mutable_data<float>();
-    if (const int side = WinogradTileSide(*conv)) return RunWinograd(context, *conv, side, images, out);
-    ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, *conv, images));
+    const bool in_pairs =
+        conv->groups == 1 && layer_.filter.is_constant() && MultipliesPairs(context, conv->sweep.channels);
+    // Pairs halve the multiplications, which only the larger tiles better.
+    if (const int side = WinogradTileSide(*conv); side > (in_pairs ? 2 : 0))
+      return RunWinograd(context, *conv, side, images, out);
+    ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, *conv, images, in_pairs));
     return direct.Run(context, out);
   }
 
@@ -117,13 +122,16 @@ absl::StatusOr<Panels> PackFilter(Context& context, const BoundConv& conv, Tenso
   return panels;
 }
 
-absl::StatusOr<DirectConv> DirectConv::Prepare(Context& context, const BoundConv& conv,
-                                               const Tensor& images) {
-  ASSIGN_OR_RETURN(PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));
-  DirectConv direct(conv, std::move(padded));
-  ASSIGN_OR_RETURN(direct.panels_, PackFilter(context, conv, direct.packed_));
-  // Where the taps of a line follow each other in memory, they are one run.
+absl::StatusOr<DirectConv> DirectConv::Prepare(Context& context, const BoundConv& conv, const Tensor& images,
+                                               bool in_pairs) {
   Sweep runs = conv.sweep;
+  if (in_pairs) runs.channels /= 2;
+  ASSIGN_OR_RETURN(const Tensor pixels, in_pairs ? RoundToPairs(context, images) : images);
+  ASSIGN_OR_RETURN(PaddedImages padded, PaddedImages::Of(context, runs, pixels));
+  DirectConv direct(conv, std::move(padded));
+  ASSIGN_OR_RETURN(direct.panels_, in_pairs ? PackPairs(context, *conv.filter, conv.matrix)
+                                            : PackFilter(context, conv, direct.packed_));
+  // Where the taps of a line follow each other in memory, they are one run.
   if (conv.groups == 1 && runs.width().dilation == 1) runs.axes[2].taps = 1;
   direct.run_offsets_ = direct.images_.Taps(runs).Offsets();
   return direct;

@@ -43,7 +43,8 @@ struct BoundConv {
 // A convolution as one product for each group, whose rows are the windows.
 class DirectConv {
  public:
-  static absl::StatusOr<DirectConv> Prepare(Context& context, const BoundConv& conv, const Tensor& images);
+  static absl::StatusOr<DirectConv> Prepare(Context& context, const BoundConv& conv, const Tensor& images,
+                                            bool in_pairs = false);
 
   Product ProductOf(int64_t group, float* out) const;
   absl::Status Run(const Context& context, float* out) const;

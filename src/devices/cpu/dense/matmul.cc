@@ -1,5 +1,6 @@
 // MatMul: a layer whose weights are a constant matrix, and batched products of any two tensors.
 #include "core/status.h"
+#include "devices/cpu/dense/bfloat16.h"
 #include "devices/cpu/dense/dots.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/operand.h"
@@ -37,10 +38,16 @@ class Linear final : public FastPath {
 
     Panels b = layout_;
     Tensor holder;
-    ASSIGN_OR_RETURN(b.data, weights_.Packed(context, 0, b.size(), holder, [&](float* packed) {
-      return b.Pack(context, matrix_, weights_.scale(), packed);
-    }));
-    const Matrix rows = Matrix::RowMajor(a.data<float>(), a.size() / depth, depth);
+    Matrix rows = Matrix::RowMajor(a.data<float>(), a.size() / depth, depth);
+    if (MultipliesPairs(context, depth)) {
+      ASSIGN_OR_RETURN(b, PackPairs(context, weights_, matrix_));
+      ASSIGN_OR_RETURN(holder, RoundToPairs(context, a));
+      rows = Matrix::RowMajor(holder.data<float>(), rows.rows, b.depth);
+    } else {
+      ASSIGN_OR_RETURN(b.data, weights_.Packed(context, 0, b.size(), holder, [&](float* packed) {
+        return b.Pack(context, matrix_, weights_.scale(), packed);
+      }));
+    }
     return Multiply(context, Product::Of(rows, b, output.mutable_data<float>(), columns, *epilogue));
   }
 

@@ -28,7 +28,21 @@ HWY_INLINE void Prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-template <int kRows, int kVectors>
+enum class Factors { kFloats, kPairs };
+
+template <Factors kFactors>
+HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
+#if HWY_TARGET <= HWY_AVX3
+  if constexpr (kFactors == Factors::kPairs) {
+    // Its intrinsic would need a target of its own, which Highway 1.0 lacks.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
+template <Factors kFactors, int kRows, int kVectors>
 HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
   const float* b = strip.b;
   const int64_t b_stride = strip.b_stride, step = strip.runs.step, prefetch_step = strip.prefetch_step;
@@ -49,7 +63,7 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
       for (int r = 0; r < kRows; ++r) {
         const Vector a = hn::Set(kFloats, rows[r][k]);
         HWY_UNROLL(4)
-        for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(a, panel[v], sums[r][v]);
+        for (int v = 0; v < kVectors; ++v) sums[r][v] = AddProduct<kFactors>(a, panel[v], sums[r][v]);
       }
       k += step;
       b += b_stride;
@@ -94,7 +108,7 @@ HWY_INLINE void Finish(const Strip& strip, Vector (&sums)[kRows][kVectors]) {
   }
 }
 
-template <int kRows, int kVectors>
+template <Factors kFactors, int kRows, int kVectors>
 void MultiplyTiles(Strip& strip, int64_t tiles) {
   for (; tiles > 0; --tiles) {
     Vector sums[kRows][kVectors];
@@ -114,26 +128,26 @@ void MultiplyTiles(Strip& strip, int64_t tiles) {
       for (int column = 0; column < kVectors * kLanes; column += kLineFloats)
         __builtin_prefetch(row + column);
     }
-    Accumulate(strip, sums);
+    Accumulate<kFactors>(strip, sums);
     Finish(strip, sums);
     strip.a_rows += kRows;
     strip.out_rows += kRows;
   }
 }
 
-template <int kRows, int kVectors>
+template <Factors kFactors, int kRows, int kVectors>
 constexpr TileSet::Kernel KernelFor() {
   if constexpr (kRows <= kTileRows[kVectors - 1]) {
-    return MultiplyTiles<kRows, kVectors>;
+    return MultiplyTiles<kFactors, kRows, kVectors>;
   } else {
     return nullptr;
   }
 }
 
-template <int kVectors, int... kIndices>
+template <Factors kFactors, int kVectors, int... kIndices>
 constexpr std::array<TileSet::Kernel, TileSet::kMaxRows> KernelsFor(
     std::integer_sequence<int, kIndices...> /*rows*/) {
-  return {KernelFor<kIndices + 1, kVectors>()...};
+  return {KernelFor<kFactors, kIndices + 1, kVectors>()...};
 }
 
 // Copies the whole 4x4 blocks of a column-major matrix into rows. Returns the block's side, or 0 for none.
@@ -192,15 +206,26 @@ void PackPanel(const Matrix& matrix, const float* scale, float* panel) {
   }
 }
 
-const TileSet* TargetTiles() {
+template <Factors kFactors>
+const TileSet* TilesOf() {
   constexpr std::make_integer_sequence<int, TileSet::kMaxRows> kRows;
   static constexpr TileSet kTiles = {
       .lanes = kLanes,
       .vectors = kTileRows[3] > 0 ? 4 : 2,
       .rows = kTileRows,
-      .kernels = {KernelsFor<1>(kRows), KernelsFor<2>(kRows), KernelsFor<3>(kRows), KernelsFor<4>(kRows)},
+      .kernels = {KernelsFor<kFactors, 1>(kRows), KernelsFor<kFactors, 2>(kRows),
+                  KernelsFor<kFactors, 3>(kRows), KernelsFor<kFactors, 4>(kRows)},
       .pack = PackPanel};
   return &kTiles;
+}
+
+const TileSet* TargetTiles() { return TilesOf<Factors::kFloats>(); }
+
+const TileSet* TargetPairTiles() {
+#if HWY_TARGET <= HWY_AVX3
+  if (__builtin_cpu_supports("avx512bf16")) return TilesOf<Factors::kPairs>();
+#endif
+  return nullptr;
 }
 
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE
@@ -210,8 +235,10 @@ HWY_AFTER_NAMESPACE();
 namespace runnel::cpu::dense {
 
 HWY_EXPORT(TargetTiles);
+HWY_EXPORT(TargetPairTiles);
 
 const TileSet& Tiles() { return *HWY_DYNAMIC_DISPATCH(TargetTiles)(); }
+const TileSet* PairTiles() { return HWY_DYNAMIC_DISPATCH(TargetPairTiles)(); }
 
 }  // namespace runnel::cpu::dense
 #endif

@@ -78,5 +78,8 @@ struct TileSet {
 
 // For this processor.
 const TileSet& Tiles();
+// The same tiles for elements that each hold two bfloat16 factors, or null where the processor has no
+// instruction for that.
+const TileSet* PairTiles();
 
 }  // namespace runnel::cpu::dense

@@ -34,7 +34,8 @@ class WeightCache {
 // anything else at every run.
 class Weights {
  public:
-  static constexpr int kForms = 3;
+  static constexpr int kForms = 4;
+  static constexpr int kPairedForm = 3;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(Fusion& fusion, WeightCache& cache, Edge edge, std::vector<float> scale, std::string_view layout);

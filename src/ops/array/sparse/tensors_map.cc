@@ -12,7 +12,7 @@ namespace runnel {
 namespace {
 
 // Each entry is a vector of the three variants that SerializeSparse makes.
-constexpr int64_t kParts = 3;
+constexpr int64_t kStoredParts = 3;
 
 struct SparseStore final : Object {
   static constexpr std::string_view kKind = "a map of sparse tensors";
@@ -56,7 +56,7 @@ struct TakeSparseOp {
   }
   static absl::StatusOr<Shape> Infer(const Shape& handles) {
     ASSIGN_OR_RETURN(const Shape vector, WithRank(handles, 1, "sparse_handles"));
-    return Shape{vector[0], kParts};
+    return Shape{vector[0], kStoredParts};
   }
   absl::Status Run(Context& context, const Tensor& handles, Tensor& packed) const {
     const auto map = SparseStore::Named(context, store);
@@ -64,7 +64,7 @@ struct TakeSparseOp {
     for (int64_t i = 0; i < handles.size(); ++i) {
       const auto entry = map->entries.extract(IntAt(handles, i));
       if (entry.empty()) return Invalid("the map ", store, " has no sparse tensor ", IntAt(handles, i));
-      CopyElements(entry.mapped(), 0, packed, i * kParts, kParts);
+      CopyElements(entry.mapped(), 0, packed, i * kStoredParts, kStoredParts);
     }
     return absl::OkStatus();
   }
@@ -77,7 +77,7 @@ Attrs StoreOf(const SourceNode& node) {
 
 Value Store(const SourceNode& node, std::string_view serializer) {
   const Value packed = node.builder().Lower(serializer, node.inputs(), {{"out_type", DType::kVariant}})[0];
-  return Apply("StoreSparse", {Reshape(packed, {-1, kParts})}, StoreOf(node));
+  return Apply("StoreSparse", {Reshape(packed, {-1, kStoredParts})}, StoreOf(node));
 }
 
 }  // namespace

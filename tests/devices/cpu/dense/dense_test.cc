@@ -8,6 +8,7 @@
 
 #include "core/status.h"
 #include "devices/cpu/cpu_device.h"
+#include "devices/cpu/dense/tile.h"
 #include "support/graphs.h"
 
 namespace runnel {
@@ -569,6 +570,33 @@ TEST_F(DenseTest, OtherShapesGetThePortableResultsAndErrors) {
       EXPECT_THAT(*got, TensorNear(expected->front(), 1e-6));
     }
   }
+}
+
+// Rounded factors have exact products, so the portable kernels on rounded operands are a tight oracle.
+TEST_F(DenseTest, BFloat16RoundsTheFactorsAndNothingElse) {
+  const bool has_pairs = cpu::dense::PairTiles() != nullptr;
+  const auto check = [&](const Shape& shape, const Shape& weights,
+                         const std::function<Value(Value, Value)>& product) {
+    const auto run = [&](bool round, const SessionOptions& options) {
+      const Recipe recipe = [&](Builder& builder, const Values& args) {
+        const auto rounded = [&](Value x) {
+          return round ? Cast(Cast(x, DType::kBFloat16), DType::kFloat32) : x;
+        };
+        Net net(builder, args);
+        const Value y = product(rounded(net[0]), rounded(net.Weights(weights)));
+        return Values{Maximum(y + net.Random({weights.back()}), 0)};
+      };
+      return RunRecipe(recipe, {RandomTensor(DType::kFloat32, shape, 1)}, options).value()[0];
+    };
+    EXPECT_THAT(run(false, {.precision = Precision::kBFloat16}),
+                TensorNear(run(has_pairs, {.optimize = false}), 5e-5))
+        << shape.ToString();
+  };
+  for (const int64_t rows : {1, 7, 130})
+    check({rows, 1090}, {1090, 75}, [](Value x, Value w) { return MatMul(x, w); });
+  check({2, 9, 11, 34}, {1, 1, 34, 70}, [](Value x, Value w) { return Conv(x, w, Same({1, 1})); });
+  check({1, 9, 11, 48}, {3, 3, 48, 20}, [](Value x, Value w) { return Conv(x, w, Same({2, 2})); });
+  check({1, 9, 11, 32}, {3, 2, 32, 64}, [](Value x, Value w) { return Conv(x, w, Same({1, 1}, {2, 3})); });
 }
 
 }  // namespace

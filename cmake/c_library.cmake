@@ -1,0 +1,14 @@
+# The drop-in for libtensorflow. It holds the whole runtime, and exports only TensorFlow's names.
+file(GLOB c_library_sources CONFIGURE_DEPENDS src/capi/*.cc)
+add_library(runnel_c SHARED ${c_library_sources})
+target_link_libraries(runnel_c PRIVATE runnel_objects)
+target_compile_definitions(runnel_c PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
+runnel_unite(runnel_c)
+target_link_options(runnel_c PRIVATE LINKER:--as-needed LINKER:--no-undefined
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/c_library.map)
+set_target_properties(runnel_c PROPERTIES OUTPUT_NAME tensorflow SOVERSION 2
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tensorflow)
+# Programs that were linked with TensorFlow's package may ask for its second library too.
+add_custom_command(TARGET runnel_c POST_BUILD WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/tensorflow
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libtensorflow.so.2 libtensorflow_framework.so.2
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libtensorflow.so.2 libtensorflow_framework.so)

@@ -1,0 +1,218 @@
+#include <google/protobuf/unknown_field_set.h>
+
+#include <algorithm>
+
+#include "capi/objects.h"
+#include "graph/signature.h"
+#include "runnel/proto/meta_graph.pb.h"
+#include "runtime/model_impl.h"
+
+struct TF_SessionOptions {
+  std::string target;
+  runnel::SessionOptions session;
+  int64_t timeout_ms = 0;
+};
+
+namespace runnel::capi {
+namespace {
+
+// Of TensorFlow's ConfigProto, and of its RunOptions.
+constexpr int kIntraOpThreadsField = 2, kOperationTimeoutField = 11;
+constexpr int kRunTimeoutField = 2;
+
+// An integer field of a serialized message, or 0.
+absl::StatusOr<int64_t> IntegerField(const void* bytes, size_t size, int number) {
+  google::protobuf::UnknownFieldSet fields;
+  if (size > INT32_MAX || !fields.ParseFromArray(bytes, static_cast<int>(size)))
+    return Invalid("the options cannot be parsed");
+  int64_t value = 0;
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const auto& field = fields.field(i);
+    if (field.number() == number && field.type() == field.TYPE_VARINT)
+      value = static_cast<int64_t>(field.varint());
+  }
+  return value;
+}
+
+absl::StatusOr<LoadOptions> LoadOptionsOf(const TF_SessionOptions& options) {
+  if (!options.target.empty())
+    return Unimplemented("a session runs in this process, so it cannot have the target ", options.target);
+  LoadOptions load{.session = options.session};
+  load.session.allow_write = {"/"};  // As TensorFlow lets a graph write anywhere.
+  return load;
+}
+
+struct Call {
+  Plan plan;
+  bool may_keep_feeds;
+};
+
+}  // namespace
+}  // namespace runnel::capi
+
+struct TF_Session {
+  using Names = std::vector<std::string>;
+
+  absl::StatusOr<runnel::capi::Call> CallFor(const runnel::Request& request, const runnel::RunOptions& run);
+
+  std::shared_ptr<runnel::capi::GraphState> graph;
+  runnel::LoadOptions options;
+  int64_t timeout_ms = 0;
+  std::atomic<bool> is_closed = false;  // Cancels the runs in flight.
+
+  std::mutex mutex;                    // Guards the rest.
+  std::optional<runnel::Model> model;  // Of the graph as it stood at the first run.
+  std::map<std::array<Names, 3>, runnel::capi::Call> calls;
+};
+
+absl::StatusOr<runnel::capi::Call> TF_Session::CallFor(const runnel::Request& request,
+                                                       const runnel::RunOptions& run) {
+  const std::lock_guard lock(mutex);
+  std::array<Names, 3> key = {request.feeds, request.fetches, request.targets};
+  if (const auto known = calls.find(key); known != calls.end()) return known->second;
+  if (!model) {
+    const std::lock_guard graph_lock(graph->mutex);
+    if (graph->source == nullptr) return runnel::Invalid("the session's graph is empty");
+    ASSIGN_OR_RETURN(model, runnel::Model::Parse(graph->source->proto().SerializeAsString(), options, run));
+  }
+  ASSIGN_OR_RETURN(const runnel::RequestInfo info, model->Describe(request));
+  const bool may_keep_feeds = std::any_of(info.ops.begin(), info.ops.end(), [](const std::string& op) {
+    const runnel::OpSignature* signature = runnel::FindSignature(op);
+    const bool only_reads = op == "VarHandleOp" || op == "ReadVariableOp" || op == "StatefulPartitionedCall";
+    return !only_reads && (signature == nullptr || signature->is_stateful);
+  });
+  ASSIGN_OR_RETURN(runnel::Plan plan, model->Compile(request, run));
+  return calls.emplace(std::move(key), runnel::capi::Call{std::move(plan), may_keep_feeds}).first->second;
+}
+
+namespace runnel::capi {
+namespace {
+
+absl::StatusOr<RunOptions> RunOptionsOf(const TF_Session& session, const TF_Buffer* given) {
+  constexpr int64_t kLongestMs = int64_t{1} << 40;  // The clock counts nanoseconds.
+  RunOptions run{.cancel = &session.is_closed};
+  ASSIGN_OR_RETURN(int64_t timeout,
+                   given == nullptr ? 0 : IntegerField(given->data, given->length, kRunTimeoutField));
+  if (timeout <= 0) timeout = session.timeout_ms;
+  if (timeout > 0)
+    run.deadline =
+        std::chrono::steady_clock::now() + std::chrono::milliseconds(std::min(timeout, kLongestMs));
+  return run;
+}
+
+absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<const TF_Output> inputs,
+                 TF_Tensor* const* input_values, std::span<const TF_Output> outputs,
+                 TF_Tensor** output_values, std::span<const TF_Operation* const> targets) {
+  if (session.is_closed) return absl::CancelledError("the session has been closed");
+  if (outputs.empty() && targets.empty()) return Invalid("a run needs an output or a target");
+  Request request;
+  for (const TF_Output input : inputs) {
+    if (input.oper == nullptr || input_values[request.feeds.size()] == nullptr)
+      return Invalid("input ", request.feeds.size(), " is null");
+    request.feeds.push_back(NameOf(input));
+  }
+  std::vector<size_t> places;  // An output may be asked for twice.
+  for (const TF_Output output : outputs) {
+    if (output.oper == nullptr) return Invalid("output ", places.size(), " is null");
+    places.push_back(std::find(request.fetches.begin(), request.fetches.end(), NameOf(output)) -
+                     request.fetches.begin());
+    if (places.back() == request.fetches.size()) request.fetches.push_back(NameOf(output));
+  }
+  for (const TF_Operation* target : targets) {
+    if (target == nullptr) return Invalid("target ", request.targets.size(), " is null");
+    request.targets.push_back(target->name);
+  }
+  ASSIGN_OR_RETURN(const RunOptions run, RunOptionsOf(session, run_options));
+  ASSIGN_OR_RETURN(const Call call, session.CallFor(request, run));
+  std::vector<Tensor> feeds(std::max(inputs.size(), call.plan.inputs().size()));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    ASSIGN_OR_RETURN(feeds[i], FromC(*input_values[i], !call.may_keep_feeds));
+  }
+  ASSIGN_OR_RETURN(std::vector<Tensor> results, call.plan.RunInOrder(feeds, run));
+  const bool has_repeats = results.size() < places.size();
+  std::vector<std::unique_ptr<TF_Tensor>> converted;
+  for (const size_t place : places) {
+    ASSIGN_OR_RETURN(converted.emplace_back(), ToC(has_repeats ? results[place] : std::move(results[place])));
+  }
+  for (std::unique_ptr<TF_Tensor>& tensor : converted) *output_values++ = tensor.release();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<TF_Session>> NewSession(TF_Graph& graph, const TF_SessionOptions& options) {
+  auto session = std::make_unique<TF_Session>();
+  session->graph = graph.state;
+  session->timeout_ms = options.timeout_ms;
+  ASSIGN_OR_RETURN(session->options, LoadOptionsOf(options));
+  return session;
+}
+
+}  // namespace
+}  // namespace runnel::capi
+
+using runnel::capi::Report;
+
+TF_SessionOptions* TF_NewSessionOptions() { return new TF_SessionOptions; }
+void TF_DeleteSessionOptions(TF_SessionOptions* options) { delete options; }
+void TF_SetTarget(TF_SessionOptions* options, const char* target) { options->target = target; }
+
+void TF_SetConfig(TF_SessionOptions* options, const void* config, size_t size, TF_Status* status) {
+  using namespace runnel::capi;
+  Report(status, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const int64_t threads, IntegerField(config, size, kIntraOpThreadsField));
+    ASSIGN_OR_RETURN(options->timeout_ms, IntegerField(config, size, kOperationTimeoutField));
+    options->session.threads = threads < 0 ? 1 : static_cast<int>(threads);
+    return absl::OkStatus();
+  });
+}
+
+TF_Session* TF_NewSession(TF_Graph* graph, const TF_SessionOptions* options, TF_Status* status) {
+  std::unique_ptr<TF_Session> session;
+  Report(status, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(session, runnel::capi::NewSession(*graph, *options));
+    return absl::OkStatus();
+  });
+  return session.release();
+}
+
+TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const TF_Buffer* run_options,
+                                         const char* folder, const char* const* tags, int tag_count,
+                                         TF_Graph* graph, TF_Buffer* meta_graph_def, TF_Status* status) {
+  TF_Session* loaded = nullptr;
+  Report(status, [&]() -> absl::Status {
+    const std::lock_guard lock(graph->state->mutex);
+    if (graph->state->source != nullptr) return runnel::Invalid("the graph is not empty");
+    ASSIGN_OR_RETURN(std::unique_ptr<TF_Session> session, runnel::capi::NewSession(*graph, *options));
+    ASSIGN_OR_RETURN(const runnel::RunOptions run, runnel::capi::RunOptionsOf(*session, run_options));
+    session->options.tags.assign(tags, tags + tag_count);
+    ASSIGN_OR_RETURN(session->model, runnel::Model::Load(folder, session->options, run));
+    const runnel::Model::Impl& model = *session->model->impl();
+    if (meta_graph_def != nullptr)
+      RETURN_IF_ERROR(runnel::capi::Fill(*meta_graph_def, model.file().meta->SerializeAsString()));
+    graph->state->Extend(model.source());
+    loaded = session.release();
+    return absl::OkStatus();
+  });
+  return loaded;
+}
+
+void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_Output* inputs,
+                   TF_Tensor* const* input_values, int input_count, const TF_Output* outputs,
+                   TF_Tensor** output_values, int output_count, const TF_Operation* const* targets,
+                   int target_count, TF_Buffer* /*run_metadata*/, TF_Status* status) {
+  std::fill_n(output_values, output_count, nullptr);
+  Report(status, [&] {
+    return runnel::capi::Run(*session, run_options, std::span(inputs, input_count), input_values,
+                             std::span(outputs, output_count), output_values,
+                             std::span(targets, target_count));
+  });
+}
+
+void TF_CloseSession(TF_Session* session, TF_Status* status) {
+  session->is_closed = true;
+  *status = {};
+}
+
+void TF_DeleteSession(TF_Session* session, TF_Status* status) {
+  delete session;
+  *status = {};
+}

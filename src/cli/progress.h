@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "cli/timing.h"
+
+namespace runnel::cli {
+
+// A bar on the standard error stream, if that is a terminal that nothing else is printing to.
+class Progress {
+ public:
+  // `total` is negative when it is not known. `is_quiet` says that the work prints nothing as it goes.
+  Progress(int64_t total, bool is_quiet);
+  ~Progress() { Clear(); }
+
+  void Advance(int64_t elements = 1);
+  void Clear();
+
+ private:
+  const int64_t total_;
+  const bool is_shown_;
+  const Stopwatch watch_;
+  int64_t done_ = 0;
+  double drawn_at_ = 0;
+};
+
+}  // namespace runnel::cli

@@ -1,0 +1,34 @@
+// `run --data`: a model that takes its inputs from a pipeline.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/model_flags.h"
+#include "runnel/dataset.h"
+#include "runnel/extend/function_ref.h"
+
+namespace runnel::cli {
+
+class StreamJob {
+ public:
+  static absl::StatusOr<StreamJob> Prepare(const RunFlags& flags, const Settings& settings);
+
+  // Gives `sink` the outputs for each element, whose leading components are the inputs that have no --feed.
+  absl::Status ForEach(const Dataset& dataset, const RunOptions& run,
+                       FunctionRef<absl::Status(std::vector<Tensor>)> sink) const;
+  // Joins them into FOLDER/NAME.npy, calls `advance` after each element, and returns the number of elements.
+  absl::StatusOr<int64_t> Write(const Dataset& dataset, const std::string& folder, const RunOptions& run,
+                                FunctionRef<absl::Status()> advance) const;
+
+  const Plan& plan() const { return plan_; }
+
+ private:
+  explicit StreamJob(Plan plan) : plan_(std::move(plan)) {}
+
+  Plan plan_;
+  std::vector<Tensor> feeds_;
+  std::vector<size_t> streamed_;  // The inputs that elements fill.
+};
+
+}  // namespace runnel::cli

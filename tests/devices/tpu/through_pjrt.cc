@@ -1,0 +1,378 @@
+// Plugins and the TPU device, through the shared library, which is what a plugin links.
+#include <dlfcn.h>
+#include <gmock/gmock.h>
+
+#include <bit>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <thread>
+
+#include "core/status.h"
+#include "devices/tpu/pjrt_api.h"
+#include "documented_ops.h"
+#include "faulty_pjrt.h"
+#include "runnel/extend/plugin.h"
+#include "runnel/scalar.h"
+
+namespace runnel {
+namespace {
+
+using absl::StatusCode;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Floats = std::vector<float>;
+using Names = std::vector<std::string>;
+
+MATCHER_P2(FailsWith, code, text, "") {
+  *result_listener << arg.status();
+  return arg.status().code() == code && ToStd(arg.status().message()).find(text) != std::string_view::npos;
+}
+
+std::string AttrText(std::string_view key, std::string_view value) {
+  return Cat("attr { key: '", key, "' value { ", value, " } } ");
+}
+
+const std::string kFloat = AttrText("T", "type: DT_FLOAT");
+
+std::string Op(std::string_view name, std::string_view op, const Names& inputs = {},
+               std::string_view attrs = "") {
+  std::string text = Cat("node { name: '", name, "' op: '", op, "' ", attrs);
+  for (const std::string& input : inputs) text += Cat(" input: '", input, "'");
+  return text + " }\n";
+}
+
+std::string Feed(std::string_view name, std::string_view dtype = "DT_FLOAT") {
+  return Op(name, "Placeholder", {}, AttrText("dtype", Cat("type: ", dtype)));
+}
+
+std::string Const(std::string_view name, std::string_view dtype, const Shape& shape,
+                  std::string_view values) {
+  std::string dims;
+  for (const int64_t size : shape) dims += Cat("dim { size: ", size, " } ");
+  return Op(
+      name, "Const", {},
+      AttrText("dtype", Cat("type: ", dtype)) +
+          AttrText("value", Cat("tensor { dtype: ", dtype, " tensor_shape { ", dims, "} ", values, " }")));
+}
+
+const std::string kSystem = Op("configure", "ConfigureDistributedTPU") +
+                            Op("ids", "ConfigureAndInitializeGlobalTPU") +
+                            Op("shutdown", "ShutdownTPUSystem") + Op("stop", "ShutdownDistributedTPU");
+// y = x * w, with weights too many to be in the program's text.
+const std::string kScale =
+    Feed("x") + Const("w", "DT_FLOAT", {100}, "float_val: 2") + Op("y", "Mul", {"x", "w"}, kFloat);
+const std::string kDType = AttrText("dtype", "type: DT_FLOAT");
+const std::string kVariable = Op("v", "VarHandleOp", {}, kDType + AttrText("shape", "shape {}")) +
+                              Feed("new") + Op("assign", "AssignVariableOp", {"v", "new"}, kDType) +
+                              Op("read", "ReadVariableOp", {"v"}, kDType);
+
+Model Parse(const std::string& graph, SessionOptions session = {.device = "tpu"}) {
+  return Model::Parse(graph, {.session = std::move(session)}).value();
+}
+
+absl::StatusOr<NamedTensors> Step(const Model& model, const Names& fetches, const NamedTensors& feeds = {},
+                                  const Names& targets = {}) {
+  ASSIGN_OR_RETURN(const Plan plan, model.Compile({.fetches = fetches, .targets = targets}));
+  return plan.Run(feeds);
+}
+
+template <class T = float>
+std::vector<T> Fetch(const Model& model, const std::string& name, const NamedTensors& feeds = {}) {
+  return Step(model, {name}, feeds).value().ToVector<T>(name).value();
+}
+
+class Tpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    setenv("RUNNEL_PJRT_LIBRARY", FAULTY_PJRT, 1);
+    unsetenv("RUNNEL_TPU_CACHE");
+    Probe().failing_slot = -1;
+    Probe().compiles = Probe().uploads = Probe().executions = Probe().outlived_client = 0;
+  }
+  void TearDown() override {
+    EXPECT_EQ(Probe().outlived_client, 0);
+    EXPECT_EQ(Probe().live_objects, 0);
+  }
+
+  const NamedTensors three_ = {{"x", Tensor::Scalar(3.0f)}};
+};
+
+TEST(Scalar, ConvertsWithARangeCheck) {
+  EXPECT_EQ(*Scalar(INT64_MAX).ToTensor(DType::kInt64)->data<int64_t>(), INT64_MAX);
+  EXPECT_EQ(*Scalar(1e19).ToTensor(DType::kUInt64)->data<uint64_t>(), 10'000'000'000'000'000'000U);
+  EXPECT_EQ(*Scalar(-128.0).ToTensor(DType::kInt8)->data<int8_t>(), -128);
+  EXPECT_TRUE(*Scalar(true).ToTensor(DType::kBool)->data<bool>());
+  EXPECT_EQ(Scalar(-0.0).ToTensor(DType::kBFloat16)->data<BFloat16>()->bits, 0x8000);
+  EXPECT_EQ(Scalar(INFINITY).ToTensor(DType::kFloat16)->data<Float16>()->bits, 0x7c00);
+  EXPECT_EQ(*Scalar(2).ToTensor(DType::kComplex128)->data<std::complex<double>>(), 2.0);
+  const std::pair<Scalar, DType> unfit[] = {
+      {128, DType::kInt8},  {-1, DType::kUInt64}, {0.5, DType::kInt32},    {0x1p63, DType::kInt64},
+      {NAN, DType::kInt32}, {2, DType::kBool},    {1e39, DType::kFloat32}, {70000, DType::kFloat16}};
+  for (const auto& [number, dtype] : unfit)
+    EXPECT_THAT(number.ToTensor(dtype), FailsWith(StatusCode::kOutOfRange, "cannot hold"));
+  EXPECT_THAT(Scalar(1).ToTensor(DType::kString), FailsWith(StatusCode::kInvalidArgument, "string"));
+}
+
+TEST(Plugin, AddsADevice) {
+  const Model model =
+      Parse(Feed("x") + Op("y", "Neg", {"x"}, kFloat), {.device = "negate", .plugins = {NEGATE_PLUGIN}});
+  EXPECT_THAT(model.Compile()->Explain().value(), HasSubstr("negation"));
+  EXPECT_THAT(Fetch(model, "y", {{"x", Tensor::Vector(Floats{1, -2})}}), ElementsAre(-1, 2));
+}
+
+TEST(Plugin, IsCheckedAtLoad) {
+  const auto load = [](SessionOptions session) {
+    return Model::Parse(kScale, {.session = std::move(session)});
+  };
+  EXPECT_THAT(load({.plugins = {FAULTY_PJRT}}), FailsWith(StatusCode::kFailedPrecondition, "version -1"));
+  EXPECT_THAT(load({.plugins = {"libm.so.6"}}),
+              FailsWith(StatusCode::kInvalidArgument, "not a Runnel plugin"));
+  EXPECT_THAT(load({.plugins = {"./absent.so"}}), FailsWith(StatusCode::kNotFound, "absent.so"));
+  EXPECT_THAT(load({.device = "abacus"}), FailsWith(StatusCode::kNotFound, "cpu, tpu"));
+}
+
+TEST_F(Tpu, SaysHowToGetALibrary) {
+  setenv("RUNNEL_PJRT_LIBRARY", "./absent.so", 1);
+  EXPECT_THAT(Model::Parse(kScale, {.session = {.device = "tpu"}}),
+              FailsWith(StatusCode::kNotFound, "pip install"));
+}
+
+TEST_F(Tpu, TakesTheDocumentedOps) {
+  const auto* plugin = static_cast<const Plugin*>(dlsym(dlopen(TPU_PLUGIN, RTLD_NOW), "runnel_plugin"));
+  const std::unique_ptr<Device> device = plugin->make({}).value();
+  ASSERT_TRUE(DocumentedOps("Ops on the device").contains("Conv"));
+  for (const std::string& op : DocumentedOps("Ops on the device")) EXPECT_TRUE(device->Supports(op)) << op;
+  for (const std::string& op : DocumentedOps("Ops on the host")) EXPECT_FALSE(device->Supports(op)) << op;
+}
+
+TEST_F(Tpu, SaysWhatWentWhereAndWhy) {
+  const Model model = Parse(kScale + Op("text", "AsString", {"y"}, kFloat) + Feed("d", "DT_DOUBLE") +
+                            Op("e", "Exp", {"d"}, AttrText("T", "type: DT_DOUBLE")));
+  const Plan plan = model.Compile({.fetches = {"text", "e"}}).value();
+  ASSERT_TRUE(plan.Explain(std::vector<Shape>(2)).ok());
+  Names lines;
+  for (const Placement& placement : PlacementsOf(plan)) {
+    lines.push_back(Cat(placement.node, ": ", placement.detail));
+    EXPECT_EQ(placement.code.find("stablehlo.multiply") != std::string::npos, placement.on_device);
+  }
+  EXPECT_THAT(lines, testing::UnorderedElementsAre("y: 1 op", "text: a TPU has no string",
+                                                   "e: a TPU has no float64"));
+}
+
+TEST_F(Tpu, NewValuesCostNeitherACompileNorTheWeights) {
+  const Plan plan = Parse(kScale).Compile().value();
+  for (const float x : {1.0f, 0.5f, 7.0f})
+    EXPECT_EQ(plan.Run({{"x", Tensor::Scalar(x)}})->ToVector<float>("y").value(), Floats(100, 2 * x));
+  EXPECT_EQ(Probe().compiles, 1);
+  EXPECT_EQ(Probe().uploads, 4);
+  EXPECT_TRUE(plan.Run({{"x", Tensor::Vector(Floats(100))}}).ok());
+  EXPECT_EQ(Probe().compiles, 2);
+  EXPECT_EQ(Probe().uploads, 5);
+}
+
+TEST_F(Tpu, CompilesOnceForEachShapeAndDecidingValue) {
+  const Model model = Parse(Feed("x") + Feed("shape", "DT_INT32") +
+                            Op("r", "Reshape", {"x", "shape"}, kFloat) + Op("y", "Neg", {"r"}, kFloat));
+  const Plan plan = model.Compile().value();
+  for (const int32_t rows : {1, 2, 1, 2}) {
+    const auto outputs =
+        plan.Run({{"x", Tensor::Vector(Floats{1, 2})}, {"shape", Tensor::Vector<int32_t>({rows, -1})}});
+    EXPECT_EQ(outputs.value().Find("y")->shape(), (Shape{rows, 2 / rows}));
+  }
+  EXPECT_EQ(Probe().compiles, 2);
+  EXPECT_EQ(Probe().executions, 4);
+}
+
+TEST_F(Tpu, KeepsExecutablesOnDisk) {
+  const std::filesystem::path folder = Cat(testing::TempDir(), "runnel_tpu_cache_", getpid());
+  setenv("RUNNEL_TPU_CACHE", folder.c_str(), 1);
+  for (int process = 0; process < 2; ++process) EXPECT_EQ(Fetch(Parse(kScale), "y", three_), Floats(100, 6));
+  EXPECT_EQ(Probe().compiles, 1);
+  std::ofstream(std::filesystem::directory_iterator(folder)->path(), std::ios::app) << "damage";
+  EXPECT_EQ(Fetch(Parse(kScale), "y", three_), Floats(100, 6));
+  EXPECT_EQ(Probe().compiles, 2);
+  std::filesystem::remove_all(folder);
+}
+
+TEST_F(Tpu, ConstantsArriveBitExact) {
+  const Model model =
+      Parse(Feed("x") + Const("axis", "DT_INT32", {}, "int_val: 0") +
+            Const("c", "DT_FLOAT", {4},
+                  R"(tensor_content: '\001\000\300\177\000\000\200\377\000\000\000\200\001\000\000\000')") +
+            Op("y", "ConcatV2", {"c", "x", "axis"}, kFloat + AttrText("N", "i: 2")));
+  std::vector<uint32_t> bits;
+  for (const float value : Fetch(model, "y", {{"x", Tensor::Vector(Floats{0})}}))
+    bits.push_back(std::bit_cast<uint32_t>(value));
+  EXPECT_THAT(bits, ElementsAre(0x7fc00001, 0xff800000, 0x80000000, 1, 0));
+  EXPECT_EQ(Probe().executions, 1);
+}
+
+TEST_F(Tpu, AFailedCheckComesBeforeAWrite) {
+  const Model model = Parse(kVariable + kScale + Op("ok", "Less", {"x", "new"}, kFloat) +
+                            Op("check", "Assert", {"ok", "x"}, AttrText("T", "list { type: DT_FLOAT }")) +
+                            Op("guarded", "AssignVariableOp", {"v", "new", "^check"}, kDType) +
+                            Op("late", "Neg", {"y", "^guarded"}, kFloat));
+  ASSERT_TRUE(Step(model, {}, {{"new", Tensor::Scalar(1.0f)}}, {"assign"}).ok());
+  EXPECT_THAT(Step(model, {"late"}, {{"x", Tensor::Scalar(3.0f)}, {"new", Tensor::Scalar(2.0f)}}),
+              FailsWith(StatusCode::kInvalidArgument, "check (Assert): assertion failed: [3]"));
+  EXPECT_EQ(Probe().executions, 1);
+  EXPECT_THAT(Fetch(model, "read"), ElementsAre(1));
+}
+
+TEST_F(Tpu, ConfiguringDescribesTheDevices) {
+  const Model model = Parse(kSystem);
+  using std::string_literals::operator""s;
+  EXPECT_THAT(Fetch<std::string>(model, "configure"),
+              ElementsAre("\x0a\4\4\1\1\1\x10\1\x18\4\x22\x10\0\0\0\0\1\0\0\0\2\0\0\0\3\0\0\0"s));
+  EXPECT_THAT(Fetch<int32_t>(model, "ids"), ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(Step(Parse(kSystem, {}), {"configure"}),
+              FailsWith(StatusCode::kFailedPrecondition, "--device tpu"));
+}
+
+TEST_F(Tpu, ShutsDownAndStartsAgainWithItsVariables) {
+  const Model model = Parse(kSystem + kVariable + kScale + Op("z", "Mul", {"y", "read"}, kFloat));
+  ASSERT_TRUE(Step(model, {}, {{"new", Tensor::Scalar(5.0f)}}, {"assign"}).ok());
+  const Plan plan = model.Compile({.fetches = {"z"}}).value();
+  ASSERT_TRUE(plan.Run(three_).ok());
+  EXPECT_THAT(Fetch<bool>(model, "shutdown"), ElementsAre(true));
+  EXPECT_THAT(plan.Run(three_), FailsWith(StatusCode::kFailedPrecondition, "shut down"));
+  EXPECT_THAT(Step(model, {"shutdown"}), FailsWith(StatusCode::kFailedPrecondition, "no TPU system"));
+  EXPECT_THAT(Step(model, {}, {}, {"stop"}), FailsWith(StatusCode::kFailedPrecondition, "no TPU system"));
+  EXPECT_THAT(Fetch(model, "read"), ElementsAre(5));
+  ASSERT_TRUE(Step(model, {"configure"}).ok());
+  EXPECT_EQ(plan.Run(three_)->ToVector<float>("z").value(), Floats(100, 30));
+}
+
+TEST_F(Tpu, AFailedShutdownIsFalse) {
+  const Model model = Parse(kSystem);
+  Probe().failing_slot = tpu::pjrt::ClientDestroy::kSlot;
+  EXPECT_THAT(Fetch<bool>(model, "shutdown"), ElementsAre(false));
+  ASSERT_TRUE(Step(model, {"configure"}).ok());
+  EXPECT_THAT(Step(model, {}, {}, {"stop"}), FailsWith(StatusCode::kUnavailable, "injected fault"));
+}
+
+TEST_F(Tpu, ShutdownRacesRunningSteps) {
+  const Model model = Parse(kSystem + kScale);
+  const Plan plan = model.Compile({.fetches = {"y"}}).value();
+  std::vector<std::thread> threads;
+  for (int i = 0; i < 3; ++i) {
+    threads.emplace_back([&] {
+      absl::StatusOr<NamedTensors> outputs;
+      while ((outputs = plan.Run(three_)).ok())
+        EXPECT_EQ(outputs->ToVector<float>("y").value(), Floats(100, 6));
+      EXPECT_THAT(outputs, FailsWith(StatusCode::kFailedPrecondition, "shut down"));
+    });
+  }
+  for (int step = 0; step < 20; ++step) EXPECT_TRUE(plan.Run(three_).ok());
+  EXPECT_THAT(Fetch<bool>(model, "shutdown"), ElementsAre(true));
+  for (std::thread& thread : threads) thread.join();
+}
+
+TEST_F(Tpu, SurvivesAFailedCompileAndALostDevice) {
+  const Plan plan = Parse(kScale).Compile().value();
+  for (const int slot : {tpu::pjrt::ClientCompile::kSlot, tpu::pjrt::ClientBufferFromHostBuffer::kSlot,
+                         tpu::pjrt::LoadedExecutableExecute::kSlot}) {
+    Probe().failing_slot = slot;
+    EXPECT_THAT(plan.Run(three_), FailsWith(StatusCode::kUnavailable, "injected fault"));
+  }
+  Probe().failing_slot = -1;
+  EXPECT_TRUE(plan.Run(three_).ok());
+}
+
+// Feeds {1, 2} and {3, 4} to two replicas as "in", and gives "result" of each.
+absl::StatusOr<std::vector<Floats>> Replicate(const std::string& body) {
+  const Model model = Parse(
+      Feed("a") + Feed("b") + Op("in", "TPUReplicatedInput", {"a", "b"}, kFloat + AttrText("N", "i: 2")) +
+      body + Op("out", "TPUReplicatedOutput", {"result"}, kFloat + AttrText("num_replicas", "i: 2")));
+  ASSIGN_OR_RETURN(const NamedTensors outputs,
+                   Step(model, {"out:0", "out:1"},
+                        {{"a", Tensor::Vector(Floats{1, 2})}, {"b", Tensor::Vector(Floats{3, 4})}}));
+  return std::vector{outputs.ToVector<float>("out:0").value(), outputs.ToVector<float>("out:1").value()};
+}
+
+std::string Collective(std::string_view op, const Shape& shape, std::string_view members,
+                       const std::string& attrs = "") {
+  return Const("members", "DT_INT32", shape, Cat("int_val: ", members)) +
+         Op("result", op, {"in", "members"}, kFloat + attrs);
+}
+
+TEST_F(Tpu, RunsCollectives) {
+  const std::string halves = AttrText("split_dimension", "i: 0") + AttrText("concat_dimension", "i: 0") +
+                             AttrText("split_count", "i: 2");
+  EXPECT_THAT(Replicate(Collective("AllToAll", {1, 2}, "[0, 1]", halves)).value(),
+              ElementsAre(Floats{1, 3}, Floats{2, 4}));
+  EXPECT_THAT(Replicate(Collective("CollectivePermute", {1, 2}, "[0, 1]")).value(),
+              ElementsAre(Floats{0, 0}, Floats{1, 2}));
+  EXPECT_THAT(Replicate(Collective("CrossReplicaSum", {1, 2}, "[0, 0]")),
+              FailsWith(StatusCode::kInvalidArgument, "each replica once"));
+  EXPECT_THAT(Replicate(Collective("CrossReplicaSum", {1, 3}, "[0, 1, 2]")),
+              FailsWith(StatusCode::kInvalidArgument, "numbers of replicas"));
+  EXPECT_THAT(Replicate(Collective("CollectivePermute", {1, 2}, "[0, 2]")),
+              FailsWith(StatusCode::kInvalidArgument, "numbers of replicas"));
+}
+
+TEST_F(Tpu, OutsideCompilationRunsOnTheHostForOneReplica) {
+  const std::string outside = AttrText("_xla_outside_compilation", "s: '0'");
+  const std::string body = Op("text", "AsString", {"in"}, kFloat + outside) +
+                           Op("number", "StringToNumber", {"text"}, outside) +
+                           Op("result", "Neg", {"number"}, kFloat);
+  EXPECT_THAT(Fetch(Parse(Feed("x") + Op("in", "Square", {"x"}, kFloat) + body), "result", three_),
+              ElementsAre(-9));
+  EXPECT_EQ(Probe().executions, 2);
+  EXPECT_THAT(Replicate(body), FailsWith(StatusCode::kUnimplemented, "text (AsString)"));
+}
+
+TEST_F(Tpu, PassesAStableHloModuleThrough) {
+  const auto call = [&](std::string_view parameters, std::string_view platforms,
+                        std::string_view shape = "") {
+    const std::string floats = "list { type: DT_FLOAT }";
+    const std::string module = Cat("func.func @main(", parameters, "%x: tensor<f32>) -> tensor<f32> {",
+                                   " %y = stablehlo.negate %x : tensor<f32> return %y : tensor<f32> }");
+    const std::string attrs = AttrText("Tin", floats) + AttrText("Tout", floats) +
+                              AttrText("version", "i: 9") + AttrText("module", Cat("s: '", module, "'")) +
+                              AttrText("platforms", Cat("list { s: ", platforms, " }")) +
+                              AttrText("Sout", Cat("list { shape { ", shape, " } }"));
+    return Step(Parse(Feed("x") + Op("y", "XlaCallModule", {"x"}, attrs)), {"y"}, three_);
+  };
+  EXPECT_THAT(call("", "'CPU'").value().ToVector<float>("y").value(), ElementsAre(-3));
+  EXPECT_THAT(call("%platform: tensor<i32>, ", "['TPU', 'CPU']").value().ToVector<float>("y").value(),
+              ElementsAre(-3));
+  EXPECT_THAT(call("", "'TPU'"), FailsWith(StatusCode::kNotFound, "exported for TPU"));
+  EXPECT_THAT(call("", "'CPU'", "dim { size: 2 }"),
+              FailsWith(StatusCode::kInvalidArgument, "not the declared"));
+  EXPECT_THAT(call("%open: tensor<?xf32>, ", "'CPU'"), FailsWith(StatusCode::kUnimplemented, "polymorphic"));
+}
+
+TEST_F(Tpu, ADeadlineKeepsAnEndlessLoopOnTheHost) {
+  const std::string signature = "input_arg { name: 'a' type: DT_FLOAT } output_arg { name: 'b' type: ";
+  const Model model =
+      Parse(Feed("x") +
+            Op("y", "StatelessWhile", {"x"},
+               AttrText("T", "list { type: DT_FLOAT }") + AttrText("cond", "func { name: 'c' }") +
+                   AttrText("body", "func { name: 'f' }")) +
+            Cat("library { function { signature { name: 'c' ", signature,
+                "DT_BOOL } } node_def { name: 'n' op: 'IsFinite' input: 'a' ", kFloat,
+                "} ret { key: 'b' value: 'n:y:0' } } function { signature { name: 'f' ", signature,
+                "DT_FLOAT } } node_def { name: 'n' op: 'Neg' input: 'a' ", kFloat,
+                "} ret { key: 'b' value: 'n:y:0' } } }"));
+  const RunOptions run{.deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(500)};
+  EXPECT_THAT(model.Compile()->Run(three_, run), FailsWith(StatusCode::kDeadlineExceeded, ""));
+}
+
+TEST_F(Tpu, RunsAPartitionedCall) {
+  const std::string floats = "list { type: DT_FLOAT }";
+  const Model model =
+      Parse(Feed("x") + Op("core", "TPUOrdinalSelector") +
+            Op("y", "TPUPartitionedCall", {"x", "core"},
+               AttrText("Tin", floats) + AttrText("Tout", floats) + AttrText("f", "func { name: 'f' }")) +
+            "library { function { signature { name: 'f' input_arg { name: 'a' type: DT_FLOAT } output_arg { "
+            "name: 'b' type: DT_FLOAT } }"
+            " node_def { name: 'n' op: 'Neg' input: 'a' " +
+            kFloat + "} ret { key: 'b' value: 'n:y:0' } } }");
+  EXPECT_THAT(Fetch(model, "y", three_), ElementsAre(-3));
+  EXPECT_EQ(Probe().executions, 1);
+}
+
+}  // namespace
+}  // namespace runnel
