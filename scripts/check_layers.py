@@ -22,7 +22,7 @@ SOURCE_RULES = {
     "src/devices/": f"{EXTEND}|runnel/proto/|core/|devices/",
     "src/runtime/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/|devices/|runtime/",
     "src/testing/": f"{EXTEND}|core/|formats/|runtime/|testing/",
-    "src/capi/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|runtime/|capi/",
+    "src/capi/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/families.h|runtime/|capi/",
     # What the command takes from core/ is plumbing: statuses, dtype sets, file access and suggestions.
     "src/cli/": rf"{EXTEND}|core/(status|dtypes|files|suggest)\.h|formats/|cli/",
 }

@@ -274,9 +274,10 @@ auto operator*(const A& a, const B& b) {
 template <class A, class B>
 requires internal::AreOperands<A, B>
 auto operator/(const A& a, const B& b) {
-  const auto rule = []<class R>(const R& dy, const R& y, const R& /*left*/, const R& right) {
-    const R by_left = dy / right;
-    return std::tuple(by_left, -by_left * y);
+  const auto rule = []<class R>(const R& dy, const R& /*y*/, const R& left, const R& right) {
+    // One division, which the compiler shares with the rules of roots and logarithms.
+    const R inverse = 1 / right, by_left = dy * inverse;
+    return std::tuple(by_left, -by_left * (left * inverse));
   };
   return internal::Arithmetic(a, b, std::divides(), rule);
 }

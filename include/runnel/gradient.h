@@ -325,6 +325,11 @@ auto Inlined(const F& f, const X& x) {
   return ValueAndPullback<decltype(value), decltype(pullback)>{std::move(value), std::move(pullback)};
 }
 
+template <class F, class X>
+[[gnu::flatten]] inline TangentOf<X> InlinedGradient(const F& f, const X& x) {
+  return Inlined(f, x).pullback(1);
+}
+
 // `f` as a plan, with the inputs at which it is differentiated.
 template <class X>
 class Traced {
@@ -403,16 +408,18 @@ template <class T = float, class F, Differentiable X>
 
 // The gradient of `f` at x. It returns a float, or a Simd4 or an Expr, whose sum is then differentiated.
 template <class T = float, class F, Differentiable X>
-[[gnu::flatten]] inline absl::StatusOr<TangentOf<X>> Gradient(const F& f, const X& x) {
-  return internal::CatchingStatus([&] {
+[[gnu::always_inline]] inline absl::StatusOr<TangentOf<X>> Gradient(const F& f, const X& x) {
+  // Spelled out here, so that the status costs nothing where the compiler sees that nothing throws.
+  try {
     if constexpr (internal::kHoldsTensor<X>) {
       const auto summed = [&](const auto& parts) { return Sum(f(parts)); };
       return internal::Traced<X>(std::type_identity<T>(), summed, x)(Tensor::Scalar<T>(1));
     } else {
-      const auto found = internal::Inlined(f, x);
-      return found.pullback(1);
+      return internal::InlinedGradient(f, x);
     }
-  });
+  } catch (const StatusError& error) {
+    return error.status();
+  }
 }
 
 }  // namespace runnel

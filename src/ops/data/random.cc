@@ -5,6 +5,7 @@
 #include <mutex>
 #include <random>
 
+#include "core/allocator.h"
 #include "graph/define.h"
 #include "ops/data/stages.h"
 #include "ops/random/philox.h"
@@ -146,12 +147,36 @@ class Shuffle final : public Seeded {
       while (held_.front() == 0) {
         held_.erase(held_.begin());
         random_ = stage().seeds_->Next();
+        scout_.reset();
       }
+      PrefetchChoices();
       Element& chosen = buffer_[random_() % held_.front()--];
       out = std::exchange(chosen, {});
       std::swap(chosen, buffer_.front());
       buffer_.pop_front();
       return true;
+    }
+
+    // An element is three pointers away, and in a large buffer each is a cache miss. A copy of the random
+    // stream runs ahead, and the choices that it foresees are fetched one pointer at a time.
+    void PrefetchChoices() {
+      constexpr size_t kLeastBuffer = 1024, kStride = kForeseen / 3;
+      if (buffer_.size() < kLeastBuffer) return scout_.reset();
+      if (!scout_) {
+        scout_ = random_;
+        for (size_t i = 0; i < kForeseen; ++i) (*scout_)();
+      }
+      // By the time of a choice, the buffer has moved on by one place for each choice before it.
+      const auto foreseen = [&](size_t steps) -> const Element& {
+        return buffer_[std::min(draws_[(turn_ + steps) % kForeseen] + steps, buffer_.size() - 1)];
+      };
+      draws_[++turn_ % kForeseen] = (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
+      __builtin_prefetch(&foreseen(kForeseen));
+      __builtin_prefetch(foreseen(2 * kStride).data());
+      for (const Tensor& component : foreseen(kStride)) {
+        __builtin_prefetch(component.data<std::byte>());
+        __builtin_prefetch(component.data<std::byte>() - Allocator::kAlignment);  // Its count of owners.
+      }
     }
 
     // Each element given, but the last, is replaced before the next.
@@ -193,6 +218,7 @@ class Shuffle final : public Seeded {
 
     void Fields(Archive& archive) override {
       random_.Checkpoint(archive);
+      scout_.reset();
       archive.Field("epoch", epoch_, 0, stage().epochs_ == kForever ? INT64_MAX - 1 : stage().epochs_);
       archive.Field("yielded", yielded_);
       archive.List("buffer", buffer_, [&](Element& element) {
@@ -215,6 +241,11 @@ class Shuffle final : public Seeded {
     std::deque<Element> buffer_;
     std::vector<int64_t> held_;  // The elements of each epoch in the buffer.
     IteratorPtr input_;
+
+    static constexpr size_t kForeseen = 12;
+    std::optional<RandomStream> scout_;
+    std::array<uint32_t, kForeseen> draws_ = {};
+    size_t turn_ = 0;
   };
 
   const int64_t capacity_;

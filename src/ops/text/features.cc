@@ -14,6 +14,13 @@
 namespace runnel {
 namespace {
 
+// After a shuffle, records lie all over memory, and often in another thread's cache.
+constexpr int64_t kLookAhead = 4;
+void Prefetch(std::string_view record) {
+  constexpr size_t kLine = 64, kMostBytes = 512;
+  for (size_t at = 0; at < std::min(record.size() + kLine, kMostBytes); at += kLine) __builtin_prefetch(record.data() + std::min(at, record.size()));
+}
+
 constexpr DTypeSet kFeatureTypes = DType::kFloat32 | DType::kInt64 | DType::kString;
 constexpr int64_t kUnknown = Shape::kUnknown;
 
@@ -275,6 +282,7 @@ struct ParseFeatures {
     RETURN_IF_ERROR(TryParallelFor(context, batch, nanoseconds_each, [&](int64_t begin, int64_t end) {
       absl::InlinedVector<std::string_view, 64> found(schema.slot_count());
       for (int64_t example = begin; example < end; ++example) {
+        if (example + kLookAhead < end) Prefetch(serialized.data<std::string>()[example + kLookAhead]);
         RETURN_IF_ERROR(schema.Locate(serialized.data<std::string>()[example], example, found.data()));
         int64_t v = 0;
         for (const Feature& feature : features) {
