@@ -3,6 +3,7 @@ project(runnel VERSION 0.1.0 DESCRIPTION "Runs TensorFlow's models and input pip
 
 option(RUNNEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RUNNEL_BUILD_C_LIBRARY "Build the drop-in for libtensorflow" ${PROJECT_IS_TOP_LEVEL})
+option(RUNNEL_BUILD_MPI "Build the plugin for distributed jobs, if MPI is installed" ${PROJECT_IS_TOP_LEVEL})
 option(RUNNEL_STATIC "Make runnel::runnel the static library, for a project that includes this one" OFF)
 option(RUNNEL_UNITY "Compile a folder at a time: a faster clean build, and a slower small change" ON)
 option(RUNNEL_WERROR "Treat warnings as errors" OFF)
@@ -46,6 +47,9 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
 add_library(runnel_objects OBJECT ${library_sources})
 target_link_libraries(runnel_objects PUBLIC runnel_settings runnel_protos runnel_dependencies)
 runnel_unite(runnel_objects)
+# Eigen's decompositions would take a seventh of the build at -O2, and their inner products are vectorised by hand.
+set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src_ops_linalg_cxx.cxx
+  PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(runnel SHARED)
 target_link_libraries(runnel PRIVATE runnel_objects)
@@ -73,6 +77,9 @@ target_link_libraries(runnel_testing INTERFACE runnel::runnel $<TARGET_NAME_IF_E
 add_library(runnel::testing ALIAS runnel_testing)
 
 include(cmake/tpu.cmake)
+if(RUNNEL_BUILD_MPI)
+  include(cmake/mpi.cmake)
+endif()
 if(RUNNEL_BUILD_C_LIBRARY)
   include(cmake/c_library.cmake)
 endif()

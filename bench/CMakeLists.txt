@@ -1,5 +1,7 @@
 add_executable(simd4_gradient simd4_gradient.cc)
 target_link_libraries(simd4_gradient PRIVATE runnel_settings)
 
-add_executable(reload reload.cc)
-target_link_libraries(reload PRIVATE runnel::runnel)
+foreach(program reload training_step)
+  add_executable(${program} ${program}.cc)
+  target_link_libraries(${program} PRIVATE runnel::runnel)
+endforeach()

@@ -21,6 +21,7 @@ SOURCE_RULES = {
     "src/ops/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/",
     "src/devices/": f"{EXTEND}|runnel/proto/|core/|devices/",
     "src/runtime/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/|devices/|runtime/",
+    "src/mpi/": f"{PUBLIC}|core/(status|transport)\\.h",
     "src/testing/": f"{EXTEND}|core/|formats/|runtime/|testing/",
     "src/capi/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/families.h|runtime/|capi/",
     # What the command takes from core/ is plumbing: statuses, dtype sets, file access and suggestions.

@@ -41,6 +41,9 @@ add_test(NAME readme
 add_subdirectory(conformance)
 add_subdirectory(devices/tpu)
 add_subdirectory(differential)
+if(TARGET runnel_mpi)
+  add_subdirectory(ranks)
+endif()
 
 add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

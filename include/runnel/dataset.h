@@ -63,6 +63,8 @@ class RUNNEL_API Iterator {
   // after a cancellation or a deadline it goes on where it was.
   absl::StatusOr<std::optional<Element>> Next(const RunOptions& run = {});
 
+  std::vector<ComponentType> types() const;
+
   // Its position, with everything that is buffered, as bytes. Any iterator over the same pipeline can go on
   // from them, in any process and with any options. Variables and other state of a session are not included.
   absl::StatusOr<std::string> Save(const RunOptions& run = {});
@@ -111,6 +113,12 @@ class RUNNEL_API Dataset {
   Dataset Repeat(int64_t count = kInfiniteCardinality) const;
   Dataset Concatenate(const Dataset& next) const;
   Dataset Shard(int64_t shards, int64_t index) const;
+  // One rank's part, such that all the ranks together read each row once: some of the files, where there are
+  // enough and the stages allow it, or else every `ranks`th element. A shuffle without a seed gets a fixed
+  // one.
+  Dataset Share(int64_t rank, int64_t ranks) const;
+  // The same with each batch cut into one for each rank. The last parts may be short or empty.
+  Dataset ShareOfBatches(int64_t rank, int64_t ranks) const;
   // Each pass has a new order. Without a seed, the orders cannot be predicted.
   Dataset Shuffle(int64_t buffer_size, std::optional<int64_t> seed = std::nullopt) const;
   // In memory, or in files whose names begin with `prefix`.

@@ -4,6 +4,7 @@
 
 #include "runnel/dataset.h"
 #include "runnel/derivatives.h"
+#include "runnel/distributed.h"
 #include "runnel/dlpack.h"
 #include "runnel/dtype.h"
 #include "runnel/extend/custom_op.h"

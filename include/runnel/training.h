@@ -42,6 +42,9 @@ struct TrainingOptions {
   std::optional<GraphFunction> loss = {};
   std::variant<Sgd, Adam> optimizer = Adam();
   std::vector<std::string> variables = {};  // Empty means every trainable one.
+  // Averages the loss and the gradients over the ranks of a Job (distributed.h), each weighted by the size of
+  // its first input's first axis. The ranks must start with the same weights.
+  bool distributed = false;
 };
 
 // A plan that takes the request's inputs and then the labels, updates the model's variables once, and gives
@@ -52,6 +55,19 @@ RUNNEL_API absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const Tr
 
 // Runs `step` on each element, whose components are its inputs in order, and returns the mean of the losses.
 RUNNEL_API absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run = {});
+
+// The same from where `batches` stands, for at most `most_steps`, giving each step's loss. In both, a rank
+// whose batches have ended steps on empty ones until every rank's have, and one rank's error is that of all.
+RUNNEL_API absl::StatusOr<std::vector<double>> TrainSteps(const Plan& step, Iterator& batches,
+                                                          int64_t most_steps, const RunOptions& run = {});
+
+// One checkpoint of all that training needs to go on: the variables, the optimizer's moments, and the
+// position of every rank's `batches`. It appears whole or not at all, and never replaces one. Restore it into
+// a step and an iterator that were made as before, on as many ranks.
+RUNNEL_API absl::Status SaveTraining(const Plan& step, Iterator& batches, const std::string& prefix,
+                                     const RunOptions& run = {});
+RUNNEL_API absl::Status RestoreTraining(const Plan& step, Iterator& batches, const std::string& prefix,
+                                        const RunOptions& run = {});
 
 // These two write the model's own checkpoint again, with the variables' present values and without the
 // optimizer's moments. What they write appears whole or not at all, and never replaces anything: that is

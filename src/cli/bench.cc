@@ -58,7 +58,7 @@ class BenchCommand : public Command {
     const Stopwatch loading;
     const std::vector<std::vector<std::string>> turns = FeedsInTurn(flags_.model.feeds);
     flags_.model.feeds = turns.front();
-    ASSIGN_OR_RETURN(const Job job, flags_.Prepare(settings));
+    ASSIGN_OR_RETURN(const ReadyRun job, flags_.Prepare(settings));
     std::vector<std::vector<Tensor>> feeds = {job.feeds};
     while (feeds.size() < turns.size()) {
       flags_.model.feeds = turns[feeds.size()];

@@ -112,13 +112,13 @@ absl::StatusOr<Request> RunFlags::MakeRequest(const Model& loaded) const {
   return request;
 }
 
-absl::StatusOr<Job> RunFlags::Prepare(const Settings& settings) const {
+absl::StatusOr<ReadyRun> RunFlags::Prepare(const Settings& settings) const {
   ASSIGN_OR_RETURN(const Model loaded, model.Load(settings));
   ASSIGN_OR_RETURN(const Request request, MakeRequest(loaded));
   RETURN_IF_ERROR(init.Run(loaded, model, settings));
   ASSIGN_OR_RETURN(Plan plan, loaded.Compile(request, settings.run));
   ASSIGN_OR_RETURN(std::vector<Tensor> feeds, model.ReadFeeds(plan.inputs()));
-  return Job{std::move(plan), std::move(feeds)};
+  return ReadyRun{std::move(plan), std::move(feeds)};
 }
 
 }  // namespace runnel::cli

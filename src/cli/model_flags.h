@@ -41,7 +41,7 @@ struct InitFlags {
 };
 
 // A model that is ready for its first step.
-struct Job {
+struct ReadyRun {
   Plan plan;
   std::vector<Tensor> feeds;
 };
@@ -55,7 +55,7 @@ struct RunFlags {
   absl::StatusOr<Request> RequestWithEveryInput(const Model& loaded) const;
   // What `run` runs.
   absl::StatusOr<Request> MakeRequest(const Model& loaded) const;
-  absl::StatusOr<Job> Prepare(const Settings& settings) const;
+  absl::StatusOr<ReadyRun> Prepare(const Settings& settings) const;
 
   ModelFlags model;
   InitFlags init;

@@ -9,8 +9,10 @@
 
 namespace runnel::cli {
 
-Progress::Progress(int64_t total, bool is_quiet)
-    : total_(total), is_shown_(isatty(STDERR_FILENO) != 0 && (is_quiet || isatty(STDOUT_FILENO) == 0)) {}
+Progress::Progress(int64_t total, bool is_quiet, bool is_forwarded)
+    : total_(total),
+      is_shown_(isatty(is_forwarded ? STDOUT_FILENO : STDERR_FILENO) != 0 &&
+                (is_quiet || isatty(STDOUT_FILENO) == 0)) {}
 
 void Progress::Advance(int64_t elements) {
   constexpr double kInterval = 0.1;

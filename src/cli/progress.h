@@ -10,7 +10,8 @@ namespace runnel::cli {
 class Progress {
  public:
   // `total` is negative when it is not known. `is_quiet` says that the work prints nothing as it goes.
-  Progress(int64_t total, bool is_quiet);
+  // `is_forwarded` says that MPI's launcher relays the streams, of which only the output is then a terminal.
+  Progress(int64_t total, bool is_quiet, bool is_forwarded = false);
   ~Progress() { Clear(); }
 
   void Advance(int64_t elements = 1);

@@ -3,6 +3,7 @@
 #include "cli/outputs.h"
 #include "cli/print.h"
 #include "cli/progress.h"
+#include "cli/shards.h"
 #include "cli/stream.h"
 #include "core/status.h"
 #include "formats/npy.h"
@@ -39,32 +40,38 @@ class RunCommand : public Command {
         {"--data", "PIPELINE", "Run once for each element, which fills the unfed inputs", &data_});
     usage.flags.push_back(
         {"--out", "DIR", "Write the last step's outputs, or all of --data's, to DIR/NAME.npy", &out_});
+    usage.flags.push_back(
+        {"--distributed", "", "Be one rank of a job that mpirun or srun started", &distributed_});
     return usage;
   }
 
   absl::Status Run(const Settings& settings) override {
-    if (!data_.empty()) return RunPipeline(settings);
-    ASSIGN_OR_RETURN(const Job job, flags_.Prepare(settings));
+    if (!data_.empty() && steps_ != 1)
+      return WrongCall(Invalid("--data decides the number of steps, so it cannot go with --steps"));
+    if (!distributed_) return data_.empty() ? RunSteps(settings, out_) : RunPipeline(settings);
+    if (!data_.empty() && out_.empty()) return WrongCall(Invalid("--distributed with --data needs --out"));
+    ASSIGN_OR_RETURN(const Job job, Job::Join());
+    return job.Agree(data_.empty() ? RunSteps(settings, out_.empty() ? "" : Cat(out_, "/rank-", job.rank()))
+                                   : WriteShards(job, flags_, data_, out_, settings),
+                     settings.run);
+  }
+
+ private:
+  absl::Status RunSteps(const Settings& settings, const std::string& folder) const {
+    ASSIGN_OR_RETURN(const ReadyRun ready, flags_.Prepare(settings));
     for (int64_t step = 0; step < steps_; ++step) {
-      ASSIGN_OR_RETURN(const std::vector<Tensor> results, job.plan.RunInOrder(job.feeds, settings.run));
-      if (!out_.empty() && step + 1 == steps_) RETURN_IF_ERROR(Write(job.plan, results, out_));
+      ASSIGN_OR_RETURN(const std::vector<Tensor> results, ready.plan.RunInOrder(ready.feeds, settings.run));
+      if (!folder.empty() && step + 1 == steps_) RETURN_IF_ERROR(Write(ready.plan, results, folder));
       if (steps_ > 1 && !settings.json) RETURN_IF_ERROR(PrintLine(Cat("step ", step + 1)));
-      RETURN_IF_ERROR(Print(job.plan, results, settings.json));
+      RETURN_IF_ERROR(Print(ready.plan, results, settings.json));
     }
     return absl::OkStatus();
   }
 
- private:
   absl::Status RunPipeline(const Settings& settings) const {
-    if (steps_ != 1)
-      return WrongCall(Invalid("--data decides the number of steps, so it cannot go with --steps"));
-    ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(data_, settings.session, settings.run));
-    const int64_t size = dataset.Cardinality().value_or(kUnknownCardinality);
-    if (size == kInfiniteCardinality && !out_.empty()) {
-      return Invalid(data_, ": the pipeline is infinite, so its outputs cannot be written; end it with take");
-    }
+    ASSIGN_OR_RETURN(const Dataset dataset, LoadPipeline(data_, /*must_end=*/!out_.empty(), settings));
     ASSIGN_OR_RETURN(const StreamJob job, StreamJob::Prepare(flags_, settings));
-    Progress progress(size, /*is_quiet=*/!out_.empty());
+    Progress progress(dataset.Cardinality().value_or(kUnknownCardinality), /*is_quiet=*/!out_.empty());
     if (out_.empty()) {
       return job.ForEach(dataset, settings.run, [&](const std::vector<Tensor>& results) {
         progress.Advance();
@@ -84,6 +91,7 @@ class RunCommand : public Command {
   int64_t steps_ = 1;
   std::string data_;
   std::string out_;
+  bool distributed_ = false;
 };
 
 }  // namespace

@@ -8,6 +8,14 @@
 
 namespace runnel::cli {
 
+absl::StatusOr<Dataset> LoadPipeline(const std::string& path, bool must_end, const Settings& settings) {
+  ASSIGN_OR_RETURN(Dataset dataset, Dataset::Load(path, settings.session, settings.run));
+  if (must_end && dataset.Cardinality().value_or(0) == kInfiniteCardinality) {
+    return Invalid(path, ": the pipeline is infinite, so its outputs cannot be written; end it with take");
+  }
+  return dataset;
+}
+
 absl::StatusOr<StreamJob> StreamJob::Prepare(const RunFlags& flags, const Settings& settings) {
   ASSIGN_OR_RETURN(const Model model, flags.model.Load(settings));
   ASSIGN_OR_RETURN(const Request request, flags.RequestWithEveryInput(model));

@@ -10,6 +10,8 @@
 
 namespace runnel::cli {
 
+absl::StatusOr<Dataset> LoadPipeline(const std::string& path, bool must_end, const Settings& settings);
+
 class StreamJob {
  public:
   static absl::StatusOr<StreamJob> Prepare(const RunFlags& flags, const Settings& settings);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/interruption.h"
 #include "core/storage.h"
 
 namespace runnel {
@@ -60,15 +61,7 @@ void Context::ParallelTasks(int64_t count, FunctionRef<void(int64_t)> body) cons
 
 int Context::threads() const { return environment_->threads().count(); }
 
-absl::Status Context::Poll() const {
-  if (run_.cancel != nullptr && run_.cancel->load(std::memory_order_relaxed)) {
-    return absl::CancelledError("the run was cancelled");
-  }
-  if (run_.deadline && std::chrono::steady_clock::now() >= *run_.deadline) {
-    return absl::DeadlineExceededError("the run passed its deadline");
-  }
-  return absl::OkStatus();
-}
+absl::Status Context::Poll() const { return InterruptionOf(run_); }
 
 absl::StatusOr<std::shared_ptr<const Kernel>> Context::Compile(const Graph& graph) const {
   Context context = *this;

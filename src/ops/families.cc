@@ -1,6 +1,7 @@
 #include "ops/families.h"
 
 #include "graph/registry.h"
+#include "ops/ranks/register.h"
 #include "ops/tpu/register.h"
 
 namespace runnel {
@@ -18,6 +19,7 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   RegisterNnOps(ops);
   RegisterQuantizedOps(ops);
   RegisterRandomOps(ops);
+  RegisterRankOps(ops);
   RegisterStateOps(ops);
   RegisterTextOps(ops);
   RegisterTpuOps(ops);

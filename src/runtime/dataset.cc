@@ -26,10 +26,18 @@ std::string ShortArguments(const data::Dataset& dataset) {
   return text;
 }
 
+std::vector<ComponentType> ComponentsOf(const data::Dataset& dataset) {
+  std::vector<ComponentType> components;
+  for (const TensorType& type : dataset.types()) components.push_back({type.dtype, type.shape});
+  return components;
+}
+
 StageInfo DescribeStage(Context& context, const data::Dataset& dataset) {
-  StageInfo info{
-      std::string(dataset.stage()->kind()), ShortArguments(dataset), {}, dataset.Size(context).value(), {}};
-  for (const TensorType& type : dataset.types()) info.types.push_back({type.dtype, type.shape});
+  StageInfo info{std::string(dataset.stage()->kind()),
+                 ShortArguments(dataset),
+                 ComponentsOf(dataset),
+                 dataset.Size(context).value(),
+                 {}};
   for (const data::DatasetPtr& input : dataset.nested())
     info.inputs.push_back(DescribeStage(context, *input));
   return info;
@@ -73,6 +81,8 @@ absl::StatusOr<std::optional<Element>> Iterator::Next(const RunOptions& run) {
   ASSIGN_OR_RETURN(const bool more, impl_->pipeline.Next(context, element));
   return more ? std::optional(std::move(element)) : std::nullopt;
 }
+
+std::vector<ComponentType> Iterator::types() const { return ComponentsOf(*impl_->pipeline.dataset()); }
 
 absl::StatusOr<std::string> Iterator::Save(const RunOptions& run) {
   Context context = impl_->ContextFor(run);

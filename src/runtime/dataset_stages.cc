@@ -1,6 +1,7 @@
 // The public Dataset's stages. Each makes the op that tf.data would.
 #include "core/elements.h"
 #include "ops/data/pipeline.h"
+#include "ops/data/share.h"
 #include "runtime/dataset_impl.h"
 #include "runtime/trace.h"
 
@@ -58,6 +59,11 @@ ImplPtr After(const ImplPtr& input, const StageCall& call,
     for (TensorType& type : types) type.shape = reshape ? reshape(type.shape) : type.shape;
     return StageCall{call.op, call.args, std::move(types), call.attrs};
   });
+}
+
+ImplPtr Divided(const ImplPtr& whole, const data::Share& share) {
+  const auto recipe = [=](Context& context) { return data::ShareOf(context, *whole->Make(context), share); };
+  return std::make_shared<Dataset::Impl>(recipe, whole->options());
 }
 
 Shape RowShape(const Shape& batch) { return batch.rank() > 0 ? SubShape(batch, 1) : Shape::UnknownRank(); }
@@ -200,6 +206,14 @@ Dataset Dataset::Concatenate(const Dataset& next) const {
 
 Dataset Dataset::Shard(int64_t shards, int64_t index) const {
   return Dataset(After(impl_, {"ShardDataset", {Tensor::Scalar(shards), Tensor::Scalar(index)}}));
+}
+
+Dataset Dataset::Share(int64_t rank, int64_t ranks) const {
+  return Dataset(Divided(impl_, {rank, ranks, false}));
+}
+
+Dataset Dataset::ShareOfBatches(int64_t rank, int64_t ranks) const {
+  return Dataset(Divided(impl_, {rank, ranks, true}));
 }
 
 Dataset Dataset::Shuffle(int64_t buffer_size, std::optional<int64_t> seed) const {

@@ -27,6 +27,10 @@ class Plan::Impl {
   const std::vector<TensorInfo> outputs;
   const Callable callable;
 
+  // Of a training step.
+  bool is_distributed = false;
+  std::vector<std::string> trained;  // The variables' names.
+
   // What CompileVjp gives, kept so that pullbacks through this plan share one.
   mutable std::once_flag vjp_once;
   mutable std::shared_ptr<const Impl> vjp;

@@ -68,10 +68,7 @@ absl::StatusOr<Plugins> LoadListed(const SessionOptions& options) {
 std::vector<std::pair<std::string, std::string>> Installed() {
   constexpr std::string_view kPrefix = "librunnel_";
   constexpr std::string_view kSuffix = ".so";
-  Dl_info self{};
-  if (dladdr(reinterpret_cast<void*>(&Installed), &self) == 0) return {};
-  const std::string_view library = self.dli_fname;
-  const std::string folder(library.substr(0, library.rfind('/') + 1));
+  const std::string folder = LibraryFolder();
   std::vector<std::pair<std::string, std::string>> installed;
   for (const std::string& name : FileSystem().List(folder).value_or(std::vector<std::string>())) {
     if (!name.starts_with(kPrefix) || !name.ends_with(kSuffix)) continue;
@@ -82,6 +79,13 @@ std::vector<std::pair<std::string, std::string>> Installed() {
 }
 
 }  // namespace
+
+std::string LibraryFolder() {
+  Dl_info self{};
+  if (dladdr(reinterpret_cast<void*>(&LibraryFolder), &self) == 0) return "";
+  const std::string_view library = self.dli_fname;
+  return std::string(library.substr(0, library.rfind('/') + 1));
+}
 
 absl::StatusOr<std::unique_ptr<Device>> MakeChosenDevice(const SessionOptions& options) {
   ASSIGN_OR_RETURN(const Plugins listed, LoadListed(options));

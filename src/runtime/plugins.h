@@ -10,6 +10,9 @@
 
 namespace runnel {
 
+// Where Runnel's library, and so its own plugins, lie. It ends in a slash.
+std::string LibraryFolder();
+
 // The device that the options name, or null if that is the CPU. Every plugin that they list must load.
 absl::StatusOr<std::unique_ptr<Device>> MakeChosenDevice(const SessionOptions& options);
 

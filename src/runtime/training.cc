@@ -2,6 +2,7 @@
 #include "runnel/training.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "core/dtypes.h"
@@ -139,11 +140,38 @@ void ApplyFormula(const Adam& adam, const Trained& trained, Values& slots, Value
                         scalar(adam.epsilon), false);
 }
 
-void Update(const std::variant<Sgd, Adam>& optimizer, const Trained& trained, Value value,
-            const Cotangent& cotangent) {
-  Builder& builder = value.builder();
-  const auto [rows, gradient] =
+// A gradient without indices is dense.
+Cotangent::Rows GradientOf(Value value, const Cotangent& cotangent) {
+  Cotangent::Rows gradient =
       cotangent.dense ? Cotangent::Rows{{}, cotangent.Dense(value)} : Distinct(cotangent.rows);
+  gradient.values = Cast(gradient.values, WideDType(value.dtype()));
+  return gradient;
+}
+
+// Makes the loss and the gradients those of all the ranks' batches together.
+void AverageOverRanks(Value batch_size, Value& loss, std::map<size_t, Cotangent::Rows>& gradients) {
+  Builder& builder = loss.builder();
+  Values dense = {batch_size, loss};
+  for (const auto& [variable, gradient] : gradients) {
+    if (!gradient.indices) dense.push_back(gradient.values);
+  }
+  const Values means = builder.Add("MeanOverRanks", dense);
+  auto mean = means.begin();
+  loss = *mean++;
+  for (auto& [variable, gradient] : gradients) {
+    if (gradient.indices) {
+      const Values all = builder.Add("RowsOverRanks", {batch_size, gradient.indices, gradient.values});
+      gradient = Distinct({{all[0], all[1]}});
+    } else {
+      gradient.values = *mean++;
+    }
+  }
+}
+
+void Update(const std::variant<Sgd, Adam>& optimizer, const Trained& trained, Value value,
+            const Cotangent::Rows& update) {
+  Builder& builder = value.builder();
+  const Value rows = update.indices;
   const DType wide = WideDType(value.dtype());
   Values handles = {builder.Const(trained.variable)};
   for (const Tensor& moment : trained.moments) handles.push_back(builder.Const(moment));
@@ -154,8 +182,7 @@ void Update(const std::variant<Sgd, Adam>& optimizer, const Trained& trained, Va
     const Value whole = ReadVariable(handle, dtype_of(slots.size()));
     slots.push_back(Cast(rows ? Gather(whole, rows) : whole, wide));
   }
-  const Value wide_gradient = Cast(gradient, wide);
-  std::visit([&](const auto& settings) { ApplyFormula(settings, trained, slots, wide_gradient); }, optimizer);
+  std::visit([&](const auto& settings) { ApplyFormula(settings, trained, slots, update.values); }, optimizer);
   for (size_t i = 0; i < slots.size(); ++i) {
     const Value updated = Cast(slots[i], dtype_of(i));
     if (rows) {
@@ -211,39 +238,33 @@ absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptio
 
     const Recipe loss =
         LossRecipe(RecipeOf(impl.source(), resolved), std::ssize(resolved.inputs), options.loss, variables);
-    const auto step = [loss, variables, optimizer = options.optimizer](Builder& builder, const Values& args) {
+    const auto step = [loss, variables, optimizer = options.optimizer, distributed = options.distributed](
+                          Builder& builder, const Values& args) {
       const Differentiated found =
           VjpOfWatched(builder, loss, args, static_cast<int>(variables.size()),
                        [](const Values& outputs) { return Values{OnesLike(outputs[0])}; });
-      bool learns = false;
+      std::map<size_t, Cotangent::Rows> gradients;
       for (size_t i = 0; i < variables.size(); ++i) {
-        if (found.cotangents[i].is_zero()) continue;
-        Update(optimizer, variables[i], found.sources[i], found.cotangents[i]);
-        learns = true;
+        if (!found.cotangents[i].is_zero()) gradients[i] = GradientOf(found.sources[i], found.cotangents[i]);
       }
-      Require(learns, "the loss has no gradient by any variable that is trained");
-      return Values{Cast(found.outputs[0], DType::kFloat32)};
+      Require(!gradients.empty(), "the loss has no gradient by any variable that is trained");
+      Value mean_loss = Cast(found.outputs[0], DType::kFloat32);
+      if (distributed) {
+        Require(!args.empty() && args[0].rank() != 0, "a distributed step's first input must be a batch");
+        AverageOverRanks(DimOf(args[0], 0), mean_loss, gradients);
+      }
+      for (const auto& [i, gradient] : gradients) Update(optimizer, variables[i], found.sources[i], gradient);
+      return Values{mean_loss};
     };
     std::vector<TensorInfo> inputs = resolved.inputs;
     inputs.insert(inputs.end(), options.labels.begin(), options.labels.end());
     const TensorInfo output{.name = "loss", .dtype = DType::kFloat32, .shape = {}};
-    return Plan(std::make_shared<Plan::Impl>(impl.session(), std::move(inputs), std::vector{output}, step));
+    const auto plan =
+        std::make_shared<Plan::Impl>(impl.session(), std::move(inputs), std::vector{output}, step);
+    plan->is_distributed = options.distributed;
+    for (const TensorInfo& variable : chosen) plan->trained.push_back(variable.name);
+    return Plan(plan);
   });
-}
-
-absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run) {
-  if (step.outputs().empty() || !(kFloating | kHalves).contains(step.outputs()[0].dtype))
-    return Invalid("a step's first output must be its loss");
-  ASSIGN_OR_RETURN(Iterator iterator, batches.Iterate());
-  double sum = 0;
-  for (int64_t count = 0;; ++count) {
-    ASSIGN_OR_RETURN(const std::optional<Element> batch, iterator.Next(run));
-    if (!batch && count == 0) return Invalid("the dataset is empty");
-    if (!batch) return sum / static_cast<double>(count);
-    ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, step.RunInOrder(*batch, run));
-    ASSIGN_OR_RETURN(const double loss, ScalarReal(outputs[0], "a step's loss"));
-    sum += loss;
-  }
 }
 
 }  // namespace runnel

@@ -170,7 +170,8 @@ class Shuffle final : public Seeded {
       const auto foreseen = [&](size_t steps) -> const Element& {
         return buffer_[std::min(draws_[(turn_ + steps) % kForeseen] + steps, buffer_.size() - 1)];
       };
-      draws_[++turn_ % kForeseen] = (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
+      draws_[++turn_ % kForeseen] =
+          (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
       __builtin_prefetch(&foreseen(kForeseen));
       __builtin_prefetch(foreseen(2 * kStride).data());
       for (const Tensor& component : foreseen(kStride)) {

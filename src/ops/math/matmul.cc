@@ -140,7 +140,8 @@ struct MatMulOp {
     const int64_t column_blocks = CeilDiv(columns, kBlockColumns);
     const int64_t tasks = out.size() / (rows * columns) * row_blocks * column_blocks;
     const auto width = static_cast<int64_t>(ElementSize(a.dtype()));
-    const double cost = 0.1 * static_cast<double>(depth) * static_cast<double>(out.size() / tasks);
+    const double cost =
+        0.1 * static_cast<double>(depth) * static_cast<double>(out.size()) / static_cast<double>(tasks);
     context.ParallelFor(tasks, cost, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end && context.CheckInterrupt().ok(); ++task) {
         const int64_t column = task % column_blocks * kBlockColumns;

@@ -18,7 +18,8 @@ namespace {
 constexpr int64_t kLookAhead = 4;
 void Prefetch(std::string_view record) {
   constexpr size_t kLine = 64, kMostBytes = 512;
-  for (size_t at = 0; at < std::min(record.size() + kLine, kMostBytes); at += kLine) __builtin_prefetch(record.data() + std::min(at, record.size()));
+  for (size_t at = 0; at < std::min(record.size() + kLine, kMostBytes); at += kLine)
+    __builtin_prefetch(record.data() + std::min(at, record.size()));
 }
 
 constexpr DTypeSet kFeatureTypes = DType::kFloat32 | DType::kInt64 | DType::kString;

@@ -60,8 +60,11 @@ const std::string kSystem = Op("configure", "ConfigureDistributedTPU") +
                             Op("ids", "ConfigureAndInitializeGlobalTPU") +
                             Op("shutdown", "ShutdownTPUSystem") + Op("stop", "ShutdownDistributedTPU");
 // y = x * w, with weights too many to be in the program's text.
-const std::string kScale =
-    Feed("x") + Const("w", "DT_FLOAT", {100}, "float_val: 2") + Op("y", "Mul", {"x", "w"}, kFloat);
+const std::string kScale = [] {
+  std::string twos;
+  for (int i = 0; i < 100; ++i) twos += "float_val: 2 ";
+  return Feed("x") + Const("w", "DT_FLOAT", {100}, twos) + Op("y", "Mul", {"x", "w"}, kFloat);
+}();
 const std::string kDType = AttrText("dtype", "type: DT_FLOAT");
 const std::string kVariable = Op("v", "VarHandleOp", {}, kDType + AttrText("shape", "shape {}")) +
                               Feed("new") + Op("assign", "AssignVariableOp", {"v", "new"}, kDType) +
