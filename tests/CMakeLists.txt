@@ -25,6 +25,10 @@ foreach(source ${test_sources})
   target_sources(${program} PRIVATE ${source})
 endforeach()
 
+foreach(function malloc posix_memalign pread fwrite fflush fsync rename link)
+  target_link_options(faults_test PRIVATE LINKER:--wrap=${function})
+endforeach()
+
 add_subdirectory(cli)
 add_test(NAME install
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/routes ${PROJECT_BINARY_DIR} package static pkg_config host deb)
@@ -41,6 +45,7 @@ add_test(NAME readme
 add_subdirectory(conformance)
 add_subdirectory(devices/tpu)
 add_subdirectory(differential)
+add_subdirectory(fuzz)
 if(TARGET runnel_mpi)
   add_subdirectory(ranks)
 endif()

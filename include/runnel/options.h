@@ -31,6 +31,8 @@ struct SessionOptions {
   std::vector<std::string> allow_read;
   // A permission: hardware that gains nothing from a lower one keeps to float32.
   Precision precision = Precision::kFloat32;
+  // The most nodes that may be made while building one graph, with its calls inlined.
+  int64_t max_nodes = 8'000'000;
 };
 
 class Profile;

@@ -2,12 +2,12 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <csignal>
 
 #include "cli/command.h"
 #include "cli/completions.h"
 #include "cli/placement.h"
 #include "cli/print.h"
+#include "cli/stopping.h"
 #include "core/status.h"
 #include "core/suggest.h"
 
@@ -29,17 +29,6 @@ std::vector<std::unique_ptr<Command>> MakeCommands(const std::vector<Usage>& usa
   commands.push_back(MakeDevicesCommand());
   commands.push_back(MakeCompletionsCommand(usages));
   return commands;
-}
-
-std::atomic<bool> interrupted{false};
-
-// The first Ctrl-C cancels the run, so that no half-written file is left. A second one kills.
-void CancelOnInterrupt(RunOptions& run) {
-  struct sigaction action {};
-  action.sa_handler = [](int) { interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND);
-  sigaction(SIGINT, &action, nullptr);
-  run.cancel = &interrupted;
 }
 
 CLI::Option* AddFlag(CLI::App& app, const Flag& flag) {
@@ -73,6 +62,8 @@ class CommonFlags {
         {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
         {"--max-memory", "BYTES", "The most that tensors may hold, such as 500000 or 2GiB",
          &session.max_memory},
+        {"--max-nodes", "N", "The most nodes that a graph may grow to, with its calls inlined",
+         &session.max_nodes},
         {"--allow-write", "DIR", "Let the graph write there, besides the working folder",
          &session.allow_write},
         {"--strict", "", "Keep the graph from reading outside the model's and working folders",
@@ -92,11 +83,7 @@ class CommonFlags {
     settings_.session.threads = static_cast<int>(std::min(threads_, kMaxThreads));
     settings_.session.optimize = !no_optimize_;
     if (precision_ == "bf16") settings_.session.precision = Precision::kBFloat16;
-    if (timeout_ >= 0) {
-      settings_.run.deadline =
-          std::chrono::steady_clock::now() +
-          std::chrono::duration_cast<std::chrono::nanoseconds>(std::chrono::duration<double>(timeout_));
-    }
+    if (timeout_ >= 0) StopAfter(timeout_, json(), settings_.run);
     CancelOnInterrupt(settings_.run);
     return settings_;
   }

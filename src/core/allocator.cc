@@ -79,7 +79,13 @@ void Allocator::LetGo(int64_t share) {
 absl::Status Allocator::CheckRoom(size_t size) const {
   if (size <= static_cast<size_t>(std::max<int64_t>(budget_ - used(), 0))) return absl::OkStatus();
   return Exhausted(size, " more bytes would pass the memory limit of ", budget_, " bytes, of which ", used(),
-                   " are in use");
+                   " are in use; see --max-memory");
+}
+
+absl::Status Allocator::Charge(size_t size) {
+  RETURN_IF_ERROR(CheckRoom(size));
+  held_.fetch_add(static_cast<int64_t>(size), std::memory_order_relaxed);
+  return absl::OkStatus();
 }
 
 Allocator::Block Allocator::TakePooled(size_t size) {

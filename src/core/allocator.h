@@ -35,6 +35,9 @@ class Allocator {
 
   // Whether `size` more bytes would fit, for memory that a kernel is about to take from elsewhere.
   absl::Status CheckRoom(size_t size) const;
+  // Counts memory that is taken from elsewhere, until it is refunded.
+  absl::Status Charge(size_t size);
+  void Refund(size_t size) { LetGo(static_cast<int64_t>(size)); }
   // Gives pooled blocks back to the system.
   void Trim();
 

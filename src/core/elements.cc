@@ -49,7 +49,8 @@ void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t t
     std::memmove(to.mutable_data<std::byte>() + to_offset * width,
                  from.data<std::byte>() + from_offset * width, count * width);
   } else if (from.dtype() == DType::kString) {
-    std::copy_n(from.data<std::string>() + from_offset, count, to.mutable_data<std::string>() + to_offset);
+    TensorStorage::CopyStrings(from.values<std::string>().subspan(from_offset, count),
+                               to.mutable_data<std::string>() + to_offset, to);
   } else {
     std::copy_n(from.data<Handle>() + from_offset, count, to.mutable_data<Handle>() + to_offset);
   }

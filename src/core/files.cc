@@ -289,6 +289,13 @@ absl::Status FileSystem::Rename(const std::string& from, const std::string& to) 
   return std::rename(source.c_str(), target.c_str()) == 0 ? absl::OkStatus() : SystemError(from, errno);
 }
 
+absl::Status FileSystem::Link(const std::string& from, const std::string& to) const {
+  ASSIGN_OR_RETURN(const fs::path source, ForWriting(policy_, from));
+  ASSIGN_OR_RETURN(const fs::path target, ForWriting(policy_, to));
+  unlink(target.c_str());
+  return link(source.c_str(), target.c_str()) == 0 ? absl::OkStatus() : SystemError(to, errno);
+}
+
 absl::Status FileSystem::Remove(const std::string& path) const {
   ASSIGN_OR_RETURN(const fs::path place, ForWriting(policy_, path));
   return std::remove(place.c_str()) == 0 ? absl::OkStatus() : SystemError(path, errno);

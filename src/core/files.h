@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runnel/export.h"
 
 namespace runnel {
 
@@ -39,7 +40,7 @@ struct FilePolicy {
 
 // Thread-safe. A place that the policy does not allow is PERMISSION_DENIED, through ".." and links alike.
 // The default policy allows everything, and is for files that the user named.
-class FileSystem {
+class RUNNEL_API FileSystem {
  public:
   explicit FileSystem(FilePolicy policy = {});
 
@@ -55,6 +56,8 @@ class FileSystem {
   absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path) const;
   absl::Status Write(const std::string& path, std::string_view bytes) const;
   absl::Status Rename(const std::string& from, const std::string& to) const;
+  // Gives a file a second name, in place of any file of that name.
+  absl::Status Link(const std::string& from, const std::string& to) const;
   absl::Status Remove(const std::string& path) const;  // A file or an empty folder.
 
  private:

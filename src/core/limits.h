@@ -1,13 +1,10 @@
 // Bounds on what a model may ask for. Each is far above what real models bring.
 #pragma once
 
-#include <cstdint>
-
 namespace runnel {
 
-inline constexpr int kMaxRank = 254;             // TensorFlow's own.
-inline constexpr int kMaxNesting = 100;          // Of calls, branches and loops within each other.
-inline constexpr int kMaxOutputs = 1 << 20;      // Of one node.
-inline constexpr int64_t kMaxNodes = 8'000'000;  // Made while building one graph, with calls inlined.
+inline constexpr int kMaxRank = 254;         // TensorFlow's own.
+inline constexpr int kMaxNesting = 100;      // Of calls, branches and loops within each other.
+inline constexpr int kMaxOutputs = 1 << 20;  // Of one node.
 
 }  // namespace runnel

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "core/dtypes.h"
+#include "core/exhaustion.h"
 #include "core/limits.h"
 #include "core/object.h"
 #include "core/shapes.h"
@@ -18,7 +19,16 @@ struct OwnedBuffer : internal::Buffer {
   Allocator* allocator = nullptr;
   size_t block_size = 0;
   int64_t count = 0;
+  std::atomic<size_t> characters{0};  // That the allocator was charged for.
   DType dtype = DType::kInvalid;
+  bool was_counted = false;
+
+  absl::Status Charge(size_t more) {
+    if (more == 0 || allocator == nullptr) return absl::OkStatus();
+    RETURN_IF_ERROR(Within("the characters of strings", allocator->Charge(more)));
+    characters.fetch_add(more, std::memory_order_relaxed);
+    return absl::OkStatus();
+  }
 
   void* elements() { return reinterpret_cast<std::byte*>(this) + Allocator::kAlignment; }
 };
@@ -28,6 +38,7 @@ void DestroyOwned(internal::Buffer* buffer) {
   auto* owned = static_cast<OwnedBuffer*>(buffer);
   if (owned->dtype == DType::kString) {
     std::destroy_n(static_cast<std::string*>(owned->elements()), owned->count);
+    if (owned->characters > 0) owned->allocator->Refund(owned->characters);
   } else if (kHandles.contains(owned->dtype)) {
     std::destroy_n(static_cast<Handle*>(owned->elements()), owned->count);
   }
@@ -107,6 +118,26 @@ Tensor TensorStorage::Reinterpret(const Tensor& tensor, DType dtype, Shape shape
   view.size_ = shape.num_elements();
   view.shape_ = std::move(shape);
   return view;
+}
+
+void TensorStorage::CopyStrings(std::span<const std::string> from, std::string* to, const Tensor& owner) {
+  size_t growth = 0;
+  for (size_t i = 0; i < from.size(); ++i)
+    growth += std::max(from[i].size(), to[i].capacity()) - to[i].capacity();
+  // Strings cannot be borrowed.
+  if (absl::Status charged = static_cast<OwnedBuffer*>(owner.buffer_)->Charge(growth); !charged.ok()) {
+    throw OverBudget(std::move(charged));
+  }
+  std::copy(from.begin(), from.end(), to);
+}
+
+absl::Status TensorStorage::CountCharacters(const Tensor& strings) {
+  auto* buffer = static_cast<OwnedBuffer*>(strings.buffer_);
+  if (!strings.is_exclusive() || std::exchange(buffer->was_counted, true)) return absl::OkStatus();
+  const size_t inside = std::string().capacity();
+  size_t total = 0;
+  for (const std::string& text : strings.values<std::string>()) total += text.capacity() - inside;
+  return buffer->Charge(total - std::min<size_t>(total, buffer->characters));
 }
 
 absl::StatusOr<Tensor> Tensor::Zeros(DType dtype, Shape shape) {

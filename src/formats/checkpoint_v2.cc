@@ -77,6 +77,30 @@ struct Index {
   std::map<std::string, proto::BundleEntryProto> records;
 };
 
+// The shards' names hold their number. Replacing a shard under its own name would break the checkpoint that
+// is there, so the new one then claims one shard more than it has, until its index has replaced the old one.
+absl::StatusOr<int> ShardsToClaim(const FileSystem& files, const std::string& prefix, int shards) {
+  if (!files.Exists(prefix + ".index")) return shards;
+  const absl::StatusOr<Index> earlier = Index::Read(files, prefix);
+  // What cannot be read now may still be whole.
+  if (absl::IsUnknown(earlier.status()) || absl::IsUnavailable(earlier.status())) return earlier.status();
+  return earlier.ok() && earlier->shards == shards ? shards + 1 : shards;
+}
+
+// Gives a committed checkpoint's shards their usual names. It is whole at each step, so this may fail.
+absl::Status Renumber(const FileSystem& files, const std::string& prefix, Index index, int shards) {
+  const int claimed = std::exchange(index.shards, shards);
+  if (claimed == shards) return absl::OkStatus();
+  for (int shard = 0; shard < shards; ++shard) {
+    RETURN_IF_ERROR(files.Link(ShardPath(prefix, shard, claimed), ShardPath(prefix, shard, shards)));
+  }
+  ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, index.Write(files, prefix));
+  RETURN_IF_ERROR(file->Commit());
+  for (int shard = 0; shard < shards; ++shard)
+    RETURN_IF_ERROR(files.Remove(ShardPath(prefix, shard, claimed)));
+  return absl::OkStatus();
+}
+
 // Strings are stored as their lengths in varints, a checksum of those, and then their bytes. Both checksums
 // take the lengths as fixed-width integers.
 uint32_t ExtendByLength(uint32_t crc, uint64_t length) {
@@ -290,8 +314,9 @@ absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const
 
 absl::Status WriteCheckpointV2(const FileSystem& files, const std::string& prefix,
                                std::span<const SavedTensor> tensors) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> shard, files.Create(ShardPath(prefix, 0, 1)));
-  Index index{.shards = 1};
+  Index index;
+  ASSIGN_OR_RETURN(index.shards, ShardsToClaim(files, prefix, 1));
+  ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> shard, files.Create(ShardPath(prefix, 0, index.shards)));
   int64_t offset = 0;
   for (const auto& [key, slice, values] : tensors) {
     proto::BundleEntryProto record = RecordFor(values.dtype(), values.shape());
@@ -306,7 +331,9 @@ absl::Status WriteCheckpointV2(const FileSystem& files, const std::string& prefi
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> index_file, index.Write(files, prefix));
   RETURN_IF_ERROR(shard->Commit());
-  return index_file->Commit();
+  RETURN_IF_ERROR(index_file->Commit());
+  Renumber(files, prefix, std::move(index), 1).IgnoreError();
+  return absl::OkStatus();
 }
 
 absl::Status MergeCheckpointsV2(const FileSystem& files, std::span<const std::string> prefixes,
@@ -321,11 +348,13 @@ absl::Status MergeCheckpointsV2(const FileSystem& files, std::span<const std::st
       RETURN_IF_ERROR(whole.Add(key, record));
     }
   }
-  whole.shards = static_cast<int>(shards.size());
+  const auto count = static_cast<int>(shards.size());
+  ASSIGN_OR_RETURN(whole.shards, ShardsToClaim(files, merged, count));
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> index_file, whole.Write(files, merged));
   for (const auto& [path, shard] : shards)
     RETURN_IF_ERROR(files.Rename(path, ShardPath(merged, shard, whole.shards)));
   RETURN_IF_ERROR(index_file->Commit());
+  Renumber(files, merged, std::move(whole), count).IgnoreError();
   for (const std::string& prefix : prefixes) {
     if (prefix != merged) files.Remove(prefix + ".index").IgnoreError();
   }

@@ -25,6 +25,8 @@ namespace {
 
 namespace pb = google::protobuf;
 
+absl::Status TooLarge() { return Exhausted("the file is above Protobuf's limit of 2 GB"); }
+
 // The first string or message with that number in a binary message; what there is of it, if it is cut short.
 std::optional<std::string_view> FirstField(std::string_view message, uint64_t wanted) {
   constexpr int kVarint = 0;
@@ -187,7 +189,7 @@ std::string_view FormatName(ModelFormat format) {
 absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const std::string> tags) {
   const std::optional<std::string> decoded = DecodeMarkedText(bytes);
   if (decoded) bytes = *decoded;
-  if (bytes.size() > INT_MAX) return Exhausted("the file is above Protobuf's limit of 2 GB");
+  if (bytes.size() > INT_MAX) return TooLarge();
   const bool is_text = LooksLikeText(bytes);
   const std::optional<ModelFormat> format = is_text ? TextFormat(bytes) : BinaryFormat(bytes);
   if (!format) {
@@ -214,6 +216,8 @@ absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const
 
 absl::StatusOr<ModelFile> ReadModelFile(const std::string& path, std::span<const std::string> tags) {
   ASSIGN_OR_RETURN(const std::string name, FileToRead(path));
+  std::error_code no_size;
+  if (std::filesystem::file_size(name, no_size) > INT_MAX && !no_size) return Within(name, TooLarge());
   ASSIGN_OR_RETURN(const std::string bytes, FileSystem().Read(name));
   absl::StatusOr<ModelFile> file = ParseModelFile(bytes, tags);
   if (!file.ok()) return Within(name, file.status());

@@ -1,10 +1,10 @@
 #include "graph/builder.h"
 
 #include <algorithm>
-#include <new>
 
 #include "absl/hash/hash.h"
 #include "core/environment.h"
+#include "core/exhaustion.h"
 #include "core/limits.h"
 #include "graph/core_ops.h"
 #include "graph/folding.h"
@@ -79,19 +79,19 @@ std::vector<DType> DTypesOf(const Values& values) {
 absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context, std::span<const TensorType> args,
                                                         const Recipe& recipe, const BuildOptions& options) {
   try {
-    Builder builder(context, options);
-    Scope scope;
-    const Builder::OpenScope open(builder, scope);
-    Values values;
-    for (const TensorType& type : args) values.push_back(builder.Arg(type));
-    scope.results = recipe(builder, values);
-    Captures none;
-    scope.MarkLive(none);
-    return scope.Finish(none);
+    return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
+      Builder builder(context, options);
+      Scope scope;
+      const Builder::OpenScope open(builder, scope);
+      Values values;
+      for (const TensorType& type : args) values.push_back(builder.Arg(type));
+      scope.results = recipe(builder, values);
+      Captures none;
+      scope.MarkLive(none);
+      return scope.Finish(none);
+    });
   } catch (const BuildError& error) {
     return error.status();
-  } catch (const std::bad_alloc&) {
-    return Exhausted("there is no memory left to build the graph");
   }
 }
 
@@ -110,8 +110,13 @@ Values Builder::OutputsOf(const Draft& draft) {
 
 bool Builder::IsOuter(Value value) const { return DraftOf(value).scope != open_.back(); }
 
+void Builder::CountNode() {
+  const int64_t limit = context_.environment().options().max_nodes;
+  if (++node_count_ > limit) Throw(Exhausted("the graph grows past ", limit, " nodes; see --max-nodes"));
+}
+
 Draft& Builder::Append(Scope& scope, Node node, const Values& inputs) {
-  if (++node_count_ > kMaxNodes) Throw(Exhausted("the graph grows past ", kMaxNodes, " nodes"));
+  CountNode();
   node.origin = origin_;
   scope.drafts.push_back({this, &scope, static_cast<int>(scope.drafts.size()), std::move(node), inputs});
   return scope.drafts.back();

@@ -112,6 +112,7 @@ class Builder {
   static const Draft& DraftOf(Value value) { return *value.draft_; }
   static Values OutputsOf(const Draft& draft);
   Values AddParsed(std::shared_ptr<const Op> op, const Values& inputs, const Attrs& attrs);
+  void CountNode();
   Draft& Append(Scope& scope, Node node, const Values& inputs);
   Value Arg(const TensorType& type);
   Values Branches(std::string_view op, Value choice, int count, FunctionRef<Values(int)> branch);

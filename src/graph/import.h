@@ -34,8 +34,10 @@ struct Survey {
   std::vector<std::string> missing_ops;   // Those that Runnel lacks, a refused one with its reason.
   std::vector<std::string> placeholders;  // Nodes that still have to be fed.
   std::vector<int> nodes;                 // Positions in the GraphDef.
+  int64_t inlined_nodes = 0;              // With each function's counted at each of its uses.
 
-  absl::Status RequireOps() const;  // One UNIMPLEMENTED error that lists them all.
+  // One UNIMPLEMENTED error that lists all the missing ops, or RESOURCE_EXHAUSTED for too many nodes.
+  absl::Status RequireRunnable(const SessionOptions& options) const;
 };
 // Fails for a name that is not in the graph, and for a function that is missing or calls itself.
 absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, const OpRegistry& ops);

@@ -40,7 +40,7 @@ Values Builder::Lower(std::string_view op, const Values& inputs, const Attrs& at
   if (!lowering->refusal.empty()) Throw(Unimplemented(op, " cannot run: ", lowering->refusal));
   const absl::Cleanup leave = [this] { --lowering_depth_; };
   if (++lowering_depth_ > kMaxNesting) Throw(Exhausted("functions nest deeper than ", kMaxNesting));
-  if (++node_count_ > kMaxNodes) Throw(Exhausted("the graph grows past ", kMaxNodes, " nodes"));
+  CountNode();
 
   const OpSignature& signature = SignatureOf(op);
   const Binding binding = Bind(signature, attrs, inputs);

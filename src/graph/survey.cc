@@ -1,9 +1,11 @@
 // What can be told of a source graph without building it.
 #include <map>
+#include <optional>
 #include <set>
 
 #include "absl/strings/str_join.h"
 #include "core/limits.h"
+#include "core/shapes.h"
 #include "graph/import.h"
 #include "graph/registry.h"
 #include "graph/signature.h"
@@ -52,8 +54,10 @@ class OpCollector {
  public:
   explicit OpCollector(const SourceGraph& source) : source_(source) {}
   const std::set<std::string_view>& ops() const { return ops_; }
+  int64_t inlined_nodes() const { return inlined_nodes_; }
 
   absl::Status Visit(const SourceBody& body, const std::vector<int>& nodes, int depth) {
+    inlined_nodes_ = AddDims(inlined_nodes_, std::ssize(nodes));
     for (int position : nodes) {
       const proto::NodeDef& node = *body.nodes()[position].def;
       if (source_.FindFunction(node.op()) == nullptr) {
@@ -79,18 +83,24 @@ class OpCollector {
       ops_.insert(name);
       return absl::OkStatus();
     }
-    const auto [entry, is_new] = is_finished_.try_emplace(name, false);
-    if (!is_new) return entry->second ? absl::OkStatus() : Invalid("function ", name, " calls itself");
+    const auto [entry, is_new] = sizes_.try_emplace(name);
+    if (!is_new) {
+      if (!entry->second) return Invalid("function ", name, " calls itself");
+      inlined_nodes_ = AddDims(inlined_nodes_, *entry->second);
+      return absl::OkStatus();
+    }
     if (depth > kMaxNesting) return Exhausted("functions nest deeper than ", kMaxNesting);
     ASSIGN_OR_RETURN(const SourceBody* body, source_.FunctionBody(name));
+    const int64_t before = inlined_nodes_;
     RETURN_IF_ERROR(Visit(*body, body->NeededNodes(body->call()), depth));
-    entry->second = true;
+    entry->second = inlined_nodes_ - before;
     return absl::OkStatus();
   }
 
   const SourceGraph& source_;
   std::set<std::string_view> ops_;
-  std::map<std::string_view, bool> is_finished_;
+  std::map<std::string_view, std::optional<int64_t>> sizes_;  // Of the functions whose visit has ended.
+  int64_t inlined_nodes_ = 0;
 };
 
 }  // namespace
@@ -118,7 +128,11 @@ absl::StatusOr<int> OutputCount(const SourceGraph& source, std::string_view node
   return static_cast<int>(dtypes.size());
 }
 
-absl::Status Survey::RequireOps() const {
+absl::Status Survey::RequireRunnable(const SessionOptions& options) const {
+  if (inlined_nodes > options.max_nodes) {
+    return Exhausted("with its calls inlined, the graph has more than ", options.max_nodes,
+                     " nodes; see --max-nodes");
+  }
   if (missing_ops.empty()) return absl::OkStatus();
   return Unimplemented("the graph needs ", missing_ops.size() == 1 ? "an op" : "ops",
                        " that Runnel lacks: ", absl::StrJoin(missing_ops, ", "));
@@ -130,6 +144,7 @@ absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, cons
   Survey survey{.nodes = body.NeededNodes(resolved)};
   OpCollector collector(source);
   RETURN_IF_ERROR(collector.Visit(body, survey.nodes, 0));
+  survey.inlined_nodes = collector.inlined_nodes();
   for (std::string_view op : collector.ops()) {
     survey.ops.emplace_back(op);
     const Lowering* lowering = ops.FindLowering(op);

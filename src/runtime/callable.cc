@@ -1,8 +1,8 @@
 #include "runtime/callable.h"
 
 #include <algorithm>
-#include <new>
 
+#include "core/exhaustion.h"
 #include "core/shapes.h"
 #include "runtime/program.h"
 
@@ -112,16 +112,14 @@ absl::StatusOr<std::shared_ptr<const Kernel>> Callable::PlanFor(std::span<const 
 
 absl::StatusOr<std::vector<Tensor>> Callable::Run(std::span<const Tensor> args,
                                                   const RunOptions& options) const {
-  try {
+  return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<Tensor>> {
     Context context(session_->environment(), options);
     ASSIGN_OR_RETURN(const std::shared_ptr<const Kernel> plan, PlanFor(args, context));
     absl::InlinedVector<Tensor, 4> inputs(args.begin(), args.end());
     std::vector<Tensor> outputs(static_cast<const Planned&>(*plan).result_count);
     RETURN_IF_ERROR(plan->Run(context, {inputs.data(), inputs.size()}, outputs));
     return outputs;
-  } catch (const std::bad_alloc&) {
-    return Exhausted("the process is out of memory");
-  }
+  });
 }
 
 }  // namespace runnel

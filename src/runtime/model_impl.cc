@@ -100,7 +100,7 @@ absl::StatusOr<ResolvedRequest> Model::Impl::Resolve(const Request& request) con
 }
 
 absl::Status Model::Impl::Prepare(const ResolvedRequest& request, const RunOptions& run) {
-  RETURN_IF_ERROR(request.survey.RequireOps());
+  RETURN_IF_ERROR(request.survey.RequireRunnable(session_->environment().options()));
   if (!request.unfed.empty()) return Invalid("not fed: ", ListTensors(request.unfed));
   Context context(session_->environment(), run);
   const std::lock_guard lock(mutex_);
@@ -147,7 +147,7 @@ absl::Status Model::Impl::FillTables(const ResolvedRequest& request, Context& co
 absl::Status Model::Impl::RunOnce(const Request& request, std::span<const Tensor> feeds, Context& context) {
   ASSIGN_OR_RETURN(const ResolvedRequest resolved,
                    names_.Resolve(request, session_->environment().ops(), Keys::kNone));
-  RETURN_IF_ERROR(resolved.survey.RequireOps());
+  RETURN_IF_ERROR(resolved.survey.RequireRunnable(session_->environment().options()));
   // The restore op sets its variables itself.
   if (feeds.empty()) RETURN_IF_ERROR(weights_.Restore(*source(), resolved.survey.nodes, context));
   return Callable(session_, RecipeOf(source(), resolved)).Run(feeds, context.run_options()).status();

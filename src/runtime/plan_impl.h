@@ -3,10 +3,9 @@
 
 #include <memory>
 #include <mutex>
-#include <new>
 #include <vector>
 
-#include "core/status.h"
+#include "core/exhaustion.h"
 #include "runnel/model.h"
 #include "runtime/callable.h"
 
@@ -35,15 +34,5 @@ class Plan::Impl {
   mutable std::once_flag vjp_once;
   mutable std::shared_ptr<const Impl> vjp;
 };
-
-// Runs the body of a public function. Tensors are allocated within a budget, but containers throw.
-template <class Body>
-auto CatchingBadAlloc(const Body& body) -> decltype(body()) {
-  try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return Exhausted("the process ran out of memory");
-  }
-}
 
 }  // namespace runnel

@@ -2,7 +2,8 @@
 
 #include <chrono>
 
-#include "core/status.h"
+#include "core/exhaustion.h"
+#include "core/storage.h"
 #include "runnel/profile.h"
 
 namespace runnel {
@@ -124,10 +125,16 @@ void Program::Store(Frame& frame, const Instruction& instruction, Tensor* operan
 
 absl::Status Program::Call(Context& context, const Instruction& instruction, Tensor* operands) const {
   Tensor* outputs = operands + instruction.input_count;
-  absl::Status status = context.run_options().profile != nullptr
-                            ? CallAndRecord(context, instruction, operands)
-                            : instruction.kernel->Run(context, {operands, outputs},
-                                                      {outputs, outputs + instruction.output_count});
+  const std::span<Tensor> results(outputs, instruction.output_count);
+  absl::Status status = CatchingBadAlloc([&] {
+    return context.run_options().profile != nullptr
+               ? CallAndRecord(context, instruction, operands)
+               : instruction.kernel->Run(context, {operands, outputs}, results);
+  });
+  for (const Tensor& result : results) {
+    if (result.dtype() == DType::kString && result.has_value() && status.ok())
+      status = TensorStorage::CountCharacters(result);
+  }
   if (status.ok()) return status;
   const std::shared_ptr<const Origin>& origin = descriptions_[&instruction - instructions_.data()].origin;
   return origin == nullptr || origin->op.empty() ? status : AtNode(origin->name, origin->op, status);

@@ -1,2 +1,3 @@
 add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARGET_FILE:runnel_command>
   $<TARGET_FILE:cube_plugin>)
+add_test(NAME limits COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/limits_test.py $<TARGET_FILE:runnel_command>)

@@ -58,7 +58,7 @@ TEST(Survey, ListsEveryMissingOpOnThePathAndNoOther) {
   EXPECT_THAT(survey.missing_ops,
               testing::ElementsAre("Frobnicate", testing::HasSubstr("Python"), "Twiddle"));
   EXPECT_THAT(survey.placeholders, testing::ElementsAre("x"));
-  EXPECT_THAT(survey.RequireOps(), IsError(kUnimplemented, "Frobnicate, PyFunc"));
+  EXPECT_THAT(survey.RequireRunnable({}), IsError(kUnimplemented, "Frobnicate, PyFunc"));
   EXPECT_EQ(DeclaredType(*Parse({Line("a", "Frobnicate", {}), Line("b", "Neg", {"a:1"})}), "a:1")->dtype,
             DType::kFloat32);
 }

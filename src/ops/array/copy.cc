@@ -7,6 +7,7 @@
 #include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/object.h"
+#include "core/storage.h"
 
 namespace runnel {
 namespace {
@@ -22,17 +23,28 @@ struct BytesMover {
   void operator()(const std::byte* from, std::byte* to) const { std::memcpy(to, from, bytes); }
 };
 
-template <class T>
-struct ObjectMover {
+struct HandleMover {
   int64_t count;
   void operator()(const std::byte* from, std::byte* to) const {
-    std::copy_n(reinterpret_cast<const T*>(from), count, reinterpret_cast<T*>(to));
+    std::copy_n(reinterpret_cast<const Handle*>(from), count, reinterpret_cast<Handle*>(to));
+  }
+};
+
+struct StringMover {
+  size_t count;
+  const Tensor& owner;
+  void operator()(const std::byte* from, std::byte* to) const {
+    TensorStorage::CopyStrings({reinterpret_cast<const std::string*>(from), count},
+                               reinterpret_cast<std::string*>(to), owner);
   }
 };
 
 struct Run {
-  Run(DType element_type, int64_t elements)
-      : dtype(element_type), count(elements), bytes(elements * static_cast<int64_t>(ElementSize(dtype))) {}
+  Run(const Tensor& to, int64_t elements)
+      : target(to),
+        dtype(to.dtype()),
+        count(elements),
+        bytes(elements * static_cast<int64_t>(ElementSize(dtype))) {}
 
   double nanoseconds() const {
     return kPlain.contains(dtype) ? 0.5 + 0.08 * static_cast<double>(bytes)
@@ -41,8 +53,8 @@ struct Run {
 
   template <class Body>
   void WithMover(const Body& body) const {
-    if (dtype == DType::kString) return body(ObjectMover<std::string>{count});
-    if (kHandles.contains(dtype)) return body(ObjectMover<Handle>{count});
+    if (dtype == DType::kString) return body(StringMover{static_cast<size_t>(count), target});
+    if (kHandles.contains(dtype)) return body(HandleMover{count});
     if (bytes == 1) return body(FixedMover<1>());
     if (bytes == 2) return body(FixedMover<2>());
     if (bytes == 4) return body(FixedMover<4>());
@@ -52,6 +64,7 @@ struct Run {
     return body(BytesMover{static_cast<size_t>(bytes)});
   }
 
+  const Tensor& target;
   DType dtype;
   int64_t count;
   int64_t bytes;
@@ -210,7 +223,7 @@ void CopyStrided(const Context& context, std::span<const int64_t> sizes, const T
   const auto width = static_cast<int64_t>(ElementSize(from.dtype()));
   AxisList axes = MergeAxes(sizes, source.strides, target.strides, width);
   const bool adjacent = !axes.empty() && axes.back().from == width && axes.back().to == width;
-  const Run run(from.dtype(), adjacent ? PopAxis(axes).size : 1);
+  const Run run(to, adjacent ? PopAxis(axes).size : 1);
   if (!axes.empty()) {
     return CopyTiles(context, run, std::move(axes), from.data<std::byte>() + source.offset * width,
                      to.mutable_data<std::byte>() + target.offset * width);
@@ -243,7 +256,7 @@ absl::StatusOr<Tensor> ReadStrided(const Context& context, std::span<const int64
 void GatherRuns(const Context& context, const GatherDims& dims, const Tensor& from,
                 std::span<const int64_t> indices, Tensor& to) {
   if (to.size() == 0) return;
-  const Run run(from.dtype(), dims.run);
+  const Run run(to, dims.run);
   const int64_t count = static_cast<int64_t>(indices.size()) / dims.batches;
   context.ParallelFor(to.size() / dims.run, 1 + run.nanoseconds(), [&](int64_t begin, int64_t end) {
     run.WithMover([&](auto move) {
@@ -269,7 +282,7 @@ absl::StatusOr<Tensor> TakeRows(const Context& context, const Tensor& x, std::sp
 }
 
 void ScatterRuns(const Tensor& from, std::span<const int64_t> indices, int64_t run, Tensor& to) {
-  const Run item(from.dtype(), run);
+  const Run item(to, run);
   item.WithMover([&](auto move) {
     const auto* source = from.data<std::byte>();
     auto* target = to.mutable_data<std::byte>();

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/environment.h"
 #include "graph/define.h"
 #include "ops/array/parts.h"
 #include "ops/array/rules.h"
@@ -50,6 +51,10 @@ absl::StatusOr<Tensor> NumberKeys(Context& context, int64_t count,
   ASSIGN_OR_RETURN(Tensor ids, context.Allocate(DType::kInt64, {count}));
   absl::flat_hash_map<std::string_view, int64_t> seen;
   for (int64_t i = 0; i < count; ++i) {
+    if (seen.size() == seen.capacity() / 2) {
+      RETURN_IF_ERROR(
+          context.environment().allocator().CheckRoom(3 * seen.capacity() * sizeof(*seen.begin())));
+    }
     ids.mutable_data<int64_t>()[i] =
         seen.try_emplace(key(i), static_cast<int64_t>(seen.size())).first->second;
   }

@@ -291,7 +291,7 @@ absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph&
   if (!result) return Invalid("the graph is not a pipeline: it has no _Retval node to name its dataset");
   const Cut cut{.fetches = {*result}};
   ASSIGN_OR_RETURN(const Survey survey, SurveyCut(source, cut, context.environment().ops()));
-  RETURN_IF_ERROR(survey.RequireOps());
+  RETURN_IF_ERROR(survey.RequireRunnable(context.environment().options()));
   const Recipe recipe = [&](Builder& builder, const Values& args) {
     return Import(builder, source, cut, args);
   };

@@ -4,6 +4,7 @@
 #include <new>
 
 #include "core/environment.h"
+#include "core/exhaustion.h"
 #include "core/shapes.h"
 #include "ops/data/dataset.h"
 
@@ -27,9 +28,7 @@ constexpr std::chrono::milliseconds kShift{20};
 template <class Body>
 auto WithoutExceptions(const Body& body) -> decltype(body()) {
   try {
-    return body();
-  } catch (const std::bad_alloc&) {
-    return Exhausted("the system has no more memory to give");
+    return CatchingBadAlloc(body);
   } catch (const std::exception& error) {
     return Internal(error.what());
   }

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/dtypes.h"
+#include "core/environment.h"
 #include "core/shapes.h"
 
 namespace runnel {
@@ -141,6 +142,18 @@ void MapRange(const ElementLoop& loop, std::span<const Tensor* const> inputs, Te
   }
 }
 
+// Whether the inputs' strings fit the budget once they are repeated to fill `count` elements.
+absl::Status CheckRoomForCharacters(Context& context, std::span<const Tensor> inputs, int64_t count) {
+  int64_t total = 0;
+  for (const Tensor& input : inputs) {
+    if (input.dtype() != DType::kString || input.size() == 0) continue;
+    int64_t characters = 0;
+    for (const std::string& text : input.values<std::string>()) characters += std::ssize(text);
+    total = AddDims(total, MultiplyDims(characters, count / input.size()));
+  }
+  return context.environment().allocator().CheckRoom(total);
+}
+
 }  // namespace
 
 absl::Status MapElements(Context& context, const ElementLoop& loop, std::span<Tensor> inputs, Tensor& out) {
@@ -151,6 +164,9 @@ absl::Status MapElements(Context& context, const ElementLoop& loop, std::span<Te
     ASSIGN_OR_RETURN(joined, Broadcast(*shape, input.shape()));
     shape = &joined;
   }
+
+  if (loop.result == DType::kString)
+    RETURN_IF_ERROR(CheckRoomForCharacters(context, inputs, shape->num_elements()));
 
   std::array<const Tensor*, kMaxElementwiseInputs> sources{};
   bool reused = false;

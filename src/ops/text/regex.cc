@@ -2,8 +2,10 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
 #include <memory>
 
+#include "formats/utf8.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 
@@ -37,12 +39,13 @@ struct StaticFullMatch : KeepsShape {
 
   static StaticFullMatch Parse(NodeSpec& node) { return {{}, OrThrow(Compile(node.String("pattern")))}; }
   absl::Status Run(Context& context, const Tensor& input, Tensor& out) const {
-    context.ParallelFor(input.size(), kNanosecondsEach, [&](int64_t begin, int64_t end) {
+    return TryParallelFor(context, input.size(), kNanosecondsEach, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
+        RETURN_IF_ERROR(context.CheckInterrupt());
         out.mutable_data<bool>()[i] = RE2::FullMatch(input.data<std::string>()[i], *pattern);
       }
+      return absl::OkStatus();
     });
-    return absl::OkStatus();
   }
 };
 
@@ -72,19 +75,41 @@ struct StaticReplace : KeepsShape {
     return TryParallelFor(context, input.size(), kNanosecondsEach, [&](int64_t begin, int64_t end) {
       TextBudget budget(context);
       for (int64_t i = begin; i < end; ++i) {
-        std::string& text = out.mutable_data<std::string>()[i];
-        text = input.data<std::string>()[i];
-        // At worst every position matches, and the rewrite does nothing but repeat the match.
-        RETURN_IF_ERROR(TextBudget(context).Take(MultiplyDims(std::ssize(text) + 1, std::ssize(rewrite))));
-        if (everywhere) {
-          RE2::GlobalReplace(&text, *pattern, rewrite);
-        } else {
-          RE2::Replace(&text, *pattern, rewrite);
-        }
-        RETURN_IF_ERROR(budget.Take(std::ssize(text)));
+        RETURN_IF_ERROR(
+            Substitute(context, budget, input.data<std::string>()[i], out.mutable_data<std::string>()[i]));
       }
       return absl::OkStatus();
     });
+  }
+
+  // What RE2's Replace and GlobalReplace give. Each search may read all the rest of the text, so this polls
+  // between them.
+  absl::Status Substitute(Context& context, TextBudget& budget, const std::string& text,
+                          std::string& out) const {
+    RETURN_IF_ERROR(budget.Take(std::ssize(text)));
+    std::array<re2::StringPiece, 10> groups;
+    const int wanted = RE2::MaxSubmatch(rewrite) + 1;
+    const bool has_groups = wanted <= pattern->NumberOfCapturingGroups() + 1;
+    size_t done = 0, search = 0;
+    for (bool first = true; has_groups && search <= text.size() && (first || everywhere); first = false) {
+      RETURN_IF_ERROR(context.CheckInterrupt());
+      if (!pattern->Match(text, search, text.size(), RE2::UNANCHORED, groups.data(), wanted)) break;
+      const size_t start = groups[0].data() - text.data(), size = groups[0].size();
+      if (!first && size == 0 && start == done) {  // No empty match touches the one before.
+        search = start + CharacterLength(std::string_view(text).substr(start));
+        continue;
+      }
+      RETURN_IF_ERROR(budget.Take(AddDims(
+          std::ssize(rewrite), MultiplyDims(size, std::count(rewrite.begin(), rewrite.end(), '\\')))));
+      out.append(text, done, start - done);
+      if (!pattern->Rewrite(&out, rewrite, groups.data(), wanted) && !everywhere) {
+        out = text;
+        return absl::OkStatus();
+      }
+      done = search = start + size;
+    }
+    out.append(text, done);
+    return absl::OkStatus();
   }
 };
 

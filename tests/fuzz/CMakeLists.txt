@@ -1,0 +1,15 @@
+set(RUNNEL_LIBFUZZER "" CACHE FILEPATH "libFuzzer without its main, which scripts/sanitize names")
+
+add_executable(fuzz main.cc mutations.cc seeds.cc specimen.cc targets.cc)
+target_include_directories(fuzz PRIVATE ..)
+target_link_libraries(fuzz PRIVATE runnel_objects)
+runnel_unite(fuzz)
+if(RUNNEL_LIBFUZZER)
+  target_compile_definitions(fuzz PRIVATE RUNNEL_LIBFUZZER)
+  target_link_libraries(fuzz PRIVATE ${RUNNEL_LIBFUZZER})
+  # The mutator's own branches would pass for new coverage.
+  target_compile_options(fuzz PRIVATE -fno-sanitize=fuzzer-no-link)
+else()
+  target_compile_options(fuzz PRIVATE -O0)
+endif()
+add_test(NAME mutations COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/quick $<TARGET_FILE:fuzz>)

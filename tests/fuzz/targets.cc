@@ -1,0 +1,148 @@
+#include "fuzz/targets.h"
+
+#include "formats/byte_reader.h"
+#include "formats/checkpoint.h"
+#include "formats/crc32c.h"
+#include "formats/csv_feed.h"
+#include "formats/json_tensor.h"
+#include "formats/npy.h"
+#include "formats/npz.h"
+#include "formats/record_file.h"
+#include "fuzz/specimen.h"
+#include "ops/image/codecs.h"
+#include "runnel/testing.h"
+#include "runtime/session.h"
+
+namespace runnel::fuzz {
+namespace {
+
+constexpr DType kFeedDTypes[] = {DType::kFloat32, DType::kInt64,     DType::kString, DType::kBool,
+                                 DType::kUInt8,   DType::kComplex64, DType::kFloat16};
+
+Context NewContext() {
+  static const std::shared_ptr<Session> kSession = Session::Create(Confined()).value();
+  return Context(kSession->environment(), Briefly());
+}
+
+std::string_view TakeFile(std::string_view& input) {
+  const std::string_view file = input.substr(0, input.find(kNextFile));
+  input.remove_prefix(std::min(file.size() + kNextFile.size(), input.size()));
+  return file;
+}
+
+// Mends the checksums of a table with one block of data, since no mutation would get past them.
+std::string Mended(std::string_view bytes) {
+  constexpr size_t kFooter = 48, kTrailer = 5;
+  std::string table(bytes);
+  if (table.size() < kFooter) return table;
+  ByteReader footer(bytes.substr(bytes.size() - kFooter));
+  const uint64_t data_end = footer.Varint();
+  footer.Varint();
+  const uint64_t index = footer.Varint(), index_size = footer.Varint();
+  for (const auto& [start, size] :
+       {std::pair(uint64_t{0}, data_end - kTrailer), std::pair(index, index_size)}) {
+    if (std::max(start, size) > table.size() || start + size + kTrailer > table.size()) continue;
+    const uint32_t crc = MaskCrc(Crc32c(bytes.substr(start, size + 1)));
+    std::memcpy(&table[start + size + 1], &crc, sizeof crc);
+  }
+  return table;
+}
+
+void FuzzCheckpoint(std::string_view input) {
+  const std::string table = Mended(TakeFile(input));
+  WriteFiles({{input.empty() ? "c" : "c.index", table}, {"c.data-00000-of-00001", input}});
+  const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(FileSystem(), "c");
+  if (!checkpoint.ok()) return;
+  Context context = NewContext();
+  for (const auto& [key, entry] : checkpoint->entries()) {
+    if (entry.dtype.ok()) checkpoint->Read(context, {.key = key, .dtype = *entry.dtype}).IgnoreError();
+  }
+}
+
+void FuzzModel(std::string_view input) {
+  const std::string_view graph = TakeFile(input);
+  const std::string index = Mended(TakeFile(input));
+  WriteFiles({{"saved_model.pb", graph},
+              {"variables/variables.index", index},
+              {"variables/variables.data-00000-of-00001", input}});
+  const RunOptions run = Briefly();
+  const absl::StatusOr<Model> model = Model::Load(".", {.session = Confined()}, run);
+  if (!model.ok()) return;
+  model->Describe();
+  const absl::StatusOr<Plan> plan = model->Compile({}, run);
+  if (plan.ok()) plan->Explain({}, run).IgnoreError();
+}
+
+void FuzzNumPy(std::string_view input) {
+  TensorFromNpy(input).IgnoreError();
+  TensorFromNpz(input, "x", /*or_only=*/true).IgnoreError();
+}
+
+void FuzzJson(std::string_view input) {
+  for (const DType dtype : kFeedDTypes) {
+    std::string printed;
+    if (const absl::StatusOr<Tensor> tensor = TensorFromJson(input, dtype);
+        tensor.ok() && tensor->size() <= std::ssize(input)) {
+      AppendJson(*tensor, printed).IgnoreError();
+    }
+  }
+}
+
+void FuzzCsv(std::string_view input) {
+  for (const DType dtype : kFeedDTypes) TensorFromCsv(input, dtype, "x", /*required=*/false).IgnoreError();
+}
+
+void FuzzRecords(std::string_view input) {
+  using enum Compression;
+  WriteFiles({{"records", input}});
+  for (const Compression compression : {kNone, kZlib, kGzip, kSnappy}) {
+    const auto read_all = [&](const auto& read) {
+      constexpr int kMostRecords = 200;
+      InputStream stream(FileSystem().Open("records").value(), compression, 1 << 20);
+      for (int i = 0; i < kMostRecords; ++i) {
+        if (!read(stream).value_or(false)) break;
+      }
+    };
+    std::string_view record;
+    CsvReader csv(',', /*use_quotes=*/true);
+    read_all([&](InputStream& stream) { return ReadTfRecord(stream, record); });
+    read_all([&](InputStream& stream) { return ReadLine(stream, record); });
+    read_all([&](InputStream& stream) { return csv.Read(stream); });
+  }
+}
+
+void FuzzMedia(std::string_view input) {
+  Context context = NewContext();
+  const auto channels = static_cast<int>(input.size() % 5);
+  if (input.starts_with("BM")) {
+    DecodeBmp(context, input, channels).IgnoreError();
+  } else if (input.starts_with("GIF")) {
+    DecodeGif(context, input, channels == 0).IgnoreError();
+  } else if (input.starts_with("\x89PNG")) {
+    DecodePng(context, input, channels, channels == 1 ? DType::kUInt16 : DType::kUInt8).IgnoreError();
+  } else if (input.starts_with("RIFF")) {
+    RunOp("DecodeWav", {Tensor::Scalar(std::string(input))}, {}, Confined()).IgnoreError();
+  } else {
+    DecodeJpeg(context, input, {.channels = channels, .recover_truncated = channels == 3}).IgnoreError();
+  }
+}
+
+void FuzzSpecimen(std::string_view input) { RunSpecimen(input); }
+
+}  // namespace
+
+std::span<const Target> Targets() {
+  static constexpr Target kTargets[] = {{"graph", FuzzSpecimen, MutateGraph},
+                                        {"text", FuzzSpecimen, MutateStrings},
+                                        {"state", FuzzSpecimen, MutateState},
+                                        {"model", FuzzModel},
+                                        {"checkpoint", FuzzCheckpoint},
+                                        {"records", FuzzRecords},
+                                        {"media", FuzzMedia},
+                                        {"numpy", FuzzNumPy},
+                                        {"json", FuzzJson},
+                                        {"csv", FuzzCsv}};
+  return kTargets;
+}
+
+}  // namespace runnel::fuzz
