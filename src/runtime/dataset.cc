@@ -138,7 +138,9 @@ absl::StatusOr<StageInfo> Dataset::Describe() const {
 
 absl::StatusOr<Iterator> Dataset::Iterate() const {
   ASSIGN_OR_RETURN(const Impl::Instance instance, impl_->Instantiate());
-  return Iterator(std::make_unique<Iterator::Impl>(instance, Context(instance.session->environment())));
+  return data::Catching([&]() -> absl::StatusOr<Iterator> {
+    return Iterator(std::make_unique<Iterator::Impl>(instance, Context(instance.session->environment())));
+  });
 }
 
 Dataset::Cursor Dataset::begin() const { return Cursor(Iterate()); }

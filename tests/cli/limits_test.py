@@ -37,9 +37,12 @@ def function(name, takes, gives, body, result):
     return f"function {{ signature {{ name: '{name}' {arguments} }} {body} ret {{ key: 'y' value: '{result}' }} }}\n"
 
 
+SINE = node("c", "Sin", ["x"], "node_def", T=FLOAT)
+
+
 def calls(depth, times):
     """Each function calls the next so many times."""
-    functions = [function(f"f{depth}", "FLOAT", "FLOAT", node("c", "Sin", ["x"], "node_def", T=FLOAT), "c:y:0")]
+    functions = [function(f"f{depth}", "FLOAT", "FLOAT", SINE, "c:y:0")]
     for level in range(depth):
         body = "".join(node(f"c{i}", f"f{level + 1}", [f"c{i - 1}:y:0" if i else "x"], "node_def") for i in range(times))
         functions.append(function(f"f{level}", "FLOAT", "FLOAT", body, f"c{times - 1}:y:0"))
@@ -148,11 +151,12 @@ class LimitsTest(unittest.TestCase):
         (self.folder / "lines.gz").write_bytes(gzip.compress(bytes(1 << 20)) * 1000)
         arguments = const("path", "STRING", "lines.gz") + const("kind", "STRING", "GZIP")
         self.stays_within_budget(pipeline(arguments + node("last", "TextLineDataset", ["path", "kind", "zero"])), command="data")
-        (self.folder / "vast.gif").write_bytes(b"GIF89a" + struct.pack("<HH", 20_000, 20_000) + b"\x80\0\0\0\0\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;")
+        size = struct.pack("<HH", 20_000, 20_000)
+        (self.folder / "vast.gif").write_bytes(b"GIF89a" + size + b"\x80\0\0\0\0\0\0\0\0,\0\0\0\0" + size + b"\0\2\2D\1\0;")
         self.stays_within_budget(const("path", "STRING", "vast.gif") + node("bytes", "ReadFile", ["path"]) + node("y", "DecodeGif", ["bytes"]))
 
     def test_an_endless_loop(self):
-        self.times_out(endless_loop("FLOAT", const("x", "FLOAT", 1), node("c", "Sin", ["x"], "node_def", T=FLOAT), "c:y:0"))
+        self.times_out(endless_loop("FLOAT", const("x", "FLOAT", 1), SINE, "c:y:0"))
 
     def test_an_endless_filter(self):
         never = function("never", "INT64", "BOOL", const("no", "BOOL", False, field="node_def"), "no:output:0")
@@ -169,7 +173,7 @@ class LimitsTest(unittest.TestCase):
     def test_ctrl_c_stops_an_endless_loop(self):
         os.mkfifo(self.file)  # Its reader has set its handler by then.
         with subprocess.Popen([RUNNEL, "run", self.file, "--json"], stdout=subprocess.PIPE, text=True) as process:
-            self.file.write_text(endless_loop("FLOAT", const("x", "FLOAT", 1), "", "x"))
+            self.file.write_text(endless_loop("FLOAT", const("x", "FLOAT", 1), SINE, "c:y:0"))
             time.sleep(0.2)
             process.send_signal(signal.SIGINT)
             self.assertEqual(json.loads(process.stdout.read())["error"]["code"], "CANCELLED")

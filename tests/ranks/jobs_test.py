@@ -70,7 +70,7 @@ class JobTest(unittest.TestCase):
         return [numbers_in(self.out / shard["folder"] / file) for shard in manifest["shards"]]
 
     def run_program(self, ranks, tests, count):
-        output = self.finish(self.start("-n", str(ranks), PROGRAM, f"--gtest_filter={tests}", "--gtest_brief=1", cwd="."))
+        output = self.finish(self.start("-n", str(ranks), PROGRAM, f"--gtest_filter={tests}", "--gtest_brief=1", "--gtest_color=no", cwd="."))
         self.assertEqual(output.count(f"[  PASSED  ] {count} test"), ranks, output)
 
     def test_training_and_collectives(self):

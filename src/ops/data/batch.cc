@@ -65,6 +65,7 @@ class Batch : public Batching {
 
     absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
       while (read_ < stage().size_) {
+        RETURN_IF_ERROR(turn.CheckRoomToHold(blocks_.size(), stage()));
         Element block;
         const absl::StatusOr<int64_t> count = input_->Get(turn, Want::Block(stage().size_ - read_), block);
         if (turn.Interrupted(count.status())) return count.status();
@@ -162,6 +163,7 @@ class UnevenBatch : public Batching {
         // Said again after the first element, which shows whether a map before this may run in parallel.
         if (elements_.size() < 2) input_->Expect(stage().size_ - std::ssize(elements_));
         RETURN_IF_ERROR(turn.CheckInterrupt());
+        RETURN_IF_ERROR(turn.CheckRoomToHold(elements_.size(), stage()));
         Element element;
         const absl::StatusOr<bool> more = input_->Next(turn, element);
         if (!more.ok() && !turn.Interrupted(more.status())) elements_.clear();

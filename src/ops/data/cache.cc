@@ -104,6 +104,7 @@ class Cache final : public Alias {
         out = (*kept_)[next_++];
         return true;
       }
+      RETURN_IF_ERROR(turn.CheckRoomToHold(seen_.size(), stage()));
       ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
       if (more) seen_.push_back(out);
       // A reader that knows the size may never ask for the end.

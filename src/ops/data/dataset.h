@@ -13,6 +13,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/exhaustion.h"
 #include "core/object.h"
 #include "graph/attr_reader.h"
 #include "graph/source_node.h"
@@ -183,7 +184,7 @@ std::shared_ptr<const Function> FunctionOf(const SourceFunction& source, std::st
 template <class Body>
 auto Catching(const Body& body) -> decltype(body()) {
   try {
-    return body();
+    return CatchingBadAlloc(body);
   } catch (const BuildError& error) {
     return error.status();
   }

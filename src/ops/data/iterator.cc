@@ -51,6 +51,11 @@ absl::Status Turn::PollPause() {
   return paused_ ? absl::AbortedError("work done ahead has paused") : CheckInterrupt();
 }
 
+absl::Status Turn::CheckRoomForLists(size_t held, const Dataset& source) const {
+  return environment().allocator().CheckRoom(held *
+                                             (2 * sizeof(Element) + source.types().size() * sizeof(Tensor)));
+}
+
 bool Turn::Interrupted(const absl::Status& status) const {
   if (absl::IsAborted(status)) return paused_;
   return (absl::IsCancelled(status) || absl::IsDeadlineExceeded(status)) && !CheckInterrupt().ok();

@@ -37,11 +37,17 @@ class Turn : public Context {
 
   // CheckInterrupt, which also pauses a speculative turn. A loop without a bound calls it after each step.
   absl::Status Poll() { return pause_at_ ? PollPause() : CheckInterrupt(); }
+  // For a stage that holds `held` elements and is about to read one more. Their tensors may be views, or so
+  // small that the lists which hold them take more memory.
+  absl::Status CheckRoomToHold(size_t held, const Dataset& source) const {
+    return held == 0 || held % 1024 != 0 ? absl::OkStatus() : CheckRoomForLists(held, source);
+  }
   // Whether `status` says that this turn must stop, rather than that an element is bad.
   bool Interrupted(const absl::Status& status) const;
 
  private:
   absl::Status PollPause();
+  absl::Status CheckRoomForLists(size_t held, const Dataset& source) const;
 
   Crew* crew_;
   std::optional<Clock::time_point> pause_at_;

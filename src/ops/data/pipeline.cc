@@ -15,8 +15,10 @@ Pipeline::Pipeline(Context& context, DatasetPtr dataset)
 absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
   RETURN_IF_ERROR(context.CheckInterrupt());
   Turn turn(context, crew_.get());
-  ASSIGN_OR_RETURN(const int64_t count, iterator_->Next(turn, out));
-  return count > 0;
+  return CatchingBadAlloc([&]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const int64_t count, iterator_->Next(turn, out));
+    return count > 0;
+  });
 }
 
 absl::StatusOr<std::string> Pipeline::Save(Context& context) {

@@ -205,6 +205,7 @@ class Shuffle final : public Seeded {
       }
       // By then a map before this knows whether it may run in parallel.
       if (buffer_.size() == 1) Anticipate(1);
+      RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
       Element element;
       ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
       if (more) {

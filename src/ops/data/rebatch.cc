@@ -164,6 +164,7 @@ class Rebatch final : public Dataset {
 
     absl::Status Fill(Turn& turn, int64_t size) {
       while (filled_ < size) {
+        RETURN_IF_ERROR(turn.CheckRoomToHold(pieces_.size(), stage()));
         Element piece;
         ASSIGN_OR_RETURN(const std::optional<int64_t> count,
                          rows_.Read(turn, Want::Block(size - filled_), piece));

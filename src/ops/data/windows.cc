@@ -48,6 +48,7 @@ class Window final : public Dataset {
     // An error takes an element's place, and fails only the windows that hold it.
     absl::Status Fill(Turn& turn) {
       while (std::ssize(buffer_) < stage().span_) {
+        RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
         Outcome next;
         const absl::StatusOr<bool> more = input_->Next(turn, next.element);
         next.status = more.status();

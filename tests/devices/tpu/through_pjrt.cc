@@ -61,8 +61,8 @@ const std::string kSystem = Op("configure", "ConfigureDistributedTPU") +
                             Op("shutdown", "ShutdownTPUSystem") + Op("stop", "ShutdownDistributedTPU");
 // y = x * w, with weights too many to be in the program's text.
 const std::string kScale = [] {
-  std::string twos;
-  for (int i = 0; i < 100; ++i) twos += "float_val: 2 ";
+  std::string twos = "tensor_content: ";
+  for (int i = 0; i < 100; ++i) twos += R"("\0\0\0@")";
   return Feed("x") + Const("w", "DT_FLOAT", {100}, twos) + Op("y", "Mul", {"x", "w"}, kFloat);
 }();
 const std::string kDType = AttrText("dtype", "type: DT_FLOAT");
