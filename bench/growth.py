@@ -41,7 +41,8 @@ def loop(count: int) -> Iterator[str]:
     frame = "attr { key: 'frame_name' value { s: 'loop' } }"
     yield node(1, "Enter", [0], frame)
     yield node(2, "Merge", [1, 11], "attr { key: 'N' value { i: 2 } }")
-    for index, value in [(3, scalar("INT32", "tensor_shape { dim { size: 2 } } int_val: [0, 1]")), (4, scalar("FLOAT", f"float_val: {count}"))]:
+    axes, limit = scalar("INT32", "tensor_shape { dim { size: 2 } } int_val: [0, 1]"), scalar("FLOAT", f"float_val: {count}")
+    for index, value in [(3, axes), (4, limit)]:
         yield f"node {{ name: 'n{index}' op: 'Const' input: '^n2' {value} }}"
     yield from (node(5, "Min", [2, 3]), node(6, "Less", [5, 4]), node(7, "LoopCond", [6]), node(8, "Switch", [2, 7]))
     yield f"node {{ name: 'n9' op: 'OnesLike' input: 'n8:1' {FLOAT} }} node {{ name: 'n10' op: 'AddV2' input: ['n8:1', 'n9'] {FLOAT} }}"
@@ -61,7 +62,8 @@ def main(runnel: str) -> None:
                 command = [os.path.abspath(runnel), "bench", "graph.pbtxt", "--feed=n0=[[1, 2], [3, 4]]", "--seconds=0", "--json"]
                 output, peak = execute(command, folder)
                 line = json.loads(output)
-                print(f"{nodes.__name__:9}{count:9}  start {line['load_seconds'] + line['first_run_seconds']:6.2f} s  {peak:5.0f} MB", flush=True)
+                start = line["load_seconds"] + line["first_run_seconds"]
+                print(f"{nodes.__name__:9}{count:9}  start {start:6.2f} s  {peak:5.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,8 @@ node {{ name: 'image' op: 'Const' attr {{ key: 'dtype' value {{ type: DT_FLOAT }
 node {{ name: 'count' op: 'Const' attr {{ key: 'dtype' value {{ type: DT_INT64 }} }}
        attr {{ key: 'value' value {{ tensor {{ dtype: DT_INT64 int64_val: {IMAGES} }} }} }} }}
 node {{ name: 'one' op: 'TensorDataset' input: 'image' attr {{ key: 'Toutput_types' value {{ list {{ type: DT_FLOAT }} }} }} {SHAPES} }}
-node {{ name: 'all' op: 'RepeatDataset' input: ['one', 'count'] attr {{ key: 'output_types' value {{ list {{ type: DT_FLOAT }} }} }} {SHAPES} }}
+node {{ name: 'all' op: 'RepeatDataset' input: ['one', 'count']
+       attr {{ key: 'output_types' value {{ list {{ type: DT_FLOAT }} }} }} {SHAPES} }}
 node {{ name: 'out' op: '_Retval' input: 'all' attr {{ key: 'T' value {{ type: DT_VARIANT }} }} attr {{ key: 'index' value {{ i: 0 }} }} }}
 """
 
@@ -36,7 +37,8 @@ def inference_seconds(build: pathlib.Path, model: pathlib.Path, ranks: int) -> f
         pipeline = pathlib.Path(folder, "images.pbtxt")
         pipeline.write_text(PIPELINE)
         start = time.perf_counter()
-        launch(ranks, build / "runnel", "run", model, "--data", pipeline, "--out", f"{folder}/out", "--distributed", "--threads=1", "--json")
+        flags = ["--out", f"{folder}/out", "--distributed", "--threads=1", "--json"]
+        launch(ranks, build / "runnel", "run", model, "--data", pipeline, *flags)
         return time.perf_counter() - start
 
 

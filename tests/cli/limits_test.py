@@ -131,7 +131,8 @@ class LimitsTest(unittest.TestCase):
         self.refuses(pipeline(stages.replace("'d5000'", "'last'")), "RESOURCE_EXHAUSTED", "2000", command="data")
 
     def test_a_loop_that_doubles_a_tensor(self):
-        twice = const("axis", "INT32", 0, field="node_def") + node("c", "ConcatV2", ["x", "x", "axis:output:0"], "node_def", T=FLOAT, N="i: 2")
+        twice = const("axis", "INT32", 0, field="node_def")
+        twice += node("c", "ConcatV2", ["x", "x", "axis:output:0"], "node_def", T=FLOAT, N="i: 2")
         self.stays_within_budget(endless_loop("FLOAT", const("x", "FLOAT", 1, [1]), twice, "c:output:0"))
 
     def test_a_loop_that_doubles_a_string(self):
@@ -153,7 +154,8 @@ class LimitsTest(unittest.TestCase):
         self.stays_within_budget(pipeline(arguments + node("last", "TextLineDataset", ["path", "kind", "zero"])), command="data")
         size = struct.pack("<HH", 20_000, 20_000)
         (self.folder / "vast.gif").write_bytes(b"GIF89a" + size + b"\x80\0\0\0\0\0\0\0\0,\0\0\0\0" + size + b"\0\2\2D\1\0;")
-        self.stays_within_budget(const("path", "STRING", "vast.gif") + node("bytes", "ReadFile", ["path"]) + node("y", "DecodeGif", ["bytes"]))
+        read = const("path", "STRING", "vast.gif") + node("bytes", "ReadFile", ["path"])
+        self.stays_within_budget(read + node("y", "DecodeGif", ["bytes"]))
 
     def test_an_endless_loop(self):
         self.times_out(endless_loop("FLOAT", const("x", "FLOAT", 1), SINE, "c:y:0"))

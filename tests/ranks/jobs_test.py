@@ -66,11 +66,13 @@ class JobTest(unittest.TestCase):
     def shards(self):
         manifest = json.loads((self.out / "manifest.json").read_text())
         (file,) = manifest["outputs"].values()
-        self.assertEqual(sorted(path.name for path in self.out.iterdir()), ["manifest.json", *(shard["folder"] for shard in manifest["shards"])])
-        return [numbers_in(self.out / shard["folder"] / file) for shard in manifest["shards"]]
+        folders = [shard["folder"] for shard in manifest["shards"]]
+        self.assertEqual(sorted(path.name for path in self.out.iterdir()), ["manifest.json", *folders])
+        return [numbers_in(self.out / folder / file) for folder in folders]
 
     def run_program(self, ranks, tests, count):
-        output = self.finish(self.start("-n", str(ranks), PROGRAM, f"--gtest_filter={tests}", "--gtest_brief=1", "--gtest_color=no", cwd="."))
+        flags = [f"--gtest_filter={tests}", "--gtest_brief=1", "--gtest_color=no"]
+        output = self.finish(self.start("-n", str(ranks), PROGRAM, *flags, cwd="."))
         self.assertEqual(output.count(f"[  PASSED  ] {count} test"), ranks, output)
 
     def test_training_and_collectives(self):
