@@ -37,18 +37,19 @@ class BatchSource {
   absl::StatusOr<const Element*> Next(const RunOptions& run) {
     for (;;) {
       ASSIGN_OR_RETURN(std::optional<Element> next, iterator_.Next(run));
-      if (next) batch_ = *std::move(next);
-      if (!step_.impl().is_distributed) return next ? &batch_ : nullptr;
+      const bool ended = !next;
+      if (!ended) batch_ = *std::move(next);
+      if (!step_.impl().is_distributed) return ended ? nullptr : &batch_;
 
       constexpr int64_t kEnded = -1;
-      const int64_t rows = !next ? kEnded : batch_[0].rank() > 0 ? batch_[0].dim(0) : 1;
+      const int64_t rows = ended ? kEnded : batch_[0].rank() > 0 ? batch_[0].dim(0) : 1;
       const auto lock = Ranks::OfProcess().Lock();
       ASSIGN_OR_RETURN(const Ranks::Numbers all,
                        Ranks::OfProcess().RollCall(run, "take a training step", rows));
       const int64_t most = *std::max_element(all.begin(), all.end());
       if (most == kEnded) return nullptr;
       if (most == 0) continue;
-      if (!next) {
+      if (ended) {
         ASSIGN_OR_RETURN(batch_, EmptyBatch(step_, batch_, iterator_.types()));
       }
       return &batch_;

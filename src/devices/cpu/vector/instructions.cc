@@ -19,6 +19,13 @@ class Block {
       : data_(operand.data + (position & operand.position_mask)), step_(kLanes & operand.vector_mask) {}
   HWY_INLINE Floats operator[](int64_t index) const { return Load(data_ + index * step_); }
   HWY_INLINE float* data() const { return data_; }
+  // A block touches memory in bursts, with long pauses that the processor's own prefetching does not use.
+  HWY_INLINE void PrefetchLater(int64_t index) const {
+    constexpr uintptr_t kBytesAhead = 2048;
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may be past the end of any object.
+    __builtin_prefetch(
+        reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(data_ + index * kLanes) + kBytesAhead));
+  }
 
  private:
   float* data_;
@@ -59,8 +66,8 @@ void RunBlocks(std::span<const Instruction> code, const Operand* operands, uint3
     for (const Instruction& instruction : code) {
       const Block a(operands[instruction.a], position);
       switch (instruction.opcode) {
-        RUNNEL_CASE(kLoad, a[k]);
-        RUNNEL_CASE(kStore, Store(x, a.data() + k * kLanes), x);
+        RUNNEL_CASE(kLoad, a.PrefetchLater(k), a[k]);
+        RUNNEL_CASE(kStore, a.PrefetchLater(k), Store(x, a.data() + k * kLanes), x);
         RUNNEL_CASE(kAdd, hn::Add(x, a[k]));
         RUNNEL_CASE(kSub, hn::Sub(x, a[k]));
         RUNNEL_CASE(kMul, hn::Mul(x, a[k]));
@@ -91,8 +98,8 @@ void RunBlocks(std::span<const Instruction> code, const Operand* operands, uint3
         RUNNEL_CASE(kFloor, hn::CopySign(hn::Floor(x), x));
         RUNNEL_CASE(kCeil, hn::CopySign(hn::Ceil(x), x));
         RUNNEL_CASE(kRound, RoundToEven(x));
-        RUNNEL_CASE(kSqrt, hn::Sqrt(x));
-        RUNNEL_CASE(kRsqrt, hn::Div(Splat(1), hn::Sqrt(x)));
+        RUNNEL_CASE(kSqrt, SquareRoot(kTag, x));
+        RUNNEL_CASE(kRsqrt, hn::Div(Splat(1), SquareRoot(kTag, x)));
         RUNNEL_CASE(kExp, Exp(kTag, x));
         RUNNEL_CASE(kExpm1, Expm1(kTag, x));
         RUNNEL_CASE(kLog, Log(kTag, x));

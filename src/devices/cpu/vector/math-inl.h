@@ -90,6 +90,23 @@ HWY_INLINE V SquareExcess([[maybe_unused]] D d, V x, V square) {
 
 }  // namespace math_detail
 
+// Correctly rounded.
+template <class D, class V>
+HWY_INLINE V SquareRoot([[maybe_unused]] D d, V x) {
+#if HWY_TARGET <= HWY_AVX3
+  // Markstein's iteration, in a third of the divider's time. Outside this range its residual would be
+  // inexact.
+  if (HWY_LIKELY(hn::AllTrue(d, hn::Eq(x, Between(d, x, 0x1p-100F, 0x1p126F))))) {
+    const V half = hn::Set(d, 0.5F), inverse = hn::ApproximateReciprocalSqrt(x);
+    const V rough = hn::Mul(x, inverse), slope = hn::Mul(half, inverse);
+    const V error = hn::NegMulAdd(rough, slope, half);
+    const V root = hn::MulAdd(rough, error, rough);
+    return hn::MulAdd(hn::NegMulAdd(root, root, x), hn::MulAdd(slope, error, slope), root);
+  }
+#endif
+  return hn::Sqrt(x);
+}
+
 // Within 2 ULP.
 template <class D, class V>
 HWY_INLINE V Exp(D d, V x) {

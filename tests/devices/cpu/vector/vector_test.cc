@@ -33,6 +33,7 @@ TEST(VectorMath, StaysWithinItsStatedError) {
     double bound;
   };
   const Function functions[] = {
+      {cpu::Opcode::kSqrt, std::sqrt, 0.5},
       {cpu::Opcode::kExp, std::exp, 2},
       {cpu::Opcode::kExpm1, std::expm1, 5},
       {cpu::Opcode::kLog, std::log, 2},
@@ -59,6 +60,20 @@ TEST(VectorMath, StaysWithinItsStatedError) {
       }
     });
   }
+}
+
+TEST(VectorMath, RoundsTheRootOfEverySignificandCorrectly) {
+  std::vector<float> x(1 << 24), y(x.size()), roots(x.size());  // From 1 up to 4.
+  for (uint32_t i = 0; i < x.size(); ++i) {
+    x[i] = std::bit_cast<float>(std::bit_cast<uint32_t>(1.0F) + i);
+    roots[i] = std::sqrt(x[i]);
+  }
+  const cpu::Operand operands[] = {cpu::Operand::Array(x.data()), cpu::Operand::Array(y.data())};
+  const cpu::Instruction code[] = {{cpu::Opcode::kLoad, 0}, {cpu::Opcode::kSqrt}, {cpu::Opcode::kStore, 1}};
+  ForEachTarget([&] {
+    cpu::Interpret(code, operands, std::ssize(x));
+    EXPECT_TRUE(y == roots);
+  });
 }
 
 TEST(Elementwise, SaturatesExactly) {
