@@ -18,6 +18,7 @@ class Block {
   HWY_INLINE Block(const Operand& operand, uint32_t position)
       : data_(operand.data + (position & operand.position_mask)), step_(kLanes & operand.vector_mask) {}
   HWY_INLINE Floats operator[](int64_t index) const { return Load(data_ + index * step_); }
+  HWY_INLINE bool repeats() const { return step_ == 0; }
   HWY_INLINE float* data() const { return data_; }
   // A block touches memory in bursts, with long pauses that the processor's own prefetching does not use.
   HWY_INLINE void PrefetchLater(int64_t index) const {
@@ -31,6 +32,9 @@ class Block {
   float* data_;
   int64_t step_;
 };
+
+HWY_INLINE Floats SubFrom(Floats x, Floats y) { return hn::Sub(y, x); }
+HWY_INLINE Floats DivInto(Floats x, Floats y) { return hn::Div(y, x); }
 
 HWY_INLINE Floats Truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, Splat(1)); }
 HWY_INLINE Floats Falsehood(hn::Mask<Tag> mask) { return hn::IfThenZeroElse(mask, Splat(1)); }
@@ -48,12 +52,26 @@ HWY_INLINE Floats RoundToEven(Floats x) {
 }
 
 // Unrolling keeps the accumulator in registers.
-#define RUNNEL_CASE(opcode, ...)                                     \
-  case Opcode::opcode:                                               \
-    _Pragma("GCC unroll 8") for (int64_t k = 0; k < kVectors; ++k) { \
-      [[maybe_unused]] const Floats x = accumulator[k];              \
-      accumulator[k] = (__VA_ARGS__);                                \
-    }                                                                \
+#define RUNNEL_EACH(...)                                           \
+  _Pragma("GCC unroll 8") for (int64_t k = 0; k < kVectors; ++k) { \
+    [[maybe_unused]] const Floats x = accumulator[k];              \
+    accumulator[k] = (__VA_ARGS__);                                \
+  }
+
+#define RUNNEL_CASE(opcode, ...) \
+  case Opcode::opcode:           \
+    RUNNEL_EACH(__VA_ARGS__)     \
+    break
+
+// One branch on the kind of operand leaves each vector a register or a fixed offset to read.
+#define RUNNEL_BINARY(opcode, function)                      \
+  case Opcode::opcode:                                       \
+    if (const Block a = block(instruction.a); a.repeats()) { \
+      const Floats y = a[0];                                 \
+      RUNNEL_EACH(function(x, y))                            \
+    } else {                                                 \
+      RUNNEL_EACH(function(x, Load(a.data() + k * kLanes)))  \
+    }                                                        \
     break
 
 template <int64_t kVectors>
@@ -63,57 +81,69 @@ void RunBlocks(std::span<const Instruction> code, const Operand* operands, uint3
 #pragma GCC unroll 8
   for (Floats& x : accumulator) x = Splat(0);
   for (uint32_t position = begin; position < end; position += kVectors * kLanes) {
+    const auto block = [&](uint8_t operand) HWY_ATTR { return Block(operands[operand], position); };
     for (const Instruction& instruction : code) {
-      const Block a(operands[instruction.a], position);
       switch (instruction.opcode) {
-        RUNNEL_CASE(kLoad, a.PrefetchLater(k), a[k]);
-        RUNNEL_CASE(kStore, a.PrefetchLater(k), Store(x, a.data() + k * kLanes), x);
-        RUNNEL_CASE(kAdd, hn::Add(x, a[k]));
-        RUNNEL_CASE(kSub, hn::Sub(x, a[k]));
-        RUNNEL_CASE(kMul, hn::Mul(x, a[k]));
-        RUNNEL_CASE(kDiv, hn::Div(x, a[k]));
-        RUNNEL_CASE(kMaximum, Maximum(x, a[k]));
-        RUNNEL_CASE(kMinimum, Minimum(x, a[k]));
-        RUNNEL_CASE(kEqual, Truth(hn::Eq(x, a[k])));
-        RUNNEL_CASE(kNotEqual, Falsehood(hn::Eq(x, a[k])));
-        RUNNEL_CASE(kLess, Truth(hn::Lt(x, a[k])));
-        RUNNEL_CASE(kLessEqual, Truth(hn::Le(x, a[k])));
-        RUNNEL_CASE(kAnd, hn::And(x, a[k]));
-        RUNNEL_CASE(kOr, hn::Or(x, a[k]));
-        RUNNEL_CASE(kXor, hn::Xor(x, a[k]));
-        RUNNEL_CASE(kSubFrom, hn::Sub(a[k], x));
-        RUNNEL_CASE(kDivInto, hn::Div(a[k], x));
-        RUNNEL_CASE(kGreater, Truth(hn::Lt(a[k], x)));
-        RUNNEL_CASE(kGreaterEqual, Truth(hn::Le(a[k], x)));
-        RUNNEL_CASE(kSelect,
-                    hn::IfThenElse(hn::Eq(x, Splat(0)), Block(operands[instruction.b], position)[k], a[k]));
-        RUNNEL_CASE(kNeg, hn::Neg(x));
-        RUNNEL_CASE(kAbs, hn::AndNot(Splat(-0.0F), x));
-        RUNNEL_CASE(kSign, Sign(x));
-        RUNNEL_CASE(kSquare, hn::Mul(x, x));
-        RUNNEL_CASE(kCube, hn::Mul(hn::Mul(x, x), x));
-        RUNNEL_CASE(kNot, hn::Xor(x, Splat(1)));
-        RUNNEL_CASE(kIsNan, Truth(hn::IsNaN(x)));
-        RUNNEL_CASE(kIsFinite, Truth(hn::IsFinite(x)));
-        RUNNEL_CASE(kFloor, hn::CopySign(hn::Floor(x), x));
-        RUNNEL_CASE(kCeil, hn::CopySign(hn::Ceil(x), x));
-        RUNNEL_CASE(kRound, RoundToEven(x));
-        RUNNEL_CASE(kSqrt, SquareRoot(kTag, x));
-        RUNNEL_CASE(kRsqrt, hn::Div(Splat(1), SquareRoot(kTag, x)));
-        RUNNEL_CASE(kExp, Exp(kTag, x));
-        RUNNEL_CASE(kExpm1, Expm1(kTag, x));
-        RUNNEL_CASE(kLog, Log(kTag, x));
-        RUNNEL_CASE(kLog1p, Log1p(kTag, x));
-        RUNNEL_CASE(kTanh, Tanh(kTag, x));
-        RUNNEL_CASE(kSigmoid, Sigmoid(kTag, x));
-        RUNNEL_CASE(kErf, Erf(kTag, x));
-        RUNNEL_CASE(kErfc, Erfc(kTag, x));
+        case Opcode::kLoad:
+          if (const Block a = block(instruction.a); a.repeats()) {
+            RUNNEL_EACH(a[0])
+          } else {
+            RUNNEL_EACH(a.PrefetchLater(k), Load(a.data() + k * kLanes))
+          }
+          break;
+        case Opcode::kStore: {
+          const Block a = block(instruction.a);
+          RUNNEL_EACH(a.PrefetchLater(k), Store(x, a.data() + k * kLanes), x)
+          break;
+        }
+          RUNNEL_BINARY(kAdd, hn::Add);
+          RUNNEL_BINARY(kSub, hn::Sub);
+          RUNNEL_BINARY(kMul, hn::Mul);
+          RUNNEL_BINARY(kDiv, hn::Div);
+          RUNNEL_BINARY(kMaximum, Maximum);
+          RUNNEL_BINARY(kMinimum, Minimum);
+          RUNNEL_BINARY(kSubFrom, SubFrom);
+          RUNNEL_BINARY(kDivInto, DivInto);
+          RUNNEL_CASE(kEqual, Truth(hn::Eq(x, block(instruction.a)[k])));
+          RUNNEL_CASE(kNotEqual, Falsehood(hn::Eq(x, block(instruction.a)[k])));
+          RUNNEL_CASE(kLess, Truth(hn::Lt(x, block(instruction.a)[k])));
+          RUNNEL_CASE(kLessEqual, Truth(hn::Le(x, block(instruction.a)[k])));
+          RUNNEL_CASE(kAnd, hn::And(x, block(instruction.a)[k]));
+          RUNNEL_CASE(kOr, hn::Or(x, block(instruction.a)[k]));
+          RUNNEL_CASE(kXor, hn::Xor(x, block(instruction.a)[k]));
+          RUNNEL_CASE(kGreater, Truth(hn::Lt(block(instruction.a)[k], x)));
+          RUNNEL_CASE(kGreaterEqual, Truth(hn::Le(block(instruction.a)[k], x)));
+          RUNNEL_CASE(kSelect,
+                      hn::IfThenElse(hn::Eq(x, Splat(0)), block(instruction.b)[k], block(instruction.a)[k]));
+          RUNNEL_CASE(kNeg, hn::Neg(x));
+          RUNNEL_CASE(kAbs, hn::AndNot(Splat(-0.0F), x));
+          RUNNEL_CASE(kSign, Sign(x));
+          RUNNEL_CASE(kSquare, hn::Mul(x, x));
+          RUNNEL_CASE(kCube, hn::Mul(hn::Mul(x, x), x));
+          RUNNEL_CASE(kNot, hn::Xor(x, Splat(1)));
+          RUNNEL_CASE(kIsNan, Truth(hn::IsNaN(x)));
+          RUNNEL_CASE(kIsFinite, Truth(hn::IsFinite(x)));
+          RUNNEL_CASE(kFloor, hn::CopySign(hn::Floor(x), x));
+          RUNNEL_CASE(kCeil, hn::CopySign(hn::Ceil(x), x));
+          RUNNEL_CASE(kRound, RoundToEven(x));
+          RUNNEL_CASE(kSqrt, SquareRoot(kTag, x));
+          RUNNEL_CASE(kRsqrt, hn::Div(Splat(1), SquareRoot(kTag, x)));
+          RUNNEL_CASE(kExp, Exp(kTag, x));
+          RUNNEL_CASE(kExpm1, Expm1(kTag, x));
+          RUNNEL_CASE(kLog, Log(kTag, x));
+          RUNNEL_CASE(kLog1p, Log1p(kTag, x));
+          RUNNEL_CASE(kTanh, Tanh(kTag, x));
+          RUNNEL_CASE(kSigmoid, Sigmoid(kTag, x));
+          RUNNEL_CASE(kErf, Erf(kTag, x));
+          RUNNEL_CASE(kErfc, Erfc(kTag, x));
       }
     }
   }
 }
 
+#undef RUNNEL_BINARY
 #undef RUNNEL_CASE
+#undef RUNNEL_EACH
 
 }  // namespace
 

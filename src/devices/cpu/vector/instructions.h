@@ -69,8 +69,7 @@ struct Instruction {
   uint8_t b = 0;
 };
 
-// The masks are applied to a block's position and to a vector's place in its block, which spares the machine
-// a branch on the kind of operand.
+// The masks are applied to a block's position and to a vector's place in its block.
 struct Operand {
   // An element for each position.
   static Operand Array(const float* data) { return {const_cast<float*>(data), ~0U, ~0U}; }
