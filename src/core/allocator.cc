@@ -1,5 +1,6 @@
 #include "core/allocator.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -62,12 +63,19 @@ Allocator::Owner Allocator::Create(int64_t budget) {
 }
 
 void Allocator::Disown::operator()(Allocator* allocator) const {
+  [[maybe_unused]] size_t peak = 0;
   {
     std::lock_guard lock(allocator->mutex_);
     allocator->owned_ = false;
+    peak = allocator->peak_large_bytes_;
   }
   allocator->Trim();
   allocator->LetGo(kOwnerShare);
+#ifdef __GLIBC__
+  // It would keep what was freed for later. Trimming walks the host's heap too, so a small session does not.
+  constexpr size_t kWorthTrimming = size_t{8} << 20;
+  if (peak >= kWorthTrimming) malloc_trim(0);
+#endif
 }
 
 Allocator::~Allocator() = default;
