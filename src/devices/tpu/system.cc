@@ -24,9 +24,17 @@ absl::Status WithRemedy(const absl::Status& error) {
 }
 
 // A CompileOptionsProto. An empty one aborts the process.
-std::string CompileOptions(const Module& module) {
+std::string CompileOptions(const Module& module, std::string_view device_kind) {
   constexpr int kBuildOptions = 3, kReplicas = 4, kPartitions = 5;
-  return BytesField(kBuildOptions, IntField(kReplicas, module.replicas) + IntField(kPartitions, 1));
+  constexpr int kOverrides = 7, kKey = 1, kValue = 2, kBool = 2;
+  std::string options =
+      BytesField(kBuildOptions, IntField(kReplicas, module.replicas) + IntField(kPartitions, 1));
+  if (device_kind == "cpu") {
+    // Left alone, XLA's CPU backend drops a NaN from a maximum or a minimum, against StableHLO's rule.
+    options += BytesField(
+        kOverrides, BytesField(kKey, "xla_cpu_enable_fast_min_max") + BytesField(kValue, IntField(kBool, 0)));
+  }
+  return options;
 }
 
 pjrt::Padded<pjrt::Program> ProgramOf(const Module& module) {
@@ -188,8 +196,8 @@ absl::Status System::CheckFits(const Module& module) const {
 std::string System::CacheFile(const Module& module) const {
   const char* folder = std::getenv("RUNNEL_TPU_CACHE");
   if (folder == nullptr || *folder == '\0') return "";
-  const std::string key =
-      Cat(library_.Fingerprint(), " ", kind_, " ", cores_.size(), " ", CompileOptions(module), module.text);
+  const std::string key = Cat(library_.Fingerprint(), " ", kind_, " ", cores_.size(), " ",
+                              CompileOptions(module, kind_), module.text);
   return Cat(folder, "/", Digest(key), ".pjrt");
 }
 
@@ -218,7 +226,7 @@ absl::StatusOr<Handle> System::Compile(const Module& module) const {
     if (loaded.ok()) return library_.Own<pjrt::LoadedExecutableDestroy>(loaded->loaded_executable);
   }
   const auto program = ProgramOf(module);
-  const std::string options = CompileOptions(module);
+  const std::string options = CompileOptions(module, kind_);
   const auto compiled = library_.Call(pjrt::ClientCompile{client_, &program, options.data(), options.size()});
   RETURN_IF_ERROR(Within("compiling for the TPU", compiled.status()));
   Handle executable = library_.Own<pjrt::LoadedExecutableDestroy>(compiled->executable);
@@ -233,7 +241,7 @@ absl::StatusOr<System::Compiled> System::CompileAhead(const Module& module) {
   const auto use = BeginUse();
   RETURN_IF_ERROR(CheckFits(module));
   const auto program = ProgramOf(module);
-  const std::string options = CompileOptions(module);
+  const std::string options = CompileOptions(module, kind_);
   const auto compiled =
       library_.Call(pjrt::Compile{topology_.get(), &program, options.data(), options.size()});
   RETURN_IF_ERROR(Within(Cat("compiling for ", topology_name_), compiled.status()));
