@@ -41,6 +41,9 @@ class FileDataset : public Dataset {
       const std::vector<TensorType>& types = stage().types();
       out.resize(types.size());
       for (size_t i = 0; i < types.size(); ++i) {
+        // A single value may take the place of the one before.
+        if (!want.block && out[i].is_exclusive() && out[i].rank() == 0 && out[i].dtype() == types[i].dtype)
+          continue;
         ASSIGN_OR_RETURN(out[i], turn.Allocate(types[i].dtype, want.ShapeOf(want.rows)));
       }
       int64_t count = 0;

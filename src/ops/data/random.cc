@@ -13,6 +13,13 @@
 namespace runnel::data {
 namespace {
 
+void PrefetchBytes(const void* start, size_t size) {
+  constexpr size_t kLine = 64;
+  if (start == nullptr) return;
+  for (size_t at = 0; at < size + kLine; at += kLine)
+    __builtin_prefetch(static_cast<const char*>(start) + std::min(at, size));
+}
+
 class RandomStream {
  public:
   RandomStream(int64_t seed, int64_t seed2) : seed_(seed), seed2_(seed2), words_(Philox(seed, seed2)) {}
@@ -151,16 +158,30 @@ class Shuffle final : public Seeded {
       }
       PrefetchChoices();
       Element& chosen = buffer_[random_() % held_.front()--];
-      out = std::exchange(chosen, {});
+      spare_ = std::exchange(chosen, {});
+      if (ShortRecord(spare_) && ShortRecord(out) && out[0].is_exclusive()) {
+        // Threads take turns here, and would wait for each other's heaps if one freed what another had read.
+        *out[0].mutable_data<std::string>() = *ShortRecord(spare_);
+      } else {
+        std::swap(out, spare_);
+      }
       std::swap(chosen, buffer_.front());
       buffer_.pop_front();
       return true;
     }
 
-    // An element is three pointers away, and in a large buffer each is a cache miss. A copy of the random
-    // stream runs ahead, and the choices that it foresees are fetched one pointer at a time.
+    static const std::string* ShortRecord(const Element& element) {
+      constexpr size_t kMostBytes = 1024;
+      if (element.size() != 1 || element[0].dtype() != DType::kString || element[0].rank() != 0)
+        return nullptr;
+      const std::string* record = element[0].data<std::string>();
+      return record->capacity() <= kMostBytes ? record : nullptr;
+    }
+
+    // An element is three or four pointers away, and in a large buffer each is a cache miss. A copy of the
+    // random stream runs ahead, and the choices that it foresees are fetched one pointer at a time.
     void PrefetchChoices() {
-      constexpr size_t kLeastBuffer = 1024, kStride = kForeseen / 3;
+      constexpr size_t kLeastBuffer = 1024, kStride = kForeseen / 4;
       if (buffer_.size() < kLeastBuffer) return scout_.reset();
       if (!scout_) {
         scout_ = random_;
@@ -173,11 +194,13 @@ class Shuffle final : public Seeded {
       draws_[++turn_ % kForeseen] =
           (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
       __builtin_prefetch(&foreseen(kForeseen));
-      __builtin_prefetch(foreseen(2 * kStride).data());
-      for (const Tensor& component : foreseen(kStride)) {
+      PrefetchBytes(foreseen(3 * kStride).data(), sizeof(Tensor));
+      for (const Tensor& component : foreseen(2 * kStride)) {
         __builtin_prefetch(component.data<std::byte>());
         __builtin_prefetch(component.data<std::byte>() - Allocator::kAlignment);  // Its count of owners.
       }
+      if (const std::string* record = ShortRecord(foreseen(kStride)))
+        PrefetchBytes(record->data(), record->size());
     }
 
     // Each element given, but the last, is replaced before the next.
@@ -206,10 +229,9 @@ class Shuffle final : public Seeded {
       // By then a map before this knows whether it may run in parallel.
       if (buffer_.size() == 1) Anticipate(1);
       RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
-      Element element;
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, spare_));
       if (more) {
-        buffer_.push_back(std::move(element));
+        buffer_.push_back(std::exchange(spare_, {}));
         ++held_.back();
         yielded_ = true;
       } else {
@@ -241,10 +263,11 @@ class Shuffle final : public Seeded {
     int64_t epoch_ = 0;
     bool yielded_ = false;  // Whether the last epoch had an element.
     std::deque<Element> buffer_;
+    Element spare_;              // What the reader was done with, whose memory the next input may take.
     std::vector<int64_t> held_;  // The elements of each epoch in the buffer.
     IteratorPtr input_;
 
-    static constexpr size_t kForeseen = 12;
+    static constexpr size_t kForeseen = 16;
     std::optional<RandomStream> scout_;
     std::array<uint32_t, kForeseen> draws_ = {};
     size_t turn_ = 0;

@@ -7,6 +7,7 @@
 #include "devices/cpu/dense/tail.h"
 #include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/dense/window.h"
+#include "devices/cpu/vector/rows.h"
 
 namespace runnel::cpu::dense {
 namespace {
@@ -207,22 +208,53 @@ class FilterGrad final : public FastPath {
     const int64_t outputs = shape.back();
     ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, shape));
     ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, *sweep, images));
-    ASSIGN_OR_RETURN(
-        const PackedMatrix packed,
-        PackedMatrix::Pack(context, Matrix::RowMajor(dy.data<float>(), sweep->pixels(), outputs)));
 
     Sweep lines = *sweep;
     lines.axes[2].output = 1;
     const std::vector<int64_t> offsets = padded.Windows(lines).Offsets();
     Grid rows = padded.Taps(*sweep);
     rows.Append(sweep->channels, 1);
-    const Runs runs{sweep->width().output, sweep->width().stride * sweep->channels, offsets.data(),
-                    std::ssize(offsets)};
-    return Multiply(context, {padded.values.data<float>(), rows, runs, packed.panels(),
-                              output.mutable_data<float>(), Grid(rows.size(), outputs)});
+    Product product{.a = padded.values.data<float>(),
+                    .a_rows = rows,
+                    .runs = {sweep->width().output, sweep->width().stride * sweep->channels, offsets.data(),
+                             std::ssize(offsets)},
+                    .out = output.mutable_data<float>(),
+                    .out_rows = {rows.size(), outputs}};
+    const Matrix right = Matrix::RowMajor(dy.data<float>(), sweep->pixels(), outputs);
+    if (output.size() <= kSmallFilter && product.runs.count >= kParts)
+      return InParts(context, product, right);
+    ASSIGN_OR_RETURN(const PackedMatrix packed, PackedMatrix::Pack(context, right));
+    product.b = packed.panels();
+    return Multiply(context, product);
   }
 
  private:
+  static constexpr int64_t kSmallFilter = 32 << 10;
+  static constexpr int64_t kParts = 16;  // Whatever the number of threads, so that the sums are the same.
+
+  // A small filter has too few rows to share out, so the lines of the images are, and their products are
+  // added.
+  static absl::Status InParts(Context& context, const Product& whole, const Matrix& dy) {
+    const int64_t rows = whole.a_rows.size(), size = rows * dy.columns;
+    const int64_t lines = whole.runs.count, length = whole.runs.length;
+    ASSIGN_OR_RETURN(Tensor storage, context.Allocate(DType::kFloat32, {kParts, size}));
+    float* const parts = storage.mutable_data<float>();
+    const auto run = [&](int64_t index, Scratch scratch) {
+      const int64_t first = PartStart(lines, kParts, index);
+      Product part = whole;
+      part.runs.offsets += first;
+      part.runs.count = PartStart(lines, kParts, index + 1) - first;
+      part.b = Panels::ViewOrPack(dy.Rows(first * length, part.runs.depth()), rows, scratch.memory);
+      part.out = parts + index * size;
+      Multiply(part);
+    };
+    const int threads = ThreadsFor(context, 2.0 * static_cast<double>(size) * static_cast<double>(dy.rows));
+    RETURN_IF_ERROR(RunTasks(context, threads, kParts,
+                             Panels::Layout(CeilDiv(lines, kParts) * length, dy.columns).size(), run));
+    ReduceEachColumn({Combiner::kSum, parts, kParts, size, size, 1}, whole.out);
+    return absl::OkStatus();
+  }
+
   Edge output_;
   Window window_;
   int images_, sizes_, dy_;

@@ -84,6 +84,12 @@ std::vector<int> OrderOf(const Graph& body) {
   return order;
 }
 
+bool IsShort(const Graph& body) {
+  constexpr int kMostNodes = 16;
+  return std::ssize(body.nodes) - body.arg_count <= kMostNodes &&
+         std::none_of(body.nodes.begin(), body.nodes.end(), IsControl);
+}
+
 class Compiler {
  public:
   // Sets the inputs and the kernel of a cluster that has its nodes and outputs.
@@ -220,21 +226,23 @@ class Compiler {
     }
   }
 
-  // Gives the branch that is taken when the condition holds.
-  int EmitCondition(const Graph& condition, std::span<const int> args) {
+  // Gives the branch that is taken when the condition's value is `when`.
+  int EmitCondition(const Graph& condition, std::span<const int> args, bool when) {
     Scope scope(condition, args);
     std::vector<int> order = OrderOf(condition);
     const Edge result = condition.results[0];
     const Node& last = condition.nodes[result.node];
-    const Handler branch =
-        !order.empty() && order.back() == result.node ? ImplementationOf(condition, last).branch : nullptr;
+    const Handler branch = !order.empty() && order.back() == result.node
+                               ? ImplementationOf(condition, last).branches[when]
+                               : nullptr;
     if (branch != nullptr) order.pop_back();
     for (int id : order) EmitNode(scope, id);
-    if (branch == nullptr) return Emit({BranchIf, 0, RegisterOf(scope, result)});
+    if (branch == nullptr) return Emit({when ? BranchIf : BranchUnless, 0, RegisterOf(scope, result)});
     return Emit({branch, 0, RegisterOf(scope, last.inputs[0]), RegisterOf(scope, last.inputs[1])});
   }
 
-  // The test comes after the step, so that an iteration takes one branch.
+  // The test comes after the step, and a short step is written out several times, since a branch that is
+  // taken costs as much as a few instructions.
   void EmitLoop(Scope& scope, int id) {
     const Node& node = scope.graph.nodes[id];
     std::vector<int> args = RegistersOf(scope, node.inputs);
@@ -244,9 +252,17 @@ class Compiler {
     }
     const int enter = Emit({Jump});
     const int step = Label();
+    constexpr int kCopies = 8;
+    std::vector<int> exits;
+    for (int copy = IsShort(*node.bodies[0]) && IsShort(*node.bodies[1]) ? 1 : kCopies; copy < kCopies;
+         ++copy) {
+      EmitBody(*node.bodies[1], args, carried, /*carries=*/true);
+      exits.push_back(EmitCondition(*node.bodies[0], args, false));
+    }
     EmitBody(*node.bodies[1], args, carried, /*carries=*/true);
     Aim(enter, Label());
-    Aim(EmitCondition(*node.bodies[0], args), step);
+    Aim(EmitCondition(*node.bodies[0], args, true), step);
+    for (int exit : exits) Aim(exit, Label());
   }
 
   // The last body is the one for any other choice, and is reached by falling through the tests.

@@ -26,7 +26,7 @@ Exit Finish(const Instruction* at, Register* registers, float latest, float prev
 }
 
 Exit BranchWhen(bool condition, const Instruction* at, Register* registers, float latest, float previous) {
-  if (condition) return {at + at->out, false};
+  if (condition) return at;
   return at[1].run(at + 1, registers, latest, previous);
 }
 
@@ -39,7 +39,7 @@ concept Partial = requires(Args... args) {
 template <class Op, class... Args>
 Exit Evaluate(const Instruction* at, Register* registers, float latest, float previous, Args... args) {
   if constexpr (Partial<Op, Args...>) {
-    if (!Op::Handles(args...)) return {at, true};
+    if (!Op::Handles(args...)) return at;
   }
   return Finish(at, registers, latest, previous, Op()(args...));
 }
@@ -69,10 +69,10 @@ template <class Op>
 constexpr HandlerTable kHandlerTable = {kHandlerRow<Op, kRegister>, kHandlerRow<Op, kLatest>,
                                         kHandlerRow<Op, kPrevious>};
 
-template <class Op, class T>
+template <class Op, class T, bool kWhen>
 Exit RunBranch(const Instruction* at, Register* registers, float latest, float previous) {
-  return BranchWhen(Op()(Read<T>(registers[at->a]), Read<T>(registers[at->b])), at, registers, latest,
-                    previous);
+  return BranchWhen(Op()(Read<T>(registers[at->a]), Read<T>(registers[at->b])) == kWhen, at, registers,
+                    latest, previous);
 }
 
 template <class T>
@@ -177,7 +177,8 @@ Implementation Arithmetic(DType dtype) {
 template <DTypeSet kTypes, class Op>
 Implementation Comparison(DType dtype) {
   return ForType<kTypes>(dtype, []<class T>(T) {
-    return Implementation{RunBinary<Op, T>, false, nullptr, RunBranch<Op, T>};
+    return Implementation{
+        RunBinary<Op, T>, false, nullptr, {RunBranch<Op, T, false>, RunBranch<Op, T, true>}};
   });
 }
 
@@ -269,16 +270,18 @@ Exit BranchIf(const Instruction* at, Register* registers, float latest, float pr
   return BranchWhen(Read<bool>(registers[at->a]), at, registers, latest, previous);
 }
 
+Exit BranchUnless(const Instruction* at, Register* registers, float latest, float previous) {
+  return BranchWhen(!Read<bool>(registers[at->a]), at, registers, latest, previous);
+}
+
 Exit BranchIfIndexIs(const Instruction* at, Register* registers, float latest, float previous) {
   return BranchWhen(Read<int32_t>(registers[at->a]) == at->b, at, registers, latest, previous);
 }
 
-Exit Trap(const Instruction* at, Register* /*registers*/, float /*latest*/, float /*previous*/) {
-  return {at, true};
-}
+Exit Trap(const Instruction* at, Register* /*registers*/, float /*latest*/, float /*previous*/) { return at; }
 
 Exit Stop(const Instruction* /*at*/, Register* /*registers*/, float /*latest*/, float /*previous*/) {
-  return {nullptr, false};
+  return nullptr;
 }
 
 }  // namespace runnel::cpu::scalar

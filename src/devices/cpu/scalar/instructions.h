@@ -20,10 +20,9 @@ struct alignas(8) Register {
 
 struct Instruction;
 
-struct Exit {
-  const Instruction* at;  // Where to go on, or null at the end.
-  bool trapped;           // That instruction left its work to the node's portable kernel.
-};
+// The instruction that jumps, or that leaves its work to the node's portable kernel; null at the end. GCC
+// would not turn the calls into jumps if this were a struct.
+using Exit = const Instruction*;
 
 // The last two float32 results also travel from handler to handler in the processor's registers, since
 // reading one back from memory takes several times as long as the arithmetic. They are lost at a return to
@@ -39,14 +38,15 @@ struct Instruction {
   int32_t out = 0;  // A register; for a jump or a branch, the distance to its target.
   int32_t a = 0;
   int32_t b = 0;
-  int32_t c = 0;  // Select's third register. Otherwise free for the one who handles a trap.
+  int32_t c = -1;  // Select's third register, or the portable call of one that may trap. A jump has neither.
 };
 
 struct Implementation {
   Handler compute = nullptr;               // Null when there is none.
   bool may_trap = false;                   // At rare values, such as a divisor of zero.
   const HandlerTable* by_place = nullptr;  // Stands in for `compute`, for arithmetic on float32.
-  Handler branch = nullptr;                // For a comparison: jumps when it holds, and writes nothing.
+  // For a comparison: these write nothing, and jump when it is false and when it is true.
+  std::array<Handler, 2> branches = {};
 };
 
 // For a core op whose last input has dtype `operand`.
@@ -55,6 +55,7 @@ Implementation FindImplementation(std::string_view op, DType operand, DType resu
 Handler MoveHandler(DType dtype);
 Exit Jump(const Instruction* at, Register* registers, float latest, float previous);
 Exit BranchIf(const Instruction* at, Register* registers, float latest, float previous);
+Exit BranchUnless(const Instruction* at, Register* registers, float latest, float previous);
 // The int32 in register a, against b itself.
 Exit BranchIfIndexIs(const Instruction* at, Register* registers, float latest, float previous);
 Exit Trap(const Instruction* at, Register* registers, float latest, float previous);

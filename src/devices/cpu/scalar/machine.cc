@@ -78,10 +78,10 @@ class Machine final : public Kernel {
   absl::Status Execute(Context& context, Register* registers) const {
     constexpr unsigned kJumpsBetweenPolls = 4096;
     const Instruction* at = code_.instructions.data();
-    for (unsigned jumps = 1; at != nullptr; ++jumps) {
-      const Exit exit = at->run(at, registers, 0, 0);
-      at = exit.at;
-      if (exit.trapped) [[unlikely]] {
+    for (unsigned jumps = 1; (at = at->run(at, registers, 0, 0)) != nullptr; ++jumps) {
+      if (at->c < 0) [[likely]] {
+        at += at->out;
+      } else {
         RETURN_IF_ERROR(Call(context, code_.calls[at->c], registers));
         ++at;
       }
