@@ -6,19 +6,13 @@
 #include <random>
 
 #include "core/allocator.h"
+#include "core/prefetch.h"
 #include "graph/define.h"
 #include "ops/data/stages.h"
 #include "ops/random/philox.h"
 
 namespace runnel::data {
 namespace {
-
-void PrefetchBytes(const void* start, size_t size) {
-  constexpr size_t kLine = 64;
-  if (start == nullptr) return;
-  for (size_t at = 0; at < size + kLine; at += kLine)
-    __builtin_prefetch(static_cast<const char*>(start) + std::min(at, size));
-}
 
 class RandomStream {
  public:
@@ -145,6 +139,12 @@ class Shuffle final : public Seeded {
     return input().At(context, at(index % size));
   }
 
+  // Most large shuffles are of short records, which are held without a tensor around them.
+  struct Slot {
+    std::string record;
+    Element element;  // Empty for a record.
+  };
+
   class Pass final : public Cursor<Shuffle> {
     using Cursor::Cursor;
 
@@ -157,50 +157,55 @@ class Shuffle final : public Seeded {
         scout_.reset();
       }
       PrefetchChoices();
-      Element& chosen = buffer_[random_() % held_.front()--];
-      spare_ = std::exchange(chosen, {});
-      if (ShortRecord(spare_) && ShortRecord(out) && out[0].is_exclusive()) {
-        // Threads take turns here, and would wait for each other's heaps if one freed what another had read.
-        *out[0].mutable_data<std::string>() = *ShortRecord(spare_);
+      Slot& chosen = buffer_[random_() % held_.front()];
+      if (!chosen.element.empty()) {
+        out = std::exchange(chosen.element, {});
       } else {
-        std::swap(out, spare_);
+        // Threads take turns here, and would wait for each other's heaps if one freed what another had read.
+        if (OwnRecord(out) == nullptr) out = {Tensor::Scalar(std::string())};
+        *OwnRecord(out) = chosen.record;
+        if (std::string* room = OwnRecord(incoming_)) room->swap(chosen.record);
       }
+      --held_.front();
       std::swap(chosen, buffer_.front());
       buffer_.pop_front();
       return true;
     }
 
-    static const std::string* ShortRecord(const Element& element) {
+    // The string of an element that is only a short one, and that nothing else holds.
+    static std::string* OwnRecord(Element& element) {
       constexpr size_t kMostBytes = 1024;
-      if (element.size() != 1 || element[0].dtype() != DType::kString || element[0].rank() != 0)
-        return nullptr;
-      const std::string* record = element[0].data<std::string>();
-      return record->capacity() <= kMostBytes ? record : nullptr;
+      if (element.size() != 1) return nullptr;
+      Tensor& only = element[0];
+      if (only.dtype() != DType::kString || only.rank() != 0 || !only.is_exclusive()) return nullptr;
+      return only.data<std::string>()->capacity() <= kMostBytes ? only.mutable_data<std::string>() : nullptr;
     }
 
-    // An element is three or four pointers away, and in a large buffer each is a cache miss. A copy of the
+    // An element is up to three pointers away, and in a large buffer each is a cache miss. A copy of the
     // random stream runs ahead, and the choices that it foresees are fetched one pointer at a time.
     void PrefetchChoices() {
-      constexpr size_t kLeastBuffer = 1024, kStride = kForeseen / 4;
+      constexpr size_t kLeastBuffer = 1024, kStride = kForeseen / 3;
       if (buffer_.size() < kLeastBuffer) return scout_.reset();
       if (!scout_) {
         scout_ = random_;
         for (size_t i = 0; i < kForeseen; ++i) (*scout_)();
       }
       // By the time of a choice, the buffer has moved on by one place for each choice before it.
-      const auto foreseen = [&](size_t steps) -> const Element& {
+      const auto foreseen = [&](size_t steps) -> const Slot& {
         return buffer_[std::min(draws_[(turn_ + steps) % kForeseen] + steps, buffer_.size() - 1)];
       };
       draws_[++turn_ % kForeseen] =
           (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
-      __builtin_prefetch(&foreseen(kForeseen));
-      PrefetchBytes(foreseen(3 * kStride).data(), sizeof(Tensor));
-      for (const Tensor& component : foreseen(2 * kStride)) {
+      PrefetchBytes(&foreseen(kForeseen), sizeof(Slot));
+      if (const Slot& slot = foreseen(2 * kStride); slot.element.empty()) {
+        PrefetchBytes(slot.record.data(), slot.record.size());
+      } else {
+        PrefetchBytes(slot.element.data(), sizeof(Tensor));
+      }
+      for (const Tensor& component : foreseen(kStride).element) {
         __builtin_prefetch(component.data<std::byte>());
         __builtin_prefetch(component.data<std::byte>() - Allocator::kAlignment);  // Its count of owners.
       }
-      if (const std::string* record = ShortRecord(foreseen(kStride)))
-        PrefetchBytes(record->data(), record->size());
     }
 
     // Each element given, but the last, is replaced before the next.
@@ -229,9 +234,14 @@ class Shuffle final : public Seeded {
       // By then a map before this knows whether it may run in parallel.
       if (buffer_.size() == 1) Anticipate(1);
       RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, spare_));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, incoming_));
       if (more) {
-        buffer_.push_back(std::exchange(spare_, {}));
+        Slot& slot = buffer_.emplace_back();
+        if (std::string* record = OwnRecord(incoming_)) {
+          slot.record.swap(*record);
+        } else {
+          slot.element.swap(incoming_);
+        }
         ++held_.back();
         yielded_ = true;
       } else {
@@ -245,9 +255,10 @@ class Shuffle final : public Seeded {
       scout_.reset();
       archive.Field("epoch", epoch_, 0, stage().epochs_ == kForever ? INT64_MAX - 1 : stage().epochs_);
       archive.Field("yielded", yielded_);
-      archive.List("buffer", buffer_, [&](Element& element) {
-        archive.Field("", element);
-        archive.Check(!element.empty(), "an element has no components");
+      archive.List("buffer", buffer_, [&](Slot& slot) {
+        if (!archive.restoring() && slot.element.empty()) slot.element = {Tensor::Scalar(slot.record)};
+        archive.Field("", slot.element);
+        archive.Check(!slot.element.empty(), "an element has no components");
       });
       int64_t unclaimed = std::ssize(buffer_);
       archive.List("held", held_, [&](int64_t& count) {
@@ -262,12 +273,12 @@ class Shuffle final : public Seeded {
     RandomStream random_ = stage().seeds_->Next();
     int64_t epoch_ = 0;
     bool yielded_ = false;  // Whether the last epoch had an element.
-    std::deque<Element> buffer_;
-    Element spare_;              // What the reader was done with, whose memory the next input may take.
+    std::deque<Slot> buffer_;
+    Element incoming_;           // Kept so that a source may use its memory again.
     std::vector<int64_t> held_;  // The elements of each epoch in the buffer.
     IteratorPtr input_;
 
-    static constexpr size_t kForeseen = 16;
+    static constexpr size_t kForeseen = 18;
     std::optional<RandomStream> scout_;
     std::array<uint32_t, kForeseen> draws_ = {};
     size_t turn_ = 0;

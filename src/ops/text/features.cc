@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
+#include "core/prefetch.h"
 #include "ops/array/ragged/splits.h"
 #include "ops/text/example_wire.h"
 #include "ops/text/register.h"
@@ -17,9 +18,8 @@ namespace {
 // After a shuffle, records lie all over memory, and often in another thread's cache.
 constexpr int64_t kLookAhead = 4;
 void Prefetch(std::string_view record) {
-  constexpr size_t kLine = 64, kMostBytes = 512;
-  for (size_t at = 0; at < std::min(record.size() + kLine, kMostBytes); at += kLine)
-    __builtin_prefetch(record.data() + std::min(at, record.size()));
+  constexpr size_t kMostBytes = 512;
+  PrefetchBytes(record.data(), std::min(record.size(), kMostBytes));
 }
 
 constexpr DTypeSet kFeatureTypes = DType::kFloat32 | DType::kInt64 | DType::kString;

@@ -1,4 +1,6 @@
 // Files, saved states, and the ops that the public API and the conformance cases do not reach.
+#include <fstream>
+
 #include "formats/model_file.h"
 #include "formats/record_file.h"
 #include "formats/sealed_file.h"
@@ -132,6 +134,25 @@ TEST_F(Stages, LinesAndRowsMayBeLongerThanTheBuffer) {
                           {{"output_types", std::vector{DType::kString, DType::kInt64}}});
   EXPECT_THAT(ReadRestarting(csv),
               ElementsAre(Cat(R"("a\"\n)", long_field, "\" 1"), "\"b\" 2", "INVALID_ARGUMENT", "\"d\" 7"));
+}
+
+TEST_F(Stages, ShufflesShortAndLongRecordsAsItDoesNumbers) {
+  constexpr int64_t kCount = 3000, kBuffer = 1500, kSeed = 7;
+  const auto line = [](int64_t index) {
+    return Cat(index, std::string(index % 7 == 0 ? 2000 : index % 50, 'x'));
+  };
+  const std::string path = folder_ + "/lines";
+  {
+    std::ofstream file(path);
+    for (int64_t index = 0; index < kCount; ++index) file << line(index) << '\n';
+  }
+  Texts expected;
+  for (const std::string& index : Read(Dataset::Range(kCount).Shuffle(kBuffer, kSeed)))
+    expected.push_back(Cat('"', line(std::stoll(index)), '"'));
+  const auto shuffled = [&] { return Dataset::TextLines({path}).Shuffle(kBuffer, kSeed); };
+  EXPECT_EQ(Read(shuffled()), expected);
+  EXPECT_EQ(Read(shuffled().Batch(64).Unbatch()), expected);
+  EXPECT_EQ(ReadWithRestart(shuffled(), 100, options_, options_), expected);
 }
 
 TEST_F(Stages, AFileCacheSurvivesARestartWhileItIsWritten) {
