@@ -35,5 +35,9 @@ def mobilenet_v2_batch16() -> None:
     save_application(keras.applications.MobileNetV2, batch=16)
 
 
+def resnet50_batch8() -> None:
+    save_application(keras.applications.ResNet50, batch=8)
+
+
 if __name__ == "__main__":
-    write([efficientnet_b0, unet, gru, mobilenet_v2_batch16])
+    write([efficientnet_b0, unet, gru, mobilenet_v2_batch16, resnet50_batch8])

@@ -9,17 +9,17 @@ import sys
 import tempfile
 import time
 
-IMAGES, ROWS_EACH, ROUNDS = 200, 8, 3
+BATCHES, ROWS_EACH, ROUNDS = 40, 8, 3
 SENT_ALONE = 256 << 10  # As in MeanOverRanks.
 ROLL_CALLS = 2
 NETWORKS = {"1 Gb/s, 50 µs": (1e9 / 8, 50e-6), "10 Gb/s, 25 µs": (10e9 / 8, 25e-6), "100 Gb/s, 2 µs": (100e9 / 8, 2e-6)}
-IMAGE = "dim { size: 1 } dim { size: 224 } dim { size: 224 } dim { size: 3 }"
+IMAGE = " ".join(f"dim {{ size: {size} }}" for size in (ROWS_EACH, 224, 224, 3))
 SHAPES = f"attr {{ key: 'output_shapes' value {{ list {{ shape {{ {IMAGE} }} }} }} }}"
 PIPELINE = f"""
 node {{ name: 'image' op: 'Const' attr {{ key: 'dtype' value {{ type: DT_FLOAT }} }}
        attr {{ key: 'value' value {{ tensor {{ dtype: DT_FLOAT tensor_shape {{ {IMAGE} }} float_val: 0.5 }} }} }} }}
 node {{ name: 'count' op: 'Const' attr {{ key: 'dtype' value {{ type: DT_INT64 }} }}
-       attr {{ key: 'value' value {{ tensor {{ dtype: DT_INT64 int64_val: {IMAGES} }} }} }} }}
+       attr {{ key: 'value' value {{ tensor {{ dtype: DT_INT64 int64_val: {BATCHES} }} }} }} }}
 node {{ name: 'one' op: 'TensorDataset' input: 'image' attr {{ key: 'Toutput_types' value {{ list {{ type: DT_FLOAT }} }} }} {SHAPES} }}
 node {{ name: 'all' op: 'RepeatDataset' input: ['one', 'count']
        attr {{ key: 'output_types' value {{ list {{ type: DT_FLOAT }} }} }} {SHAPES} }}
@@ -50,9 +50,9 @@ def exchange_seconds(sizes: list[int], machines: int, bandwidth: float, latency:
 def main() -> None:
     if len(sys.argv) != 3:
         sys.exit(__doc__)
-    build, model = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2], "resnet50/model")
+    build, model = pathlib.Path(sys.argv[1]), pathlib.Path(sys.argv[2], "resnet50_batch8/model")
     rounds = [[inference_seconds(build, model, ranks) for ranks in (1, 2)] for _ in range(ROUNDS)]
-    one, two = (IMAGES / min(seconds) for seconds in zip(*rounds))
+    one, two = (BATCHES * ROWS_EACH / min(seconds) for seconds in zip(*rounds))
     print(f"inference: {one:.1f} images a second on one rank, {two:.1f} on two: {two / one:.2f} times")
 
     alone, paired = (json.loads(launch(ranks, build / "bench/training_step", model, ROWS_EACH)) for ranks in (1, 2))

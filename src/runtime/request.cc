@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "absl/container/flat_hash_set.h"
 #include "core/status.h"
 #include "core/suggest.h"
 #include "runnel/proto/graph.pb.h"
+#include "runtime/unconsumed_outputs.h"
 
 namespace runnel {
 namespace {
@@ -33,23 +33,6 @@ absl::StatusOr<Signature> ChooseSignature(const std::vector<Signature>& signatur
   if (signatures.empty()) return NotFound("there is no signature ", key, ": the model has none");
   const std::vector<std::string_view> choices(keys.begin(), keys.end());
   return NotFound("there is no signature ", key, " among ", ListSome(keys), DidYouMean(key, choices));
-}
-
-std::vector<std::string> UnconsumedOutputs(const SourceGraph& source) {
-  absl::flat_hash_set<std::string> consumed;
-  for (const proto::NodeDef& node : source.proto().node()) {
-    for (const std::string& input : node.input()) consumed.insert(WithOutputIndex(input));
-  }
-  std::vector<std::string> outputs;
-  for (const proto::NodeDef& node : source.proto().node()) {
-    // An unknown op is taken to have one, so that the request fails for lack of it.
-    const int count = OutputCount(source, node.name()).value_or(1);
-    for (int index = 0; index < count; ++index) {
-      std::string tensor = Cat(node.name(), ":", index);
-      if (!consumed.contains(tensor)) outputs.push_back(std::move(tensor));
-    }
-  }
-  return outputs;
 }
 
 class Resolver {

@@ -86,6 +86,26 @@ TEST_F(Models, LoadFromTheirFolderTheirFileOrMemory) {
   EXPECT_EQ(Model::Load(path)->signatures()[0].inputs[0].ToString(), "pixels: float32[2]");
 }
 
+TEST_F(Models, LeaveTheLooseEndsOfTf1ControlFlowOutOfTheirDefaultOutputs) {
+  const Plan loops = Model::Load("tests/graph/gradient/tf1_loop.pb")->Compile().value();
+  EXPECT_EQ(loops.outputs().size(), 5);  // The result, and four Exit nodes that nothing reads.
+  EXPECT_EQ(loops.Run({{"x", Tensor::Vector<float>({1, 2, 3, 4})}}).status(), absl::OkStatus());
+
+  const std::string truth = AttrText("T", "type: DT_BOOL");
+  const std::string graph =
+      NodeText("x", "Placeholder", {}, Pair()) +
+      NodeText("p", "Placeholder", {}, AttrText("dtype", "type: DT_BOOL")) +
+      NodeText("pivot", "Switch", {"p", "p"}, truth) + NodeText("no", "Identity", {"pivot"}, truth) +
+      NodeText("a", "Switch", {"x", "p"}, Floats("T")) + NodeText("b", "Switch", {"x", "p"}, Floats("T")) +
+      NodeText("negated", "Neg", {"a:1"}, Floats("T")) +
+      NodeText("y", "Merge", {"b", "negated"}, Floats("T") + AttrText("N", "i: 2"));
+  const Plan branch = Model::Parse(graph)->Compile().value();
+  ASSERT_EQ(branch.outputs().size(), 1);
+  const NamedTensors outputs =
+      branch.Run({{"x", Tensor::Vector<float>({1, 2})}, {"p", Tensor::Scalar(true)}}).value();
+  EXPECT_THAT(outputs.ToVector<float>("y:0").value(), ElementsAre(-1, -2));
+}
+
 TEST_F(Models, FeedASignaturesDefaults) {
   const std::string path = WriteScaleModel("", R"(signature_def { key: 'optional' value {
       inputs { key: 'pixels' value { name: 'x:0' } } outputs { key: 'scores' value { name: 'y:0' } }
