@@ -10,8 +10,8 @@ import subprocess
 import sys
 
 CONFIG = pathlib.Path(__file__).resolve().parents[1] / ".clang-tidy"
-# clang-tidy cannot read another compiler's precompiled headers.
-FOREIGN_OPTIONS = re.compile(r" -Winvalid-pch -include \S+| -Werror")
+# clang-tidy cannot read another compiler's precompiled headers, and lacks some of its options.
+FOREIGN_OPTIONS = re.compile(r" -Winvalid-pch -include \S+| -Werror| -fsched\S+")
 GENERATED = re.compile(r"\.pb\.cc$|cmake_pch")
 
 

@@ -23,23 +23,46 @@ HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const Curve& curve) {
   return math::Between(kFloats, x, curve.bounds.low, curve.bounds.high);
 }
 
+// Takes the first `count` lanes of each vector.
+template <Function kFunction, int kVectors>
+HWY_INLINE void FollowVectors(const Curve& curve, float* values, int64_t count) {
+  Vector x[kVectors], y[kVectors];
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) {
+    x[v] = LoadUpTo(values + v * kLanes, count);
+    y[v] = hn::Set(kFloats, curve.linear);
+  }
+  if (curve.cubic != 0) {  // A zero times an infinite square would be NaN.
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v)
+      y[v] = hn::MulAdd(hn::Mul(x[v], x[v]), hn::Set(kFloats, curve.cubic), y[v]);
+  }
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) {
+    const Vector f = Evaluate<kFunction>(hn::MulAdd(x[v], y[v], hn::Set(kFloats, curve.constant)), curve);
+    y[v] = hn::MulAdd(f, hn::Set(kFloats, curve.scale), hn::Set(kFloats, curve.offset));
+  }
+  if (curve.gated) {
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) y[v] = hn::Mul(x[v], y[v]);
+  }
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) StoreUpTo(y[v], values + v * kLanes, count);
+}
+
 template <Function kFunction>
 void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t count, int64_t row_width) {
+  constexpr int kTogether = 4;  // One vector's chain of instructions leaves the processor waiting.
   for (int64_t row = 0; row < count;) {
     // Rows that adjoin are one line, which fills the vectors however narrow they are.
     const int64_t start = offsets[row];
     int64_t width = 0;
     for (; row < count && offsets[row] == start + width; ++row) width += row_width;
     float* line = values + start;
-    for (int64_t i = 0; i < width; i += kLanes) {
-      const Vector x = LoadUpTo(line + i, width - i);
-      // A zero times an infinite square would be NaN.
-      Vector slope = hn::Set(kFloats, curve.linear);
-      if (curve.cubic != 0) slope = hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, curve.cubic), slope);
-      const Vector f = Evaluate<kFunction>(hn::MulAdd(x, slope, hn::Set(kFloats, curve.constant)), curve);
-      const Vector y = hn::MulAdd(f, hn::Set(kFloats, curve.scale), hn::Set(kFloats, curve.offset));
-      StoreUpTo(curve.gated ? hn::Mul(x, y) : y, line + i, width - i);
-    }
+    int64_t i = 0;
+    for (; i + kTogether * kLanes <= width; i += kTogether * kLanes)
+      FollowVectors<kFunction, kTogether>(curve, line + i, kLanes);
+    for (; i < width; i += kLanes) FollowVectors<kFunction, 1>(curve, line + i, width - i);
   }
 }
 

@@ -10,20 +10,28 @@ namespace {
 // The rows of a panel that are multiplied at once. They and the next ones stay in the second-level cache.
 constexpr int64_t kBlockDepth = 1024;
 
+TileSet::Flat FlatTileFor(const Panels& b, int64_t rows) {
+  const TileSet& set = *b.tiles;
+  return rows <= std::ssize(set.flat) && b.width == set.vectors * set.lanes ? set.flat[rows - 1]
+                                                                            : TileSet::Flat();
+}
+
+void RunOneTile(TileSet::Kernel kernel, Strip& strip) {
+  constexpr int64_t kRowsAhead = 16;
+  strip.prefetch_step = strip.b_stride * static_cast<int64_t>(sizeof(float));
+  strip.prefetch = reinterpret_cast<uintptr_t>(strip.b) + kRowsAhead * strip.prefetch_step;
+  kernel(strip, 1);
+}
+
 // Multiplies in tiles whose heights differ by one at most, since a short tile leaves the multipliers idle.
 void RunStrip(const TileSet& set, Strip& strip, int64_t rows, bool prefetch) {
   const int64_t vectors = set.VectorsIn(strip.width);
   const int tallest = set.rows[vectors - 1];
   const auto& kernels = set.kernels[vectors - 1];
+  if (rows <= tallest) return RunOneTile(kernels[rows - 1], strip);
   const int64_t row_bytes = strip.b_stride * static_cast<int64_t>(sizeof(float));
   strip.prefetch = reinterpret_cast<uintptr_t>(strip.b);
   strip.prefetch_step = 0;
-  if (rows <= tallest) {
-    constexpr int64_t kRowsAhead = 16;
-    strip.prefetch += kRowsAhead * row_bytes;
-    strip.prefetch_step = row_bytes;
-    return kernels[rows - 1](strip, 1);
-  }
   const int64_t tiles = CeilDiv(rows, tallest);
   if (prefetch) {
     // What follows this block of a packed matrix is needed next. Fetching it evenly hides the memory's delay.
@@ -35,7 +43,8 @@ void RunStrip(const TileSet& set, Strip& strip, int64_t rows, bool prefetch) {
   kernels[height - 1](strip, tiles - taller);
 }
 
-void MultiplyPanel(const Product& product, const RowList& rows, int64_t panel) {
+// One panel, or as many as `flat` spans.
+void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, TileSet::Flat flat) {
   const Panels& b = product.b;
   const Runs& runs = product.runs;
   const Epilogue& epilogue = product.epilogue;
@@ -43,8 +52,9 @@ void MultiplyPanel(const Product& product, const RowList& rows, int64_t panel) {
   Strip strip;
   strip.b = b.data + b.OffsetOf(panel);
   strip.b_stride = b.StrideOf(panel);
+  strip.panel_stride = b.OffsetOf(1);
   strip.out = product.out + column;
-  strip.width = b.WidthOf(panel);
+  strip.width = b.WidthOf(panel) * flat.panels;
   strip.bias = epilogue.bias ? epilogue.bias + column : nullptr;
   strip.addend = epilogue.residual ? epilogue.residual + column : nullptr;
 
@@ -63,14 +73,15 @@ void MultiplyPanel(const Product& product, const RowList& rows, int64_t panel) {
       strip.runs = {std::min(piece, runs.length - start), runs.step, runs.offsets + run,
                     std::min(runs_at_once, runs.count - run)};
       strip.bounds = last ? epilogue.activation.bounds : Bounds();
-      RunStrip(*b.tiles, strip, rows.count, b.row_stride == 0);
+      if (flat.kernel) {
+        RunOneTile(flat.kernel, strip);
+      } else {
+        RunStrip(*b.tiles, strip, rows.count, b.row_stride == 0);
+      }
       strip.b += strip.runs.depth() * strip.b_stride;
       strip.bias = nullptr;
       strip.addend = strip.out;
     }
-  }
-  if (epilogue.activation.curve) {
-    ApplyCurve(*epilogue.activation.curve, strip.out, rows.out, rows.count, strip.width);
   }
 }
 
@@ -191,7 +202,16 @@ Product Product::Slice(int64_t begin, int64_t end) const {
 }
 
 void MultiplyRows(const Product& product, const RowList& rows) {
-  for (int64_t panel = 0; panel < product.b.count; ++panel) MultiplyPanel(product, rows, panel);
+  const Panels& b = product.b;
+  const TileSet::Flat flat = FlatTileFor(b, rows.count);
+  int64_t panel = 0;
+  for (; flat.kernel && (panel + flat.panels) * b.width <= b.columns; panel += flat.panels) {
+    MultiplyPanels(product, rows, panel, flat);
+  }
+  for (; panel < b.count; ++panel) MultiplyPanels(product, rows, panel, {});
+  if (const std::optional<Curve>& curve = product.epilogue.activation.curve) {
+    ApplyCurve(*curve, product.out, rows.out, rows.count, b.columns);
+  }
 }
 
 void MultiplyRows(const Product& product, int64_t begin, int64_t end) {
@@ -225,14 +245,19 @@ absl::Status Multiply(const Context& context, const Product& product) {
   if (by_rows || panels % threads != 0) {
     row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(rows, TileSet::kMaxRows));
   }
-  const int64_t wanted = std::min(CeilDiv(threads > 1 ? kTasksEach * threads : 1, row_parts), panels);
-  const int64_t panel_parts = panels < 2 * wanted ? panels : wanted;
+  // No task splits a flat tile, unless that would leave a thread idle.
+  const int64_t flat_panels = FlatTileFor(product.b, rows).panels;
+  const int64_t group = panels >= flat_panels * threads ? flat_panels : 1, groups = CeilDiv(panels, group);
+  const int64_t wanted = std::min(CeilDiv(threads > 1 ? kTasksEach * threads : 1, row_parts), groups);
+  const int64_t panel_parts = groups < 2 * wanted ? groups : wanted;
+  const auto first_panel = [&](int64_t part) {
+    return std::min(PartStart(groups, panel_parts, part) * group, panels);
+  };
   return RunTasks(context, threads, row_parts * panel_parts, [&](int64_t task) {
     const int64_t row = by_rows ? task / panel_parts : task % row_parts;
     const int64_t panel = by_rows ? task % panel_parts : task / row_parts;
-    MultiplyRows(
-        product.Slice(PartStart(panels, panel_parts, panel), PartStart(panels, panel_parts, panel + 1)),
-        PartStart(rows, row_parts, row), PartStart(rows, row_parts, row + 1));
+    MultiplyRows(product.Slice(first_panel(panel), first_panel(panel + 1)), PartStart(rows, row_parts, row),
+                 PartStart(rows, row_parts, row + 1));
   });
 }
 

@@ -21,6 +21,8 @@ constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 0, 0};
 constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {2, 2, 2, 2};
 #endif
 
+constexpr int kWidestPanel = kTileRows[3] > 0 ? 4 : 2;
+constexpr int kBusySums = 8;  // Two multipliers, each four cycles deep.
 constexpr int kLineFloats = 16;
 
 HWY_INLINE void Prefetch(uintptr_t address) {
@@ -44,7 +46,9 @@ HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
 
 template <Factors kFactors, int kRows, int kVectors>
 HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
+  constexpr int kPanelVectors = std::min(kVectors, kWidestPanel);
   const float* b = strip.b;
+  const int64_t panel_stride = kVectors > kPanelVectors ? strip.panel_stride : 0;
   const int64_t b_stride = strip.b_stride, step = strip.runs.step, prefetch_step = strip.prefetch_step;
   uintptr_t prefetch = strip.prefetch;
   const float* rows[kRows];
@@ -55,14 +59,17 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
     const float* const end = b + strip.runs.length * b_stride;
     do {
       Vector panel[kVectors];
-      HWY_UNROLL(4)
-      for (int v = 0; v < kVectors; ++v) panel[v] = hn::LoadU(kFloats, b + v * kLanes);
-      Prefetch(prefetch);
-      if constexpr (kVectors * kLanes >= 48) Prefetch(prefetch + 64);
+      HWY_UNROLL(8)
+      for (int v = 0; v < kVectors; ++v) {
+        const int64_t start = v / kPanelVectors * panel_stride, column = v % kPanelVectors * kLanes;
+        panel[v] = hn::LoadU(kFloats, b + start + column);
+        if (column == 0) Prefetch(prefetch + start * sizeof(float));
+        if (column == 2 * kLineFloats) Prefetch(prefetch + start * sizeof(float) + 64);
+      }
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) {
         const Vector a = hn::Set(kFloats, rows[r][k]);
-        HWY_UNROLL(4)
+        HWY_UNROLL(8)
         for (int v = 0; v < kVectors; ++v) sums[r][v] = AddProduct<kFactors>(a, panel[v], sums[r][v]);
       }
       k += step;
@@ -103,7 +110,7 @@ HWY_INLINE void Finish(const Strip& strip, Vector (&sums)[kRows][kVectors]) {
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
     float* const row = out + offsets[r];
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) StoreUpTo(sums[r][v], row + v * kLanes, v < kLast ? kLanes : tail);
   }
 }
@@ -112,7 +119,7 @@ template <Factors kFactors, int kRows, int kVectors>
 void MultiplyTiles(Strip& strip, int64_t tiles) {
   for (; tiles > 0; --tiles) {
     Vector sums[kRows][kVectors];
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) {
       const int64_t count = v < kVectors - 1 ? kLanes : strip.width - v * kLanes;
       const Vector bias = strip.bias ? LoadUpTo(strip.bias + v * kLanes, count) : hn::Zero(kFloats);
@@ -148,6 +155,16 @@ template <Factors kFactors, int kVectors, int... kIndices>
 constexpr std::array<TileSet::Kernel, TileSet::kMaxRows> KernelsFor(
     std::integer_sequence<int, kIndices...> /*rows*/) {
   return {KernelFor<kFactors, kIndices + 1, kVectors>()...};
+}
+
+template <Factors kFactors, int kRows>
+constexpr TileSet::Flat FlatTile() {
+  constexpr int kVectors = kBusySums / kRows;
+  if constexpr (kVectors > kWidestPanel) {
+    return {MultiplyTiles<kFactors, kRows, kVectors>, kVectors / kWidestPanel};
+  } else {
+    return {};
+  }
 }
 
 // Copies the whole 4x4 blocks of a column-major matrix into rows. Returns the block's side, or 0 for none.
@@ -211,10 +228,11 @@ const TileSet* TilesOf() {
   constexpr std::make_integer_sequence<int, TileSet::kMaxRows> kRows;
   static constexpr TileSet kTiles = {
       .lanes = kLanes,
-      .vectors = kTileRows[3] > 0 ? 4 : 2,
+      .vectors = kWidestPanel,
       .rows = kTileRows,
       .kernels = {KernelsFor<kFactors, 1>(kRows), KernelsFor<kFactors, 2>(kRows),
                   KernelsFor<kFactors, 3>(kRows), KernelsFor<kFactors, 4>(kRows)},
+      .flat = {FlatTile<kFactors, 1>(), FlatTile<kFactors, 2>()},
       .pack = PackPanel};
   return &kTiles;
 }

@@ -45,6 +45,7 @@ struct Strip {
   Runs runs;
   const float* b;  // Whole vectors of it are read.
   int64_t b_stride;
+  int64_t panel_stride;  // To the next panel, for a flat tile.
   float* out;
   const int64_t* out_rows;  // Offsets from `out`, and from `addend`.
   int64_t width;
@@ -62,11 +63,18 @@ struct TileSet {
   static constexpr int kMaxRows = 8;
   // Computes `tiles` tiles, and moves the strip's rows and prefetch address past them.
   using Kernel = void (*)(Strip& strip, int64_t tiles);
+  // One or two rows of one panel have too few sums to keep the multipliers busy. A flat tile spans several
+  // panels of the widest kind instead.
+  struct Flat {
+    Kernel kernel = nullptr;
+    int64_t panels = 1;
+  };
 
   int64_t lanes;
   int64_t vectors;                                                // In the widest panel.
   std::array<int, kMaxVectors> rows;                              // In the tallest tile, by vectors - 1.
   std::array<std::array<Kernel, kMaxRows>, kMaxVectors> kernels;  // By vectors - 1 and rows - 1.
+  std::array<Flat, 2> flat;                                       // By rows - 1.
   // Writes the rows of `b` one after another, each filled up to whole vectors with zeros. `scale` has a
   // factor for each column, or is null.
   void (*pack)(const Matrix& b, const float* scale, float* panel);

@@ -90,11 +90,10 @@ HWY_INLINE float LongSum(const float* x, int64_t count, Term term = {}) {
   return static_cast<float>(sum);
 }
 
-template <class Op>
-void FoldColumns(const Reduction& job, float* y) {
-  constexpr int64_t kStrip = 8;
+// From `column` on, in strips of kStrip vectors and then in narrower ones.
+template <class Op, int64_t kStrip = 8>
+void FoldColumns(const Reduction& job, float* y, int64_t column = 0) {
   const Floats divisor = Splat(job.divisor);
-  int64_t column = 0;
   for (; column + kStrip * kLanes <= job.columns; column += kStrip * kLanes) {
     Floats totals[kStrip];
 #pragma GCC unroll 8
@@ -107,8 +106,9 @@ void FoldColumns(const Reduction& job, float* y) {
 #pragma GCC unroll 8
     for (int64_t k = 0; k < kStrip; ++k) Store(hn::Div(totals[k], divisor), y + column + k * kLanes);
   }
-  for (; column < job.columns; column += kLanes) {
-    const int64_t count = std::min(kLanes, job.columns - column);
+  if constexpr (kStrip > 1) {
+    FoldColumns<Op, kStrip / 2>(job, y, column);
+  } else if (const int64_t count = job.columns - column; count > 0) {
     Floats total = Splat(Op::kIdentity);
     for (int64_t row = 0; row < job.rows; ++row) {
       total = Op::Combine(total, LoadFirst(count, job.x + row * job.stride + column));

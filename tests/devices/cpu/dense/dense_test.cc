@@ -203,6 +203,19 @@ TEST_F(DenseTest, Products) {
   });
 }
 
+TEST_F(DenseTest, FlatTilesAndThePanelsLeftOver) {
+  for (const int64_t rows : {1, 2}) {
+    for (const int64_t columns : {64, 127, 128, 208, 2001}) {
+      CheckAll({{"matmul+bias+residual+tanh",
+                 {{rows, 300}, {rows, columns}},
+                 [=](Net& n) {
+                   return Tanh(MatMul(n[0], n.Weights({300, columns})) + n.Random({columns}) + n[1]);
+                 }},
+                {"matmul", {{rows, 19}, {19, columns}}, [](Net& n) { return MatMul(n[0], n[1]); }}});
+    }
+  }
+}
+
 TEST_F(DenseTest, ProductsWithVectors) {
   CheckAll({
       {"matmul+bias+sigmoid",
