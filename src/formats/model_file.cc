@@ -64,7 +64,7 @@ std::optional<ModelFormat> TextFormat(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
   size_t start = text.find_first_not_of(kSpace);
   while (start != std::string_view::npos && text[start] == '#') {
-    start = text.find_first_not_of(kSpace, text.find('\n', start));
+    start = text.find_first_not_of(kSpace, text.find_first_of("\r\n", start));
   }
   if (start == std::string_view::npos) return std::nullopt;
   if (DescribeForeignFile(text)) return std::nullopt;  // A Git LFS pointer starts with a field's name.
@@ -90,6 +90,12 @@ class FirstError : public pb::io::ErrorCollector {
 
 absl::Status ParseText(std::string_view text, pb::Message& message) {
   constexpr int kMaxDepth = 100;  // The binary parser's.
+  if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos) {
+    // Protobuf would take the rest of the file for a part of its first comment.
+    std::string lines(text);
+    std::ranges::replace(lines, '\r', '\n');
+    return ParseText(lines, message);
+  }
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);

@@ -86,6 +86,14 @@ TEST_F(Models, LoadFromTheirFolderTheirFileOrMemory) {
   EXPECT_EQ(Model::Load(path)->signatures()[0].inputs[0].ToString(), "pixels: float32[2]");
 }
 
+TEST_F(Models, EndACommentAtABareCarriageReturn) {
+  const std::string text =
+      "# The input.\rnode { name: 'x' op: 'Placeholder' attr { key: 'dtype' value { type: DT_FLOAT } } }\r"
+      "# The output.\rnode { name: 'y' op: 'Neg' input: 'x' attr { key: 'T' value { type: DT_FLOAT } } }\r";
+  const Plan plan = Model::Parse(text)->Compile().value();
+  EXPECT_THAT(plan.Run({{"x", Tensor::Vector<float>({3})}})->ToVector<float>("y:0").value(), ElementsAre(-3));
+}
+
 TEST_F(Models, LeaveTheLooseEndsOfTf1ControlFlowOutOfTheirDefaultOutputs) {
   const Plan loops = Model::Load("tests/graph/gradient/tf1_loop.pb")->Compile().value();
   EXPECT_EQ(loops.outputs().size(), 5);  // The result, and four Exit nodes that nothing reads.
