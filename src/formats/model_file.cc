@@ -88,14 +88,29 @@ class FirstError : public pb::io::ErrorCollector {
   std::string text;
 };
 
+// Protobuf ends a comment at a line feed alone, and would silently drop the lines that follow a bare CR.
+std::string WithLineFeeds(std::string_view original) {
+  std::string text(original);
+  char closer = 0;  // Of the string or the comment that is open.
+  for (size_t i = 0; i < text.size(); ++i) {
+    char& c = text[i];
+    const bool in_string = closer != 0 && closer != '\n';
+    if (c == '\r' && !in_string && text[i + 1] != '\n') c = '\n';
+    if (in_string && c == '\\') {
+      ++i;
+    } else if (c == closer) {
+      closer = 0;
+    } else if (closer == 0 && (c == '#' || c == '"' || c == '\'')) {
+      closer = c == '#' ? '\n' : c;
+    }
+  }
+  return text;
+}
+
 absl::Status ParseText(std::string_view text, pb::Message& message) {
   constexpr int kMaxDepth = 100;  // The binary parser's.
-  if (text.find('\n') == std::string_view::npos && text.find('\r') != std::string_view::npos) {
-    // Protobuf would take the rest of the file for a part of its first comment.
-    std::string lines(text);
-    std::ranges::replace(lines, '\r', '\n');
-    return ParseText(lines, message);
-  }
+  std::string mended;
+  if (text.find('\r') != std::string_view::npos) text = mended = WithLineFeeds(text);
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
