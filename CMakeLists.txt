@@ -50,8 +50,8 @@ runnel_unite(runnel_objects)
 # Eigen's decompositions would take a seventh of the build at -O2, and their inner products are vectorised by hand.
 set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src_ops_linalg_cxx.cxx
   PROPERTIES COMPILE_OPTIONS -O1)
-# Exp and its kin are long chains of dependent instructions. These make GCC interleave those of several vectors.
-set_source_files_properties(src/devices/cpu/dense/activation.cc src/devices/cpu/vector/instructions.cc src/devices/cpu/vector/rows.cc
+# Exp is a long chain of dependent instructions. These make GCC interleave those of several vectors.
+set_source_files_properties(src/devices/cpu/vector/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 add_library(runnel SHARED)

@@ -12,6 +12,7 @@ inline constexpr int64_t kGranule = 32;
 // The most floats in a vector, and in the accumulator.
 inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int64_t kMaxBlock = 128;
+inline constexpr int kMaxInstructions = 192;
 
 constexpr int64_t RoundUpToGranule(int64_t count) { return (count + kGranule - 1) / kGranule * kGranule; }
 

@@ -62,19 +62,31 @@ namespace math_detail {
 inline constexpr float kLn2High = 0.693145751953125F;
 inline constexpr float kLn2Low = 1.42860682e-6F;
 
+template <class V>
+struct Reduced {
+  V r, scale;
+};
+
+// x = n ln 2 + r, for the nearest integer n. The scale's biased exponent is sign * n + bias.
+template <class D, class V>
+HWY_INLINE Reduced<V> Reduce(D d, V x, float sign, float bias) {
+  // The sum rounds to an integer, and leaves the exponent in the low bits.
+  const V rounder = hn::Set(d, 0x1.8p23F + bias);
+  const V rounded = hn::MulAdd(x, hn::Set(d, sign * 1.44269504F), rounder);
+  const V n = hn::Sub(rounded, rounder);
+  return {hn::NegMulAdd(n, hn::Set(d, sign * kLn2Low), hn::NegMulAdd(n, hn::Set(d, sign * kLn2High), x)),
+          hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)))};
+}
+
 // e^(x + tail), for x in [-87.5, 89] and a tail below x's last place. Zero at the lower end of that range.
 template <class D, class V, class... Tail>
 HWY_INLINE V ExpInRange(D d, V x, Tail... tail) {
-  // The sum rounds x / ln 2 to an integer n, and leaves the biased exponent of 2^(n - 1) in the low bits.
-  // Scaling by 2^n itself would overflow at n = 128, where the result may still be finite.
-  const V rounder = hn::Set(d, 0x1.8p23F + 126);
-  const V rounded = hn::MulAdd(x, hn::Set(d, 1.44269504F), rounder);
-  const V n = hn::Sub(rounded, rounder);
-  V r = hn::NegMulAdd(n, hn::Set(d, kLn2Low), hn::NegMulAdd(n, hn::Set(d, kLn2High), x));
+  // The scale is 2^(n - 1). 2^n itself would overflow at n = 128, where the result may still be finite.
+  auto [r, scale] = Reduce(d, x, 1, 126);
   ((r = hn::Add(r, tail)), ...);
   const V twice =
       Polynomial(d, r, 2.0F, 2.0F, 0.99999988F, 0.333330422F, 0.083336778F, 0.0167374704F, 0.00276291184F);
-  return hn::Mul(twice, hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded))));
+  return hn::Mul(twice, scale);
 }
 
 // square - x * x, where `square` is that product rounded.
@@ -160,8 +172,7 @@ HWY_INLINE V Log1p(D d, V x) {
 template <class D, class V>
 HWY_INLINE V Tanh(D d, V x) {
   // The fit ends at 9.1 and passes 1 soon after, so that large arguments saturate exactly.
-  x = Between(d, x, -12.0F, 12.0F);
-  const V square = hn::Mul(x, x);
+  const V square = AtMost(hn::Mul(x, x), hn::Set(d, 144.0F));
   const V p = Polynomial(d, square, 1.0F, 0.133775011F, 0.00349129224F, 2.05341257e-05F, 1.32429108e-08F);
   const V q = Polynomial(d, square, 1.0F, 0.46710822F, 0.0258609205F, 0.000327842426F, 7.7324836e-07F);
   return Between(d, hn::Div(hn::Mul(x, p), q), -1.0F, 1.0F);
@@ -170,16 +181,19 @@ HWY_INLINE V Tanh(D d, V x) {
 // Within 3 ULP, and never outside [0, 1].
 template <class D, class V>
 HWY_INLINE V Sigmoid(D d, V x) {
-  const V one = hn::Set(d, 1.0F);
-  return hn::Div(one, hn::Add(one, Exp(d, hn::Neg(x))));
+  // With e^r as the Pade quotient p / q, this is p / (p + q 2^-n). At the lower end 2^-n is infinite.
+  const auto [r, scale] = math_detail::Reduce(d, Between(d, x, -88.5F, 20.0F), -1, 127);
+  const V square = hn::Mul(r, r);
+  const V even = Polynomial(d, square, 1.0F, 0.1F), odd = Polynomial(d, square, 0.5F, 1.0F / 120);
+  const V p = hn::MulAdd(r, odd, even), q = hn::NegMulAdd(r, odd, even);
+  return hn::Div(p, hn::MulAdd(q, scale, p));
 }
 
 // Within 9 ULP, and never outside [-1, 1].
 template <class D, class V>
 HWY_INLINE V Erf(D d, V x) {
   // As in Tanh: the fit ends at 4, and passes 1 soon after.
-  x = Between(d, x, -5.0F, 5.0F);
-  const V square = hn::Mul(x, x);
+  const V square = AtMost(hn::Mul(x, x), hn::Set(d, 25.0F));
   const V p = Polynomial(d, square, 1.12837911F, 0.193545431F, 0.0531018004F, 0.00388336158F, 0.00028456666F,
                          1.98678413e-06F);
   const V q =

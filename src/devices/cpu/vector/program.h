@@ -18,6 +18,8 @@ class Program {
   static constexpr int kMaxNodes = 48;
   // Each node reads three values at most, and gives one.
   static constexpr int kMaxOperands = 4 * kMaxNodes;
+  // A node sets a value aside, loads, computes and stores, at most.
+  static_assert(4 * kMaxNodes <= kMaxInstructions);
 
   static bool Takes(const Graph& graph, const Node& node);
 
