@@ -99,6 +99,7 @@ Panels Panels::Layout(int64_t depth, int64_t columns) {
   int64_t count = CeilDiv(vectors, tiles.vectors);
   // Panels of three vectors are as fast as those of four, and an even number of them shares out better.
   if (tiles.vectors == 4 && count % 2 == 1 && vectors % 6 == 0) count = vectors / 3;
+  if (vectors == 3) count = 1;  // A panel of one vector is bound by its loads.
   return {.tiles = &tiles,
           .depth = depth,
           .columns = columns,
@@ -239,8 +240,10 @@ absl::Status Multiply(const Context& context, const Product& product) {
 
   // Each thread starts on a range of tasks. Ranges of rows keep a thread's activations in its own cache from
   // layer to layer; ranges of panels spare it reading all the weights, which counts when the rows are few.
-  constexpr int64_t kTasksEach = 8, kRowsEach = 90;
-  const bool by_rows = rows >= kRowsEach * threads || rows > product.b.columns || panels < threads;
+  // The wider the vectors, the more rows it takes to hide that reading.
+  constexpr int64_t kTasksEach = 8;
+  const int64_t rows_each = product.b.tiles->lanes > 8 ? 90 : 48;
+  const bool by_rows = rows >= rows_each * threads || rows > product.b.columns || panels < threads;
   int64_t row_parts = CeilDiv(rows, BlockRows(product.b));
   if (by_rows || panels % threads != 0) {
     row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(rows, TileSet::kMaxRows));

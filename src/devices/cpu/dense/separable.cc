@@ -15,7 +15,7 @@ namespace {
 // Threads that share an image by lines repeat the work at their borders, so each needs this many pixels.
 constexpr int64_t kPixelsEach = 90;
 // About how many pixels a band has, when it has all the channels and when it has a slice.
-constexpr int64_t kBandPixels = 56;
+constexpr int64_t kBandPixels = 112;
 constexpr int64_t kSlicedBandPixels = 196;
 
 // A task is a band of output lines of one image, for one slice of the channels.
@@ -37,9 +37,11 @@ class Pipeline {
     const bool multiplies = conv_.outputs != conv_.groups;
     if (threads > 1 && !by_lines && !multiplies) slice_width_ = Panels::Layout(1, conv_.outputs).width;
     slices_ = CeilDiv(conv_.outputs, slice_width_);
-    band_lines_ =
-        std::min(CeilDiv(slices_ > 1 ? kSlicedBandPixels : kBandPixels, width_.output), height_.output);
-    bands_ = CeilDiv(height_.output, band_lines_);
+    bands_ = CeilDiv(height_.output, CeilDiv(slices_ > 1 ? kSlicedBandPixels : kBandPixels, width_.output));
+    if (by_lines && conv_.sweep.batch % threads != 0) {
+      bands_ = std::min(CeilDiv(bands_, threads) * threads, height_.output);
+    }
+    band_lines_ = CeilDiv(height_.output, bands_);
     pixel_stride_ = Tiles().Padded(slice_width_);
     line_size_ = width_.padded() * pixel_stride_;
     ring_lines_ = std::min((band_lines_ - 1) * height_.stride + height_.span(), height_.input);

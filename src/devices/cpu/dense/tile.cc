@@ -16,7 +16,7 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 #if HWY_TARGET <= HWY_AVX3 || (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 8, 8, 6};
 #elif HWY_TARGET == HWY_AVX2
-constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 0, 0};
+constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 4, 0};
 #else
 constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {2, 2, 2, 2};
 #endif
@@ -28,6 +28,15 @@ constexpr int kLineFloats = 16;
 HWY_INLINE void Prefetch(uintptr_t address) {
   // Into the second-level cache. The address may be past the end of any object.
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Takes the line from another core's cache at once, where a read would leave it shared until the store.
+HWY_INLINE void PrefetchToWrite(const float* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin would need a target of its own.
+#else
+  __builtin_prefetch(address, 1);
+#endif
 }
 
 enum class Factors { kFloats, kPairs };
@@ -46,14 +55,17 @@ HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
 
 template <Factors kFactors, int kRows, int kVectors>
 HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
-  constexpr int kPanelVectors = std::min(kVectors, kWidestPanel);
+  constexpr int kPanelVectors = kVectors % kWidestPanel == 0 ? kWidestPanel : kVectors;
   const float* b = strip.b;
-  const int64_t panel_stride = kVectors > kPanelVectors ? strip.panel_stride : 0;
+  const int64_t panel_stride = strip.panel_stride;
   const int64_t b_stride = strip.b_stride, step = strip.runs.step, prefetch_step = strip.prefetch_step;
   uintptr_t prefetch = strip.prefetch;
   const float* rows[kRows];
   HWY_UNROLL(8)
-  for (int r = 0; r < kRows; ++r) rows[r] = strip.a + strip.a_rows[r];
+  for (int r = 0; r < kRows; ++r) {
+    rows[r] = strip.a + strip.a_rows[r];
+    asm("" : "+r"(rows[r]));  // Or GCC spends the loop's instructions on finding each row from the first.
+  }
   for (int64_t run = 0; run < strip.runs.count; ++run) {
     int64_t k = strip.runs.offsets[run];
     const float* const end = b + strip.runs.length * b_stride;
@@ -132,8 +144,7 @@ void MultiplyTiles(Strip& strip, int64_t tiles) {
     for (int r = 0; r < kRows; ++r) {
       const float* const row = ahead + strip.out_rows[r];
       HWY_UNROLL(4)
-      for (int column = 0; column < kVectors * kLanes; column += kLineFloats)
-        __builtin_prefetch(row + column);
+      for (int column = 0; column < kVectors * kLanes; column += kLineFloats) PrefetchToWrite(row + column);
     }
     Accumulate<kFactors>(strip, sums);
     Finish(strip, sums);
