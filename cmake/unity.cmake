@@ -7,7 +7,10 @@ function(runnel_unite target)
     get_filename_component(source ${source} ABSOLUTE)
     # Highway includes such a file again for each instruction set.
     file(STRINGS ${source} is_multiplied REGEX "hwy/foreach_target.h")
-    if(NOT is_multiplied)
+    if(is_multiplied)
+      # With Highway's forced inlining, clang takes a quarter of an hour to add the sanitizers' checks to one file.
+      set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS "$<$<CONFIG:Sanitized>:always_inline=;flatten=>")
+    else()
       get_filename_component(folder ${source} DIRECTORY)
       file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
       string(MAKE_C_IDENTIFIER ${folder} group)
