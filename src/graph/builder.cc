@@ -145,7 +145,7 @@ Values Builder::Add(std::string_view op, const Values& inputs, const Attrs& attr
   Attrs complete = attrs;
   std::vector<DType> declared;
   if (def->is_host) {
-    Binding binding = Bind(SignatureOf(op), attrs, inputs);
+    Binding binding = Bind(SignatureOf(op), attrs, inputs, /*is_kernel=*/true);
     complete = binding.attrs;
     declared = std::move(binding.outputs);
   }

@@ -43,7 +43,7 @@ Values Builder::Lower(std::string_view op, const Values& inputs, const Attrs& at
   CountNode();
 
   const OpSignature& signature = SignatureOf(op);
-  const Binding binding = Bind(signature, attrs, inputs);
+  const Binding binding = Bind(signature, attrs, inputs, /*is_kernel=*/false);
   Values operands = inputs;
   for (size_t argument = 0; argument < signature.inputs.size(); ++argument) {
     if (signature.inputs[argument].is_ref) continue;

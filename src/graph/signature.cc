@@ -197,7 +197,7 @@ std::vector<DType> OutputDTypes(const OpSignature& signature, const Attrs& attrs
   return outputs;
 }
 
-Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inputs) {
+Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inputs, bool is_kernel) {
   Binding binding{Complete(signature, attrs, inputs)};
   for (const OpSignature::Argument& argument : signature.inputs) {
     const std::vector<DType> dtypes = Expand(argument, signature, binding.attrs);
@@ -209,6 +209,11 @@ Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inp
         Require(!argument.is_ref || given.dtype == DType::kResource, "input ", argument.name,
                 " must be a variable or a handle, but is a plain ", given.dtype, " tensor");
         const bool is_reference = given.dtype == DType::kResource && dtype != DType::kResource;
+        // A graph declares a resource's old kind of handle as a string, whose text Runnel does not make.
+        const bool reads_text = !argument.is_ref && argument.name != "handle" &&
+                                (is_kernel || argument.dtype == DType::kString);
+        Require(!is_reference || given.contents || dtype != DType::kString || !reads_text, "input ",
+                argument.name, " must be a string, but is the handle of a resource");
         const DType held = !is_reference ? given.dtype : given.contents ? given.contents->dtype : dtype;
         Require(held == dtype, "input ", argument.name, " must be ", dtype, ", but is ", held);
       }

@@ -45,8 +45,9 @@ struct Binding {
   std::vector<DType> inputs;
   std::vector<DType> outputs;
 };
-// Throws unless the inputs have the number and dtypes that the attributes declare.
-Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inputs);
+// Throws unless the inputs have the number and dtypes that the attributes declare. A lowering, unlike a
+// kernel, may pass a handle on in place of any dtype.
+Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inputs, bool is_kernel);
 
 // A TF1 reference is a handle where the graph declares another dtype. This reads the variable, and leaves any
 // other value as it is, the resources behind old ops' string handles included.

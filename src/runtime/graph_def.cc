@@ -41,8 +41,11 @@ class GraphWriter final : public Trace::Listener {
     std::string name;
     while (name.empty() || !taken_.insert(name).second) name = Cat(op, '_', ++counter_);
     const bool is_constant = inputs.empty();
-    AddNode(name, op, inputs,
-            is_constant ? attrs : Bind(SignatureOf(op), attrs, Trace::Of(inputs[0]).ValuesOf(inputs)).attrs);
+    AddNode(
+        name, op, inputs,
+        is_constant
+            ? attrs
+            : Bind(SignatureOf(op), attrs, Trace::Of(inputs[0]).ValuesOf(inputs), /*is_kernel=*/false).attrs);
     for (size_t i = 0; i < outputs.size(); ++i) tensors_[Trace::IndexOf(outputs[i])] = Cat(name, ':', i);
   }
   void OnAlias(const Symbol& original, const Symbol& alias) override {
