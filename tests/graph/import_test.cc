@@ -77,6 +77,16 @@ TEST(Import, AnErrorNamesTheNodeWithItsCallers) {
               IsError(kInvalidArgument, "call/inner/inner (LogicalNot): input x must be bool"));
 }
 
+TEST(Import, AnOldStringHandleIsNotText) {
+  const std::string table = Line("table", "HashTable", {},
+                                 "attr { key: 'key_dtype' value { type: DT_STRING } } "
+                                 "attr { key: 'value_dtype' value { type: DT_INT64 } }");
+  for (const char* op : {"StringLength", "StringStrip", "DecodeBase64"}) {
+    EXPECT_THAT(RunRecipe(RecipeFor({table, Line("y", op, {"table"}, "")}, {.fetches = {"y"}}), {}).status(),
+                IsError(kInvalidArgument, "must be a string, but is the handle of a resource"));
+  }
+}
+
 TEST(Import, SwitchAndMergeBecomeOneIf) {
   const Recipe recipe =
       RecipeFor({Input("x"), Input("p", "DT_BOOL"), Line("s", "Switch", {"x", "p"}),
