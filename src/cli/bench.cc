@@ -62,7 +62,7 @@ class BenchCommand : public Command {
     std::vector<std::vector<Tensor>> feeds = {job.feeds};
     while (feeds.size() < turns.size()) {
       flags_.model.feeds = turns[feeds.size()];
-      ASSIGN_OR_RETURN(feeds.emplace_back(), flags_.model.ReadFeeds(job.plan.inputs()));
+      ASSIGN_OR_RETURN(feeds.emplace_back(), flags_.model.ReadFeeds(job.plan.inputs(), settings));
     }
     std::atomic<size_t> runs = 0;
     const auto run = [&](const RunOptions& options) {

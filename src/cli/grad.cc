@@ -27,7 +27,7 @@ class GradCommand : public Command {
     ASSIGN_OR_RETURN(const Model model, model_.Load(settings));
     RETURN_IF_ERROR(init_.Run(model, model_, settings));
     ASSIGN_OR_RETURN(const Plan plan, model.CompileGradient(request, wrt_, settings.run));
-    ASSIGN_OR_RETURN(const std::vector<Tensor> feeds, model_.ReadFeeds(plan.inputs()));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> feeds, model_.ReadFeeds(plan.inputs(), settings));
     ASSIGN_OR_RETURN(const std::vector<Tensor> results, plan.RunInOrder(feeds, settings.run));
     NamedTensors gradients;
     for (size_t i = 0; i < wrt_.size(); ++i) gradients.Add(wrt_[i], results[i]);

@@ -45,7 +45,9 @@ std::optional<std::string_view> ModelFlags::FeedFor(const TensorInfo& input) con
   return std::nullopt;
 }
 
-absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<TensorInfo>& inputs) const {
+absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<TensorInfo>& inputs,
+                                                          const Settings& settings) const {
+  const FeedReader reader(settings.session.max_memory);
   std::vector<Tensor> tensors;
   std::string unfed;
   for (const TensorInfo& input : inputs) {
@@ -54,7 +56,7 @@ absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<Tens
       unfed += Cat(unfed.empty() ? "" : ", ", input.ToString());
       continue;
     }
-    absl::StatusOr<Tensor> tensor = value ? ReadFeed(*value, input) : RandomFeed(input);
+    absl::StatusOr<Tensor> tensor = value ? reader.Read(*value, input) : reader.Random(input);
     if (!tensor.ok()) return Within(Cat("input ", input.name), tensor.status());
     tensors.push_back(*std::move(tensor));
   }
@@ -71,7 +73,7 @@ absl::Status InitFlags::Run(const Model& model, const ModelFlags& flags, const S
   for (const std::string& node : nodes) {
     request.targets = {node};
     ASSIGN_OR_RETURN(const Plan plan, model.Compile(request, settings.run));
-    ASSIGN_OR_RETURN(const std::vector<Tensor> feeds, flags.ReadFeeds(plan.inputs()));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> feeds, flags.ReadFeeds(plan.inputs(), settings));
     RETURN_IF_ERROR(plan.RunInOrder(feeds, settings.run).status());
   }
   return absl::OkStatus();
@@ -117,7 +119,7 @@ absl::StatusOr<ReadyRun> RunFlags::Prepare(const Settings& settings) const {
   ASSIGN_OR_RETURN(const Request request, MakeRequest(loaded));
   RETURN_IF_ERROR(init.Run(loaded, model, settings));
   ASSIGN_OR_RETURN(Plan plan, loaded.Compile(request, settings.run));
-  ASSIGN_OR_RETURN(std::vector<Tensor> feeds, model.ReadFeeds(plan.inputs()));
+  ASSIGN_OR_RETURN(std::vector<Tensor> feeds, model.ReadFeeds(plan.inputs(), settings));
   return ReadyRun{std::move(plan), std::move(feeds)};
 }
 

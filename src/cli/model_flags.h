@@ -21,7 +21,8 @@ struct ModelFlags {
   // The VALUE of the input's --feed.
   std::optional<std::string_view> FeedFor(const TensorInfo& input) const;
   // A tensor for each input. One that has no --feed is random if `random_inputs`, and otherwise an error.
-  absl::StatusOr<std::vector<Tensor>> ReadFeeds(const std::vector<TensorInfo>& inputs) const;
+  absl::StatusOr<std::vector<Tensor>> ReadFeeds(const std::vector<TensorInfo>& inputs,
+                                                const Settings& settings) const;
 
   std::string path;
   std::string signature;

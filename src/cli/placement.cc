@@ -98,7 +98,7 @@ absl::StatusOr<PlannedShapes> PlanForShapes(const Model& model, const RunFlags& 
   for (const TensorInfo& input : plan.inputs()) {
     shapes.push_back(input.shape);
     if (!flags.model.FeedFor(input)) continue;
-    ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags.model.ReadFeeds({input}));
+    ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags.model.ReadFeeds({input}, settings));
     shapes.back() = feed[0].shape();
   }
   return PlannedShapes{std::move(plan), std::move(shapes)};

@@ -26,7 +26,7 @@ absl::StatusOr<StreamJob> StreamJob::Prepare(const RunFlags& flags, const Settin
   job.feeds_.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (flags.model.FeedFor(inputs[i])) {
-      ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags.model.ReadFeeds({inputs[i]}));
+      ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags.model.ReadFeeds({inputs[i]}, settings));
       job.feeds_[i] = feed[0];
     } else {
       job.streamed_.push_back(i);

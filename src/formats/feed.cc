@@ -8,6 +8,7 @@
 #include "core/dtypes.h"
 #include "core/files.h"
 #include "core/shapes.h"
+#include "core/storage.h"
 #include "formats/csv_feed.h"
 #include "formats/json_tensor.h"
 #include "formats/npy.h"
@@ -67,15 +68,15 @@ absl::StatusOr<Tensor> FromRawElements(std::string_view bytes, const TensorInfo&
 
 // `part` is what followed the path after a colon: an array of an archive, or a column of a table.
 absl::StatusOr<Tensor> FromFile(std::string bytes, const std::string& suffix, std::string_view part,
-                                const TensorInfo& input) {
+                                const TensorInfo& input, Allocator& allocator) {
   const bool is_table = suffix == ".csv" || suffix == ".tsv";
   const bool is_known = is_table || suffix == ".json" || suffix == ".npy" || suffix == ".npz";
   const std::string_view name = part.empty() ? input.name : part;
   if (!is_known && input.dtype == DType::kString && !bytes.starts_with(kNpyMagic))
     return OneString(std::move(bytes), input);
-  if (bytes.starts_with(kNpyMagic)) return TensorFromNpy(bytes);
+  if (bytes.starts_with(kNpyMagic)) return TensorFromNpy(bytes, allocator);
   if (suffix == ".bin" || suffix == ".raw") return FromRawElements(bytes, input);
-  if (bytes.starts_with(kZipMagic)) return TensorFromNpz(bytes, name, /*or_only=*/part.empty());
+  if (bytes.starts_with(kZipMagic)) return TensorFromNpz(bytes, name, /*or_only=*/part.empty(), allocator);
   if (const std::optional<std::string_view> other = DescribeForeignFile(bytes)) {
     return Invalid("the model expects ", input.dtype, input.shape, ", but the file is ", *other);
   }
@@ -88,7 +89,7 @@ absl::StatusOr<Tensor> FromFile(std::string bytes, const std::string& suffix, st
   return FitTable(table, input.shape);
 }
 
-absl::StatusOr<Tensor> FromPath(std::string path, const TensorInfo& input) {
+absl::StatusOr<Tensor> FromPath(std::string path, const TensorInfo& input, Allocator& allocator) {
   const FileSystem files;
   std::string part;
   for (const std::string_view suffix : {".npz:", ".csv:", ".tsv:"}) {
@@ -99,7 +100,7 @@ absl::StatusOr<Tensor> FromPath(std::string path, const TensorInfo& input) {
   }
   ASSIGN_OR_RETURN(std::string bytes, files.Read(path));
   const std::string suffix = absl::AsciiStrToLower(std::filesystem::path(path).extension().native());
-  absl::StatusOr<Tensor> tensor = FromFile(std::move(bytes), suffix, part, input);
+  absl::StatusOr<Tensor> tensor = FromFile(std::move(bytes), suffix, part, input, allocator);
   return tensor.ok() ? tensor : Within(path, tensor.status());
 }
 
@@ -113,22 +114,26 @@ absl::StatusOr<Tensor> FromArgument(std::string_view text, const TensorInfo& inp
 
 }  // namespace
 
-absl::StatusOr<Tensor> ReadFeed(std::string_view value, const TensorInfo& input) {
+FeedReader::FeedReader(int64_t max_memory) : allocator_(Allocator::Create(max_memory)) {}
+FeedReader::~FeedReader() = default;
+
+absl::StatusOr<Tensor> FeedReader::Read(std::string_view value, const TensorInfo& input) const {
   // Where the graph does not say, a file that has a dtype keeps it and plain numbers are float32.
   TensorInfo typed = input;
   if (input.dtype == DType::kInvalid) typed.dtype = DType::kFloat32;
-  ASSIGN_OR_RETURN(const Tensor tensor, value.starts_with('@') ? FromPath(std::string(value.substr(1)), typed)
-                                                               : FromArgument(value, typed));
-  return input.dtype == DType::kInvalid ? tensor : ConvertTensor(tensor, input.dtype);
+  ASSIGN_OR_RETURN(const Tensor tensor, value.starts_with('@')
+                                            ? FromPath(std::string(value.substr(1)), typed, *allocator_)
+                                            : FromArgument(value, typed));
+  return input.dtype == DType::kInvalid ? tensor : ConvertTensor(tensor, input.dtype, allocator_.get());
 }
 
-absl::StatusOr<Tensor> RandomFeed(const TensorInfo& input) {
+absl::StatusOr<Tensor> FeedReader::Random(const TensorInfo& input) const {
   if (!input.shape.has_rank() || kHandles.contains(input.dtype)) {
     return Invalid("the model says only that it is ", input.dtype, input.shape, ", so it needs a --feed");
   }
   Shape shape;
   for (const int64_t size : input.shape) shape.push_back(Known(size) ? size : 1);
-  ASSIGN_OR_RETURN(Tensor tensor, Tensor::Zeros(input.dtype, shape));
+  ASSIGN_OR_RETURN(Tensor tensor, TensorStorage::Zeros(allocator_.get(), input.dtype, shape));
   std::mt19937 random;
   std::uniform_real_distribution<float> unit;
   for (int64_t i = 0; i < tensor.size(); ++i) {

@@ -138,7 +138,7 @@ absl::Status ReadStrings(std::string_view data, const Header& header, Tensor& te
     ASSIGN_OR_RETURN(text, header.is_utf32 ? Utf8FromUtf32(item) : std::string(item));
     text.erase(text.find_last_not_of('\0') + 1);
   }
-  return absl::OkStatus();
+  return TensorStorage::CountCharacters(tensor);
 }
 
 std::string HeaderFor(const std::string& type, const Shape& shape) {
@@ -184,7 +184,7 @@ absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t te
   return Invalid("a ", dtype, " has no values to write");
 }
 
-absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes) {
+absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocator) {
   ByteReader reader(bytes);
   ASSIGN_OR_RETURN(const Header header, ReadHeader(reader));
   const int64_t size = MultiplyDims(header.shape.num_elements(), header.item_size);
@@ -192,7 +192,7 @@ absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes) {
     return DataLoss("the file is cut short: ", header.dtype, header.shape, " takes ", size, " bytes, but ",
                     reader.rest().size(), " follow the header");
   }
-  ASSIGN_OR_RETURN(Tensor tensor, TensorStorage::Allocate(nullptr, header.dtype, header.shape));
+  ASSIGN_OR_RETURN(Tensor tensor, TensorStorage::Allocate(&allocator, header.dtype, header.shape));
   std::string_view data = reader.Bytes(size);
   if (data.empty()) return tensor;
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/allocator.h"
 #include "runnel/export.h"
 #include "runnel/tensor.h"
 
@@ -14,7 +15,7 @@ namespace runnel {
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
 // Any version, byte order and memory order. Text becomes UTF-8 strings. Pickled objects are refused.
-absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes);
+absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocator);
 
 // NumPy lacks bfloat16.
 constexpr DType NpyDTypeFor(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }

@@ -6,6 +6,7 @@
 #include <climits>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 #include "formats/byte_reader.h"
 #include "formats/npy.h"
@@ -89,7 +90,7 @@ absl::StatusOr<std::string> Inflate(std::string_view stored, uint64_t size) {
   return bytes;
 }
 
-absl::StatusOr<Tensor> ReadMember(std::string_view bytes, const Member& member) {
+absl::StatusOr<Tensor> ReadMember(std::string_view bytes, const Member& member, Allocator& allocator) {
   ByteReader reader(bytes);
   reader.Bytes(member.offset);
   reader.Bytes(26);  // What the directory has already said.
@@ -97,23 +98,27 @@ absl::StatusOr<Tensor> ReadMember(std::string_view bytes, const Member& member) 
   reader.Bytes(name_size + reader.Fixed<uint16_t>());
   std::string_view contents = reader.Bytes(member.stored_size);
   if (!reader.ok()) return Damaged();
+  const size_t inflated_size = member.method == 0 ? 0 : member.size;
+  RETURN_IF_ERROR(allocator.Charge(inflated_size));
+  const absl::Cleanup refund = [&] { allocator.Refund(inflated_size); };
   std::string inflated;
   if (member.method != 0) {
-    ASSIGN_OR_RETURN(inflated, Inflate(contents, member.size));
+    ASSIGN_OR_RETURN(inflated, Inflate(contents, inflated_size));
     contents = inflated;
   }
   if (crc32_z(0, reinterpret_cast<const Bytef*>(contents.data()), contents.size()) != member.crc)
     return Damaged();
-  return TensorFromNpy(contents);
+  return TensorFromNpy(contents, allocator);
 }
 
 }  // namespace
 
-absl::StatusOr<Tensor> TensorFromNpz(std::string_view bytes, std::string_view name, bool or_only) {
+absl::StatusOr<Tensor> TensorFromNpz(std::string_view bytes, std::string_view name, bool or_only,
+                                     Allocator& allocator) {
   ASSIGN_OR_RETURN(const std::vector<Member> members, ReadDirectory(bytes));
   std::string names;
   for (const Member& member : members) {
-    if (member.name == name || (or_only && members.size() == 1)) return ReadMember(bytes, member);
+    if (member.name == name || (or_only && members.size() == 1)) return ReadMember(bytes, member, allocator);
     names += Cat(names.empty() ? "" : ", ", member.name);
   }
   return NotFound("there is no array ", name, " among ", names, "; choose one as FILE.npz:", members[0].name);

@@ -41,13 +41,13 @@ absl::Status StoreNumber(Tensor& tensor, int64_t index, WideNumber real, WideNum
   });
 }
 
-absl::StatusOr<Tensor> ConvertTensor(const Tensor& tensor, DType dtype) {
+absl::StatusOr<Tensor> ConvertTensor(const Tensor& tensor, DType dtype, Allocator* allocator) {
   if (tensor.dtype() == dtype) return tensor;
   // NumPy makes an empty list float64, whatever it was meant to hold.
   if (tensor.size() > 0 && (!kPlain.contains(tensor.dtype()) || !kPlain.contains(dtype))) {
     return Invalid("expected ", dtype, ", but got ", tensor.dtype());
   }
-  ASSIGN_OR_RETURN(Tensor result, TensorStorage::Allocate(nullptr, dtype, tensor.shape()));
+  ASSIGN_OR_RETURN(Tensor result, TensorStorage::Allocate(allocator, dtype, tensor.shape()));
   for (int64_t i = 0; i < tensor.size(); ++i) {
     RETURN_IF_ERROR(Dispatch<kPlain>(tensor.dtype(), [&]<class T>() {
       const T value = tensor.data<T>()[i];

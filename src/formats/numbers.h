@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/allocator.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
@@ -16,6 +17,6 @@ using WideNumber = long double;
 absl::Status StoreNumber(Tensor& tensor, int64_t index, WideNumber real, WideNumber imaginary = 0);
 
 // The same values as another dtype, under StoreNumber's rule.
-absl::StatusOr<Tensor> ConvertTensor(const Tensor& tensor, DType dtype);
+absl::StatusOr<Tensor> ConvertTensor(const Tensor& tensor, DType dtype, Allocator* allocator = nullptr);
 
 }  // namespace runnel

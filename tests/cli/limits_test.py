@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 import unittest
+import zipfile
 
 RUNNEL = str(pathlib.Path(sys.argv.pop(1)).resolve())
 CAP, BUDGET = 2 << 30, 100 << 20
@@ -66,6 +67,15 @@ def long_text(name, length):
     return letters + node(name, "ReduceJoin", ["letter", "axis"])
 
 
+def placeholder(name, dtype, size=-1):
+    return node(name, "Placeholder", dtype=dtype, shape=f"shape {{ dim {{ size: {size} }} }}")
+
+
+def npy_header(descr, size):
+    text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': ({size},)}}".encode()
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text
+
+
 class LimitsTest(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
@@ -90,8 +100,8 @@ class LimitsTest(unittest.TestCase):
         self.assertIn(words, error["message"])
         return usage.ru_maxrss << 10
 
-    def stays_within_budget(self, graph, command="run"):
-        peak = self.refuses(graph, "RESOURCE_EXHAUSTED", "memory limit", f"--max-memory={BUDGET}", command=command)
+    def stays_within_budget(self, graph, *flags, command="run"):
+        peak = self.refuses(graph, "RESOURCE_EXHAUSTED", "memory limit", f"--max-memory={BUDGET}", *flags, command=command)
         self.assertLess(peak, 2 * BUDGET)
 
     def times_out(self, graph, command="run"):
@@ -156,6 +166,19 @@ class LimitsTest(unittest.TestCase):
         (self.folder / "vast.gif").write_bytes(b"GIF89a" + size + b"\x80\0\0\0\0\0\0\0\0,\0\0\0\0" + size + b"\0\2\2D\1\0;")
         read = const("path", "STRING", "vast.gif") + node("bytes", "ReadFile", ["path"])
         self.stays_within_budget(read + node("y", "DecodeGif", ["bytes"]))
+
+    def test_feeds_that_are_larger_than_their_files(self):
+        (self.folder / "empty.npy").write_bytes(npy_header("<U0", 30_000_000))
+        self.stays_within_budget(placeholder("x", STRING), "--feed=x=@empty.npy", "--fetch=x")
+        for megabytes in (300, 30):  # The second fits until it becomes float32.
+            with zipfile.ZipFile(self.folder / "zeros.npz", "w", zipfile.ZIP_DEFLATED) as archive, archive.open("x.npy", "w") as file:
+                file.writelines([npy_header("|u1", megabytes << 20), *[bytes(1 << 20)] * megabytes])
+            self.stays_within_budget(placeholder("x", FLOAT), "--feed=x=@zeros.npz", "--fetch=x")
+
+    def test_random_inputs(self):
+        inputs = "".join(placeholder(f"x{i}", FLOAT, 1 << 20) for i in range(100))
+        total = node("y", "AddN", [f"x{i}" for i in range(100)], T=FLOAT, N="i: 100")
+        self.stays_within_budget(inputs + total, "--random-inputs", command="bench")
 
     def test_an_endless_loop(self):
         self.times_out(endless_loop("FLOAT", const("x", "FLOAT", 1), SINE, "c:y:0"))

@@ -44,8 +44,8 @@ struct Case {
 absl::StatusOr<Tensor> Read(const Case& test) {
   const ScratchFolder folder;
   if (!test.file.empty()) folder.Write(test.file.substr(0, test.file.find(':')), test.bytes);
-  return ReadFeed(test.file.empty() ? test.bytes : "@" + folder / test.file,
-                  {.name = "x", .dtype = test.dtype, .shape = test.declared});
+  return FeedReader().Read(test.file.empty() ? test.bytes : "@" + folder / test.file,
+                           {.name = "x", .dtype = test.dtype, .shape = test.declared});
 }
 
 TEST(Feeds, GiveTheValuesThatTheFileMeans) {
@@ -64,6 +64,7 @@ TEST(Feeds, GiveTheValuesThatTheFileMeans) {
       {"a.npy", Npy("|u1", "(2L, 3L)", "\1\4\2\5\3\6", true), kFloat32, "[[1, 2, 3], [4, 5, 6]]"},
       {"a.npy", Npy("<U2", "()", "\xe9\0\0\0\0\0\0\0"s), kString, R"("\u00e9")"},
       {"a.npy", Npy("|S2", "(2,)", "a\0bc"s), kString, R"(["a", "bc"])"},
+      {"a.npy", Npy("|S0", "(2,)", ""), kString, R"(["", ""])"},
       {"a.npy", Npy("<f8", "(0,)", ""), kString, "[]"},
       {"a.npz", Npz(), kInt32, "[1, 2]"},
       {"a.npz:y", Npz(), kInt32, "3"},
@@ -132,7 +133,7 @@ TEST(Outputs, NpyReadsBack) {
        {RandomTensor(DType::kFloat16, {2, 3}, 1), Tensor::Scalar(true),
         RandomTensor(DType::kInt64, {0, 2}, 1), Tensor::Vector<std::string>({"", "abc"})}) {
     ASSERT_TRUE(WriteNpy(folder / "a.npy", tensor).ok());
-    EXPECT_THAT(TensorFromNpy(folder.Read("a.npy")).value(), TensorEq(tensor));
+    EXPECT_THAT(TensorFromNpy(folder.Read("a.npy"), *Allocator::Create(0)).value(), TensorEq(tensor));
   }
 }
 

@@ -89,7 +89,7 @@ std::optional<std::string> Embed(const std::string& feed, proto::GraphDef& graph
   for (proto::NodeDef& node : *graph.mutable_node()) {
     if (node.name() != name || node.op() != "Placeholder") continue;
     const DType dtype = DTypeFromProto(AttrOf(node, "dtype").type()).value_or(DType::kInvalid);
-    const absl::StatusOr<Tensor> value = ReadFeed(feed.substr(feed.find('=') + 1), {.dtype = dtype});
+    const absl::StatusOr<Tensor> value = FeedReader().Read(feed.substr(feed.find('=') + 1), {.dtype = dtype});
     if (!value.ok() || !TensorToProto(*value, *AttrOf(node, "value").mutable_tensor()).ok()) break;
     node.set_op("Const");
     return name;

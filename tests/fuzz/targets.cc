@@ -74,8 +74,9 @@ void FuzzModel(std::string_view input) {
 }
 
 void FuzzNumPy(std::string_view input) {
-  TensorFromNpy(input).IgnoreError();
-  TensorFromNpz(input, "x", /*or_only=*/true).IgnoreError();
+  const Allocator::Owner allocator = Allocator::Create(Confined().max_memory);
+  TensorFromNpy(input, *allocator).IgnoreError();
+  TensorFromNpz(input, "x", /*or_only=*/true, *allocator).IgnoreError();
 }
 
 void FuzzJson(std::string_view input) {
