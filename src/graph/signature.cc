@@ -210,8 +210,8 @@ Binding Bind(const OpSignature& signature, const Attrs& attrs, const Values& inp
                 " must be a variable or a handle, but is a plain ", given.dtype, " tensor");
         const bool is_reference = given.dtype == DType::kResource && dtype != DType::kResource;
         // A graph declares a resource's old kind of handle as a string, whose text Runnel does not make.
-        const bool reads_text = !argument.is_ref && argument.name != "handle" &&
-                                (is_kernel || argument.dtype == DType::kString);
+        const bool reads_text =
+            !argument.is_ref && argument.name != "handle" && (is_kernel || argument.dtype == DType::kString);
         Require(!is_reference || given.contents || dtype != DType::kString || !reads_text, "input ",
                 argument.name, " must be a string, but is the handle of a resource");
         const DType held = !is_reference ? given.dtype : given.contents ? given.contents->dtype : dtype;
