@@ -32,7 +32,8 @@ struct Buffer {
 // Any number of threads may read a tensor, and it may outlive the model that produced it.
 class RUNNEL_API Tensor {
  public:
-  Tensor() = default;  // No tensor: has_value() is false.
+  // No tensor: has_value() is false. If defaulted, `resize` and `{}` would first clear all its bytes.
+  Tensor() noexcept {}  // NOLINT(modernize-use-equals-default)
 
   // Numbers are zero and strings empty. Fails when the shape is not static or memory runs out.
   static absl::StatusOr<Tensor> Zeros(DType dtype, Shape shape);
