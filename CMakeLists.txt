@@ -32,6 +32,8 @@ target_compile_definitions(runnel_settings INTERFACE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 target_compile_options(runnel_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno -fno-semantic-interposition
+  # A graph's product and sum round separately. Kernels that may fuse them say so.
+  -ffp-contract=off
   # GCC's flow analysis raises these falsely inside the standard library.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow>
   # It takes the files of a unity build for headers.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/status.h"
 
 namespace runnel {
@@ -281,6 +283,26 @@ absl::Status FileSystem::Write(const std::string& path, std::string_view bytes) 
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, Create(path));
   RETURN_IF_ERROR(file->Append(bytes));
   return file->Commit();
+}
+
+absl::Status FileSystem::Append(const std::string& path, std::string_view bytes) const {
+  ASSIGN_OR_RETURN(const fs::path place, ForCreating(policy_, path));
+  // Without O_NONBLOCK, opening a pipe would wait for its reader.
+  const int descriptor = open(place.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
+  if (descriptor < 0) return SystemError(path, errno);
+  const absl::Cleanup release = [&] { close(descriptor); };
+  struct stat before {};
+  if (flock(descriptor, LOCK_EX) != 0 || fstat(descriptor, &before) != 0) return SystemError(path, errno);
+  if (!S_ISREG(before.st_mode)) return FailedPrecondition(path, ": not a regular file");
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written < 0) {
+      const int error = errno;
+      return SystemError(path, ftruncate(descriptor, before.st_size) == 0 ? error : errno);
+    }
+    bytes.remove_prefix(written);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status FileSystem::Rename(const std::string& from, const std::string& to) const {

@@ -52,9 +52,11 @@ class RUNNEL_API FileSystem {
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) const;
   absl::StatusOr<std::vector<std::string>> Match(const std::string& pattern) const;
 
-  // These three make missing parent folders.
+  // These four make missing parent folders.
   absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path) const;
   absl::Status Write(const std::string& path, std::string_view bytes) const;
+  // Adds to a log: all the bytes or none, and never among those of another writer.
+  absl::Status Append(const std::string& path, std::string_view bytes) const;
   absl::Status Rename(const std::string& from, const std::string& to) const;
   // Gives a file a second name, in place of any file of that name.
   absl::Status Link(const std::string& from, const std::string& to) const;

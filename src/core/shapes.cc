@@ -99,6 +99,13 @@ Shape Relax(const Shape& a, const Shape& b) {
   return relaxed;
 }
 
+bool Absorbs(const Shape& x, const Shape& other) {
+  if (other.rank() == 0) return true;
+  if (!other.is_static() || x.rank() < other.rank()) return false;
+  return std::equal(other.begin(), other.end(), x.end() - other.rank(),
+                    [](int64_t size, int64_t x_size) { return size == 1 || size == x_size; });
+}
+
 absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b) {
   if (!a.has_rank() || !b.has_rank()) return Shape::UnknownRank();
   const Shape& shorter = a.rank() < b.rank() ? a : b;

@@ -32,6 +32,8 @@ absl::StatusOr<Shape> Merge(const Shape& a, const Shape& b);
 Shape Relax(const Shape& a, const Shape& b);
 // NumPy's rule.
 absl::StatusOr<Shape> Broadcast(const Shape& a, const Shape& b);
+// Whether broadcasting `x` with `other` certainly leaves x's shape as it is.
+bool Absorbs(const Shape& x, const Shape& other);
 
 // `shape`, which gets that rank if it had none; otherwise "`what` must have rank 2, but its shape is [3]".
 absl::StatusOr<Shape> WithRank(const Shape& shape, int rank, std::string_view what);

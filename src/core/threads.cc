@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "core/subnormals.h"
+
 #if defined(__SANITIZE_THREAD__)
 #define RUNNEL_THREAD_SANITIZER
 #elif defined(__has_feature)
@@ -217,6 +219,7 @@ void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
   const UnseenAccesses unseen{};
   workers.enqueue([received = handover.get()] {
     const std::unique_ptr<Handover> owned(received);
+    const FlushSubnormals flush;
     if (owned->sent.load(std::memory_order_acquire)) owned->task();
   });
   static_cast<void>(handover.release());

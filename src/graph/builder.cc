@@ -6,7 +6,9 @@
 #include "core/environment.h"
 #include "core/exhaustion.h"
 #include "core/limits.h"
+#include "core/subnormals.h"
 #include "graph/core_ops.h"
+#include "graph/failures.h"
 #include "graph/folding.h"
 #include "graph/registry.h"
 #include "graph/scope.h"
@@ -54,19 +56,6 @@ const Draft* FindDuplicate(const Scope& scope, size_t hash, std::string_view op,
   return nullptr;
 }
 
-// Whether a node whose shape rule passed cannot fail, so that it may run although its loop never does.
-bool CannotFail(const OpDef& def, const Values& inputs) {
-  const std::string& op = def.name;
-  if (op == "Shape" || op == "Cast") return true;
-  if (op == "Transpose" || op == "ExpandDims") return inputs[0].rank() >= 0;
-  const auto is_static = [](Value input) { return input.shape().is_static(); };
-  if (!std::all_of(inputs.begin(), inputs.end(), is_static)) return false;
-  if (op == "Reshape") return inputs[1].constant() != nullptr;
-  // Integer division and powers fail for some values.
-  if (def.traits.elementwise && !def.is_host) return kFloating.contains(inputs.back().dtype());
-  return op == "MatMul" || op == "Concat" || op == "Reduce" || op == "Squeeze";
-}
-
 std::vector<DType> DTypesOf(const Values& values) {
   std::vector<DType> dtypes;
   dtypes.reserve(values.size());
@@ -78,6 +67,7 @@ std::vector<DType> DTypesOf(const Values& values) {
 
 absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context, std::span<const TensorType> args,
                                                         const Recipe& recipe, const BuildOptions& options) {
+  const FlushSubnormals flush;  // Folding runs kernels.
   try {
     return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
       Builder builder(context, options);
@@ -195,12 +185,13 @@ Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, co
     if (auto results = FoldConstants(*op, operands, types, options_.optimize, context_)) {
       Values constants;
       for (Tensor& result : *results) constants.push_back(Const(std::move(result)));
-      return constants;
+      return StandingFor(inputs, std::move(constants));
     }
     partials = FoldPartially(*op, operands, types, context_);
-    if (partials.size() == 1 && IsWhollyKnown(partials[0])) return {Const(partials[0])};
+    if (partials.size() == 1 && IsWhollyKnown(partials[0])) return StandingFor(inputs, {Const(partials[0])});
     if (options_.optimize) {
-      if (Values simpler = op->Simplify(inputs); !simpler.empty()) return simpler;
+      if (Values simpler = op->Simplify(inputs); !simpler.empty())
+        return StandingFor(inputs, std::move(simpler));
     }
   }
 
@@ -214,6 +205,7 @@ Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, co
   }
   if (node == nullptr) {
     Scope* home = open_.back();
+    // A loop-invariant node runs even if its loop never does.
     if (home->is_loop && may_merge && is_valid && CannotFail(def, inputs)) {
       const auto is_inside = [&](Value input) { return DraftOf(input).scope == home; };
       while (home->is_loop && std::none_of(inputs.begin(), inputs.end(), is_inside))
@@ -226,6 +218,7 @@ Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, co
                            .effect = def.traits.effect,
                            .kernel = op},
                           inputs);
+    draft.is_valid = is_valid;
     draft.partials = std::move(partials);
     if (may_merge) home->by_hash.emplace(hash, &draft);
     node = &draft;
@@ -233,9 +226,29 @@ Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, co
 
   Values outputs = OutputsOf(*node);
   for (size_t i = 0; i < node->partials.size(); ++i) {
-    if (IsWhollyKnown(node->partials[i])) outputs[i] = Const(node->partials[i]);
+    if (IsWhollyKnown(node->partials[i])) outputs[i] = StandingFor(inputs, {Const(node->partials[i])})[0];
   }
   return outputs;
+}
+
+void Builder::KeepErrors(Value value) {
+  if (keeps_errors_ && value.constant() == nullptr) DraftOf(value).scope->checked.push_back(value);
+}
+
+Values Builder::StandingFor(const Values& inputs, Values results) {
+  for (Value result : keeps_errors_ ? results : Values()) {
+    Scope& scope = *DraftOf(result).scope;
+    for (Value input : inputs) {
+      if (input == result || input.constant() != nullptr) continue;
+      // Unrelated nodes share a constant, and a node cannot depend on a body within its scope.
+      if (result.constant() != nullptr || DraftOf(input).scope->depth > scope.depth) {
+        KeepErrors(input);
+      } else {
+        scope.drafts[DraftOf(result).id].bypassed.push_back(input);
+      }
+    }
+  }
+  return results;
 }
 
 }  // namespace runnel

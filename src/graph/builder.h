@@ -76,6 +76,9 @@ class Builder {
   Values WithGradient(const Values& inputs, const Values& outputs, GradientRule rule);
   // Has a value computed although no result needs it.
   void Keep(Value value);
+  // The same, but only as far as computing it could fail. Folding and simplifying do this for the inputs that
+  // they leave unused, so no error is optimised away.
+  void KeepErrors(Value value);
 
   // Replays a graph, or one of its nodes, on these inputs.
   Values Inline(const Graph& graph, const Values& args);
@@ -97,6 +100,20 @@ class Builder {
   };
   const std::shared_ptr<const Origin>& origin() const { return origin_; }
 
+  // While one lives with `unneeded` set, no result is meant to depend on new nodes, so their errors are not
+  // kept.
+  class UnneededScope {
+   public:
+    UnneededScope(Builder& builder, bool unneeded)
+        : builder_(builder),
+          outer_(std::exchange(builder.keeps_errors_, builder.keeps_errors_ && !unneeded)) {}
+    ~UnneededScope() { builder_.keeps_errors_ = outer_; }
+
+   private:
+    Builder& builder_;
+    bool outer_;
+  };
+
   // Whether new nodes go into a branch or a loop, and so may never run.
   bool in_body() const { return open_.size() > 1; }
   // Whether `value` was computed outside the innermost body.
@@ -112,6 +129,8 @@ class Builder {
   static const Draft& DraftOf(Value value) { return *value.draft_; }
   static Values OutputsOf(const Draft& draft);
   Values AddParsed(std::shared_ptr<const Op> op, const Values& inputs, const Attrs& attrs);
+  // Returns `results`, which take the place of a node on `inputs`, and so must fail when those do.
+  Values StandingFor(const Values& inputs, Values results);
   void CountNode();
   Draft& Append(Scope& scope, Node node, const Values& inputs);
   Value Arg(const TensorType& type);
@@ -126,6 +145,7 @@ class Builder {
   std::vector<Scope*> open_;  // The innermost last.
   int64_t node_count_ = 0;
   int lowering_depth_ = 0;
+  bool keeps_errors_ = true;
 };
 
 }  // namespace runnel

@@ -36,6 +36,10 @@ bool Settle(std::vector<Carried>& carried, const Values& initial, const Values& 
       carried[i].is_invariant = found_invariant = true;
     }
   }
+  // A loop needs an output by which it can be kept, since it may fail or never end.
+  const auto is_invariant = [](const Carried& value) { return value.is_invariant; };
+  if (found_invariant && std::all_of(carried.begin(), carried.end(), is_invariant))
+    carried.front() = {.type = carried.front().type, .is_variant = true};
   // An invariant's value may decide other shapes, so they are judged only once it is in use.
   if (found_invariant) return false;
   bool settled = true;
@@ -117,6 +121,7 @@ Values Builder::Branches(std::string_view op, Value choice, int count, FunctionR
     computed.push_back(i);
   }
   const Values outputs = AppendControl(std::move(node), {choice}, bodies);
+  if (computed.size() < results.size()) KeepErrors(choice);
   for (size_t i = 0; i < computed.size(); ++i) results[computed[i]] = outputs[i];
   return results;
 }
@@ -163,6 +168,7 @@ Values Builder::While(const Values& initial, FunctionRef<Value(const Values&)> c
   }
   const Values outputs =
       AppendControl(std::move(node), std::move(inputs), std::array{&condition_scope, &*step_scope});
+  if (outputs.size() < initial.size()) KeepErrors(outputs.front());
   Values results = initial;
   for (size_t i = 0, output = 0; i < carried.size(); ++i) {
     if (!carried[i].is_invariant) results[i] = outputs[output++];

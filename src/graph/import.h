@@ -44,7 +44,10 @@ absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, cons
 
 // Builds the cut on a Value for each feed, and returns the fetches. Throws BuildError.
 Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds);
-// Builds a call, in line.
-Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args);
+// Builds a call, in line. `unread` lists, in order, the results that the caller does not need.
+Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args,
+                      std::span<const int64_t> unread = {});
+// The attribute in which the importer gives that list to the lowering of a call.
+inline constexpr const char* kUnreadOutputs = "_unread_outputs";
 
 }  // namespace runnel

@@ -65,7 +65,7 @@ Values Importer::BuildSwitch(const Step& step) {
   const DType dtype = step.fork.ways == 0 ? DType::kBool : DType::kInt32;
   const Value choice = Dereference(At(step.inputs[1]), dtype);
   Require(choice.dtype() == dtype, "its second input must be ", dtype, ", but is ", choice.dtype());
-  if (choice.rank() != 0) builder_.Keep(EnsureShape(choice, {}));
+  if (choice.rank() != 0) builder_.KeepErrors(EnsureShape(choice, {}));
   Values outputs(step.fork.way_count(), PassedTo(step, step.inputs[0]));
   return outputs;
 }

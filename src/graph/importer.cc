@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "graph/attr_proto.h"
 #include "graph/core_ops.h"
 #include "graph/gradient/gradient.h"
@@ -34,6 +35,18 @@ Values WithLibraryGradient(Builder& builder, const SourceFunction& function, con
   return results;
 }
 
+// The numbers below `count` that are not in `some`, in order.
+std::vector<int64_t> AllBut(const std::vector<int>& some, size_t count) {
+  const absl::flat_hash_set<int64_t> excluded(some.begin(), some.end());
+  std::vector<int64_t> others;
+  for (int64_t number = 0; number < static_cast<int64_t>(count); ++number) {
+    if (!excluded.contains(number)) others.push_back(number);
+  }
+  return others;
+}
+
+bool IsCall(const Step& step) { return step.node != nullptr && step.node->op.ends_with("PartitionedCall"); }
+
 }  // namespace
 
 Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds) {
@@ -43,7 +56,8 @@ Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const
   return Importer(builder, source, body, OrThrow(body.Resolve(cut)), "", {}).Run(feeds);
 }
 
-Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args) {
+Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args,
+                      std::span<const int64_t> unread) {
   if (function.library->FindFunction(function.name) == nullptr && FindSignature(function.name) != nullptr) {
     return builder.Lower(function.name, args, function.attrs);
   }
@@ -53,7 +67,8 @@ Values ImportFunction(Builder& builder, const SourceFunction& function, const Va
   const std::string& caller = builder.origin()->name;
   std::string prefix = (caller.empty() ? function.name : caller) + '/';
   const Values results =
-      Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs).Run(args);
+      Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs)
+          .Run(args, unread);
   return WithLibraryGradient(builder, function, args, results);
 }
 
@@ -65,12 +80,12 @@ Importer::Importer(Builder& builder, const SourceGraph& source, const SourceBody
       prefix_(std::move(prefix)),
       bound_(std::move(bound)),
       outputs_(outline_.steps.size()),
-      visited_(outline_.steps.size()) {}
+      demands_(outline_.steps.size()) {}
 
-Values Importer::Run(const Values& feeds) {
+Values Importer::Run(const Values& feeds, std::span<const int64_t> unread) {
   outputs_[outline_.feeds] = feeds;
   WatchOutputs(outline_.feeds);
-  Evaluate(0, outline_.fetches, outline_.targets);
+  Evaluate(0, outline_.fetches, outline_.targets, unread);
   // A target of the request runs even if it is pure, so that it can fail.
   for (int target : prefix_.empty() ? outline_.targets : std::vector<int>()) {
     for (Value output : outputs_[target]) {
@@ -98,24 +113,50 @@ Value Importer::Fetch(Edge edge) {
   return edge.index < static_cast<int>(declared.size()) ? Dereference(value, declared[edge.index]) : value;
 }
 
-void Importer::Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets) {
+std::vector<int> Importer::Reach(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets,
+                                 std::span<const int64_t> unread) {
   const int evaluation = ++evaluations_;
   std::vector<int> steps;
-  const auto visit = [&](int id) {
-    const Step& step = outline_.steps[id];
-    if (step.frame != frame || step.kind == Kind::kGiven || visited_[id] == evaluation) return;
-    visited_[id] = evaluation;
-    steps.push_back(id);
+  bool is_needed = true;
+  constexpr int kControl = -1;
+  const auto visit = [&](Edge edge) {
+    const Step& step = outline_.steps[edge.node];
+    if (step.frame != frame || step.kind == Kind::kGiven) return;
+    Demand& demand = demands_[edge.node];
+    if (demand.evaluation != evaluation) {
+      demand = {evaluation, is_needed};
+      steps.push_back(edge.node);
+    }
+    if (!is_needed) return;
+    demand.is_control |= edge.index == kControl;
+    if (edge.index != kControl && IsCall(step)) demand.read.push_back(edge.index);
   };
-  for (Edge tensor : tensors) visit(tensor.node);
-  for (int target : targets) visit(target);
+  size_t next = 0;
+  const auto spread = [&] {
+    for (; next < steps.size(); ++next) {
+      const Step& step = outline_.steps[steps[next]];
+      for (Edge input : step.inputs) visit(input);
+      for (int control : step.controls) visit({control, kControl});
+    }
+  };
+  for (int64_t i = 0; i < std::ssize(tensors); ++i) {
+    if (!std::binary_search(unread.begin(), unread.end(), i)) visit(tensors[i]);
+  }
+  for (int target : targets) visit({target, kControl});
+  spread();
+  is_needed = false;
+  for (Edge tensor : tensors) visit(tensor);
+  spread();
+  return steps;
+}
+
+void Importer::Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets,
+                        std::span<const int64_t> unread) {
+  std::vector<int> steps = Reach(frame, tensors, targets, unread);
   bool has_forks = false;
-  for (size_t next = 0; next < steps.size(); ++next) {  // NOLINT(modernize-loop-convert): the list grows.
-    const Step& step = outline_.steps[steps[next]];
-    for (Edge input : step.inputs) visit(input.node);
-    for (int control : step.controls) visit(control);
-    has_forks |= step.kind == Kind::kSwitch;
-    outputs_[steps[next]].clear();
+  for (int id : steps) {
+    has_forks |= outline_.steps[id].kind == Kind::kSwitch;
+    outputs_[id].clear();
   }
   std::sort(steps.begin(), steps.end(),
             [&](int a, int b) { return outline_.steps[a].rank < outline_.steps[b].rank; });
@@ -157,7 +198,9 @@ Value Importer::PassedTo(const Step& consumer, Edge edge) const {
 
 void Importer::BuildStep(int id) {
   const Step& step = outline_.steps[id];
+  const Demand& demand = demands_[id];
   const Builder::OriginScope origin(builder_, OriginOf(step));
+  const Builder::UnneededScope unneeded(builder_, !demand.is_needed);
   try {
     OrThrow(builder_.context().CheckInterrupt());
     Values inputs;
@@ -169,7 +212,7 @@ void Importer::BuildStep(int id) {
     }
     switch (step.kind) {
       case Kind::kOp:
-        outputs_[id] = BuildNode(step, inputs);
+        outputs_[id] = BuildNode(step, demand, inputs);
         break;
       case Kind::kPass:
         outputs_[id].assign(step.inputs.size(), PassedTo(step, step.inputs[0]));
@@ -182,6 +225,10 @@ void Importer::BuildStep(int id) {
         break;
       default:
         outputs_[id] = BuildLoop(outline_.frames[step.inner_frame]);
+    }
+    // A control input runs for its errors too, but a call that is also read runs only as far as it is read.
+    for (Value output : demand.is_control&& demand.read.empty() ? outputs_[id] : Values()) {
+      if (output) builder_.KeepErrors(output);
     }
     WatchOutputs(id);
   } catch (const BuildError& error) {
@@ -198,10 +245,13 @@ void Importer::WatchOutputs(int id) {
   }
 }
 
-Values Importer::BuildNode(const Step& step, const Values& inputs) {
+Values Importer::BuildNode(const Step& step, const Demand& demand, const Values& inputs) {
   const proto::NodeDef& node = *step.node->def;
   try {
-    const Attrs attrs = OrThrow(AttrsFromProto(node, source_, bound_, builder_.context()));
+    Attrs attrs = OrThrow(AttrsFromProto(node, source_, bound_, builder_.context()));
+    if (const auto* outputs = attrs.Get<std::vector<DType>>("Tout");
+        outputs != nullptr && !demand.read.empty())
+      attrs = attrs.With(kUnreadOutputs, AllBut(demand.read, outputs->size()));
     if (source_.FindFunction(node.op()) == nullptr) return builder_.Lower(node.op(), inputs, attrs);
     std::vector<DType> arguments;
     for (const auto& argument : source_.FindFunction(node.op())->signature().input_arg()) {

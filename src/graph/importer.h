@@ -16,7 +16,8 @@ class Importer {
   Importer(Builder& builder, const SourceGraph& source, const SourceBody& body, const BodyCut& cut,
            std::string prefix, Attrs bound);
 
-  Values Run(const Values& feeds);
+  // Nothing reads the fetches that `unread` lists, so the errors of nodes that only they need do not count.
+  Values Run(const Values& feeds, std::span<const int64_t> unread = {});
 
  private:
   // Who reads each step's outputs, among the steps that one Evaluate builds.
@@ -27,11 +28,23 @@ class Importer {
   };
   using Uses = absl::flat_hash_map<int, std::vector<Use>>;
 
+  // What the latest Evaluate to reach a step wants of it.
+  struct Demand {
+    int evaluation = 0;
+    bool is_needed = false;   // False if only unread tensors depend on it.
+    bool is_control = false;  // It is a target, or a needed step's control input.
+    std::vector<int> read;    // For a call, the outputs that needed steps read.
+  };
+
   // Builds the steps of one frame that those tensors and targets need.
-  void Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets);
+  void Evaluate(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets,
+                std::span<const int64_t> unread = {});
+  // Finds those steps, and sets their demands.
+  std::vector<int> Reach(int frame, const std::vector<Edge>& tensors, const std::vector<int>& targets,
+                         std::span<const int64_t> unread);
   void BuildStep(int id);
   void WatchOutputs(int id);
-  Values BuildNode(const Step& step, const Values& inputs);
+  Values BuildNode(const Step& step, const Demand& demand, const Values& inputs);
   Values BuildLoop(const Frame& frame);
   // Null when the tensor is known to be dead.
   Value At(Edge edge) const;
@@ -56,7 +69,7 @@ class Importer {
   const std::string prefix_;
   const Attrs bound_;
   std::vector<Values> outputs_;  // Of each step, as last built.
-  std::vector<int> visited_;     // The Evaluate that last reached each step.
+  std::vector<Demand> demands_;
   int evaluations_ = 0;
 };
 

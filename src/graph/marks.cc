@@ -185,6 +185,17 @@ void Builder::Keep(Value value) {
   AddParsed(std::make_shared<StatusOp>(kKeepDef, absl::OkStatus(), std::vector<DType>()), {value}, {});
 }
 
+Node KeepOfErrors(Edge edge, std::shared_ptr<const Origin> origin) {
+  return {.op = kKeepDef.name,
+          .attrs = {{"only_errors", true}},
+          .inputs = {edge},
+          .effect = kKeepDef.traits.effect,
+          .origin = std::move(origin),
+          .kernel = std::make_shared<StatusOp>(kKeepDef, absl::OkStatus(), std::vector<DType>())};
+}
+
+bool IsKeepOfErrors(const Node& node) { return node.op == kKeepDef.name && !node.attrs.entries().empty(); }
+
 Values Builder::WithGradient(const Values& inputs, const Values& outputs, GradientRule rule) {
   if (!options_.keep_gradient_marks) return outputs;
   Values operands = outputs;

@@ -53,4 +53,8 @@ class DeferredOp final : public Op {
   mutable std::vector<Built> built_;  // The newest last.
 };
 
+// The node that Builder::KeepErrors leaves in a graph, for a value that nothing else needs.
+Node KeepOfErrors(Edge edge, std::shared_ptr<const Origin> origin);
+bool IsKeepOfErrors(const Node& node);
+
 }  // namespace runnel

@@ -67,6 +67,10 @@ Values Builder::Replay(const Node& node, const Values& inputs, Rewrite rewrite) 
   if (node.op == "CustomGradient" && !options_.keep_gradient_marks) {
     return {inputs.begin(), inputs.begin() + static_cast<int64_t>(node.outputs.size())};
   }
+  if (IsKeepOfErrors(node)) {
+    KeepErrors(inputs[0]);  // More may be known of it now.
+    return {};
+  }
   if (node.op == "Deferred") {
     const auto& deferred = static_cast<const DeferredOp&>(*op);
     return Defer(inputs, deferred.needs(), op->output_dtypes, deferred.recipe(), node.effect);

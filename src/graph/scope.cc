@@ -1,9 +1,22 @@
 #include "graph/scope.h"
 
+#include <algorithm>
+
 #include "core/limits.h"
+#include "graph/failures.h"
+#include "graph/marks.h"
 #include "graph/types.h"
 
 namespace runnel {
+namespace {
+
+bool MayFail(const Draft& draft) {
+  // A node with a partial value has been run already.
+  if (draft.node.op == "Arg" || !draft.partials.empty()) return false;
+  return !draft.is_valid || !CannotFail(*OpOf(draft.node)->def, draft.inputs);
+}
+
+}  // namespace
 
 Builder& Value::builder() const { return *draft_->builder; }
 const TensorType& Value::type() const { return draft_->node.outputs[index_]; }
@@ -20,19 +33,60 @@ int Captures::IndexOf(Value value) {
 
 void Scope::MarkLive(Captures& captures) {
   live.assign(drafts.size(), false);
-  const auto use = [&](Value value) {
-    const Draft& draft = Builder::DraftOf(value);
-    if (draft.scope == this) {
-      live[draft.id] = true;
-    } else if (draft.constant == nullptr) {
-      captures.IndexOf(value);
+  // A heap with the latest node on top, so that one Keep also serves for the nodes that lead to it.
+  const auto is_earlier = [](Value a, Value b) { return Builder::DraftOf(a).id < Builder::DraftOf(b).id; };
+  std::make_heap(checked.begin(), checked.end(), is_earlier);
+  const auto check = [&](const Values& values) {
+    for (Value value : values) {
+      if (value.constant() != nullptr) continue;
+      Scope& home = *Builder::DraftOf(value).scope;
+      home.checked.push_back(value);
+      if (&home == this) std::push_heap(checked.begin(), checked.end(), is_earlier);
     }
   };
-  for (Value result : results) use(result);
-  for (size_t id = drafts.size(); id-- > 0;) {
-    if (!live[id] && !MustRun(drafts[id].node.effect)) continue;
-    live[id] = true;
-    for (Value input : drafts[id].inputs) use(input);
+  std::vector<int> pending;
+  const auto use = [&](const Values& values) {
+    for (Value value : values) {
+      const Draft& draft = Builder::DraftOf(value);
+      if (draft.scope == this) {
+        pending.push_back(draft.id);
+      } else if (draft.constant == nullptr) {
+        captures.IndexOf(value);
+      }
+    }
+  };
+  const auto spread = [&] {
+    while (!pending.empty()) {
+      const Draft& draft = drafts[pending.back()];
+      pending.pop_back();
+      if (live[draft.id]) continue;
+      live[draft.id] = true;
+      use(draft.inputs);
+      check(draft.bypassed);
+    }
+  };
+  use(results);
+  for (const Draft& draft : drafts) {
+    if (MustRun(draft.node.effect)) pending.push_back(draft.id);
+  }
+  spread();
+
+  std::vector<bool> is_checked(drafts.size());
+  while (!checked.empty()) {
+    std::pop_heap(checked.begin(), checked.end(), is_earlier);
+    const Value value = checked.back();
+    checked.pop_back();
+    const Draft& draft = Builder::DraftOf(value);
+    if (live[draft.id] || is_checked[draft.id]) continue;
+    is_checked[draft.id] = true;
+    if (MayFail(draft)) {
+      drafts[draft.id].kept_output = value.index();
+      pending.push_back(draft.id);
+      spread();
+    } else {
+      check(draft.inputs);
+      check(draft.bypassed);
+    }
   }
 }
 
@@ -62,6 +116,9 @@ std::shared_ptr<const Graph> Scope::Finish(Captures& captures) {
     for (Value input : draft.inputs) draft.node.inputs.push_back(edge_of(input));
     positions[draft.id] = static_cast<int>(nodes.size());
     nodes.push_back(std::move(draft.node));
+    // At once, so that the value is not held for longer.
+    if (draft.kept_output >= 0)
+      nodes.push_back(KeepOfErrors({positions[draft.id], draft.kept_output}, nodes.back().origin));
   }
   for (Value result : results) graph->results.push_back(edge_of(result));
   return graph;

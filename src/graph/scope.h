@@ -17,6 +17,10 @@ struct Draft {
   int id = 0;
   Node node;  // Its edges are set when the scope is finished.
   Values inputs;
+  Values
+      bypassed;  // The inputs of nodes that this one stands for. It needs their errors, but not their values.
+  bool is_valid = false;  // It has a shape rule, which passed.
+  int kept_output = -1;   // One that is computed for its errors alone.
   const Tensor* constant = nullptr;
   std::vector<Tensor> partials;  // See folding.h. Empty, or one for each output.
 };
@@ -44,6 +48,7 @@ struct Scope {
   int arg_count = 0;
   std::deque<Draft> drafts;  // Arguments first.
   Values results;
+  Values checked;                                         // See Builder::KeepErrors.
   std::unordered_multimap<size_t, const Draft*> by_hash;  // The nodes that a duplicate may merge into.
   std::vector<bool> live;
 };

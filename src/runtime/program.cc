@@ -4,6 +4,7 @@
 
 #include "core/exhaustion.h"
 #include "core/storage.h"
+#include "core/subnormals.h"
 #include "runnel/profile.h"
 
 namespace runnel {
@@ -196,6 +197,7 @@ absl::Status Program::Run(Context& context, std::span<Tensor> inputs, std::span<
                    sources_.size() - first_result_, " results, but is called with ", inputs.size(), " and ",
                    outputs.size());
   }
+  const FlushSubnormals flush;
   Frame frame = NewFrame();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (Tensor* slot = ArgumentSlot(frame, i)) {

@@ -3,6 +3,7 @@
 #include "core/status.h"
 #include "devices/cpu/cpu_device.h"
 #include "graph/optimize.h"
+#include "graph/prune.h"
 #include "ops/families.h"
 #include "runtime/partition.h"
 #include "runtime/plugins.h"
@@ -16,7 +17,8 @@ absl::StatusOr<std::shared_ptr<const Graph>> OptimizeAndPartition(
     Context& context) {
   // The CPU device is last, and is only an optimisation.
   if (!context.environment().options().optimize)
-    return Partition(graph, devices.first(devices.size() - 1), context);
+    return Partition(*PruneBodies(std::make_shared<Graph>(graph)), devices.first(devices.size() - 1),
+                     context);
   ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> optimized, Optimize(graph, options, context));
   return Partition(*optimized, devices, context);
 }

@@ -2,20 +2,30 @@
 """Compares optimised Runnel with its portable kernels, and both with TensorFlow if asked, on seeded random graphs.
 
 Each graph is DIR/SEED.pb. DIR/SEED.data is a GraphDef of constants: the feeds of each round ("ROUND/INPUT"), the
-tolerances ("tolerance/OUTPUT") and any of TensorFlow's answers ("ROUND/OUTPUT"). `replay DIR/SEED...` runs them again.
+tolerances ("tolerance/OUTPUT"), the codes of rounds that must fail ("ROUND/error") and any of TensorFlow's answers
+("ROUND/OUTPUT"). `replay DIR/SEED...` runs them again.
+
+Each element must lie within a bound that follows from its own terms (bounds.h). The outputs of a tame graph must also
+agree within a tolerance for the whole tensor.
 """
 
 import argparse
+import collections
 import pathlib
 import subprocess
 import sys
 import tempfile
 
+import hazards  # noqa: F401  It registers its patterns.
 import wire
 from graphs import ROUNDS
 from patterns import random_graph
 
 GRAPHS_PER_BATCH = 100
+# A run of this many graphs or more must reach each fusion, and bound most of its elements.
+ENOUGH_GRAPHS = 1000
+FUSIONS = """matmul conv depthwise transposed_conv conv_filter_grad max_pool average_pool attention scale bias residual relu clamp gelu
+    swish hard_swish leaky_relu tanh sigmoid elementwise layer-norm rms-norm softmax log-softmax reduce transpose scalar scan""".split()
 DTYPES = {dtype.name: dtype for dtype in vars(wire).values() if isinstance(dtype, wire.DType)}
 
 
@@ -40,29 +50,35 @@ def ask_tensorflow(graphs):
 
 def write(graph, answers, stem):
     tensors = {f"tolerance/{name}": wire.Tensor(wire.FLOAT64, (), wire.pack(wire.FLOAT64, [t])) for name, t in graph.tolerances.items()}
+    tensors |= {f"{i}/error": wire.Tensor(wire.INT32, (), wire.pack(wire.INT32, [code])) for i, code in graph.errors.items()}
     for rounds in (graph.feeds, answers):
         tensors |= {f"{i}/{name}": tensor for i, named in enumerate(rounds) for name, tensor in named.items()}
     stem.with_suffix(".pb").write_bytes(graph.serialize())
     stem.with_suffix(".data").write_bytes(wire.constants(tensors))
 
 
-def count_differences(options, folder):
-    failures = 0
+def compare(options, folder):
+    """Prints the failures, and counts them and what was compared."""
+    counts = collections.Counter()
     seeds = range(options.seed, options.seed + options.graphs)
     for start in range(0, len(seeds), GRAPHS_PER_BATCH):
         batch = seeds[start : start + GRAPHS_PER_BATCH]
-        graphs, stems = [random_graph(seed) for seed in batch], [folder / str(seed) for seed in batch]
+        graphs, stems = [random_graph(seed, options.hard) for seed in batch], [folder / str(seed) for seed in batch]
         for graph, answers, stem in zip(graphs, ask_tensorflow(graphs) if options.tensorflow else [[]] * len(graphs), stems):
             write(graph, answers, stem)
         done = subprocess.run([options.replay, *stems], stdout=subprocess.PIPE, text=True, check=False)
-        print(done.stdout, end="", flush=True)
+        for kind, number, *rest in (line.split(maxsplit=2) for line in done.stdout.splitlines()):
+            if kind == "COUNT":
+                counts[rest[0]] += int(number)
+            else:
+                counts["failures"] += 1
+                print(kind, number, *rest, flush=True)
         if done.returncode and not done.stdout or done.returncode not in (0, 1):
             sys.exit(f"{options.replay} ended with status {done.returncode} on the seeds {batch[0]} to {batch[-1]}")
-        failures += len(done.stdout.splitlines())
         for stem in () if options.keep else stems:
             stem.with_suffix(".pb").unlink()
             stem.with_suffix(".data").unlink()
-    return failures
+    return counts
 
 
 def main():
@@ -70,15 +86,24 @@ def main():
     parser.add_argument("replay", help="the program built from replay.cc")
     parser.add_argument("--graphs", type=int, default=1000, metavar="N")
     parser.add_argument("--seed", type=int, default=0, help="that of the first graph; the others count up from it")
-    parser.add_argument("--tensorflow", action="store_true", help="needs the tensorflow-cpu package")
+    kind = parser.add_mutually_exclusive_group()
+    kind.add_argument("--hard", action="store_true", help="outliers, masks, NaN, guards against them, and errors")
+    kind.add_argument("--tensorflow", action="store_true", help="needs the tensorflow-cpu package")
     parser.add_argument("--keep", type=pathlib.Path, metavar="DIR", help="leave the graphs there")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or pathlib.Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        failures = count_differences(options, folder)
-    print(f"differential: {failures} of {options.graphs} graphs differ")
-    return int(failures > 0)
+        counts = compare(options, folder)
+    exact, bounded = (counts[kind] / max(counts["elements"], 1) for kind in ("exact", "bounded"))
+    print(f"differential: {counts['failures']} of {options.graphs} graphs differ")
+    print(f"Of {counts['elements']} elements, {exact:.0%} had to be exact and {bounded:.0%} within a bound; {counts['errors']} runs had to fail")
+    if options.graphs >= ENOUGH_GRAPHS:
+        if missed := [label for label in FUSIONS if not counts[f"kernel {label}"]]:
+            sys.exit(f"no graph reached {', '.join(missed)}")
+        if exact + bounded < 0.85:
+            sys.exit("too few elements had a bound")
+    return int(counts["failures"] > 0)
 
 
 if __name__ == "__main__":

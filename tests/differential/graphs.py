@@ -3,6 +3,7 @@
 A graph is run in several rounds with other shapes, so a size is a tuple with an entry for each round.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -10,10 +11,12 @@ import pathlib
 import random
 import re
 
+import hard_values
 import wire
 from wire import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, UINT8
 
 ROUNDS = 3
+INVALID_ARGUMENT, DEADLINE_EXCEEDED = 3, 4
 FLOATS = (FLOAT32, FLOAT64, FLOAT16, BFLOAT16)
 # Given equal inputs, any correct implementation of these gives equal floats.
 EXACT_OPS = frozenset(
@@ -100,6 +103,7 @@ class Scope:
         self.nodes, self.arguments = [], []
         self.values = list(outer.values) if outer else []  # Those that patterns may pick.
         self.captured = captured
+        self.suffix = ""
         self.depth = outer.depth + 1 if outer else 0
 
     def chance(self, probability):
@@ -116,8 +120,15 @@ class Scope:
         self.arguments.append(dataclasses.replace(like, scope=self, name=f"a{len(self.arguments)}", **changes))
         return self.arguments[-1]
 
-    def add(self, op, inputs, results, scale=None, **attrs):
-        """Adds a node with the (dtype, shape) of `results`. An input may be a list of values."""
+    @contextlib.contextmanager
+    def recognized(self):
+        """Marks new nodes as those of an activation or a normalisation, which may be approximated as a whole."""
+        self.suffix = "_recognized"
+        yield
+        self.suffix = ""
+
+    def add(self, op, inputs, results, scale=None, after=(), **attrs):
+        """Adds a node with the (dtype, shape) of `results`. An input may be a list of values. `after` are control inputs."""
         declared_inputs, declared_outputs = signatures()[op]
         for (_, kind), given in zip(declared_inputs, inputs, strict=True):
             count, star, type_attr = kind.rpartition("*")
@@ -128,10 +139,12 @@ class Scope:
             elif type_attr != given.dtype.name:
                 attrs[type_attr] = given.dtype
         flat = [x for given in inputs for x in (given if isinstance(given, list) else [given])]
-        name = self.graph.new_name("n")
-        self.nodes.append(wire.node(name, op, [self.refer(x) for x in flat], attrs))
+        name = self.graph.new_name("n") + self.suffix
+        controls = ["^" + x.name.split(":")[0] for x in after]
+        self.nodes.append(wire.node(name, op, [self.refer(x) for x in flat] + controls, attrs))
 
-        exact = op in EXACT_OPS and all(x.exact for x in flat)
+        # A hard graph is judged by each element's own bound, which step functions pass on too.
+        exact = self.graph.hard or op in EXACT_OPS and all(x.exact for x in flat)
         scale = scale or estimate_scale(op, flat)
         inherited = max((x.tolerance for x in flat), default=0)
         values = []
@@ -163,7 +176,7 @@ class Scope:
     def weights(self, dtype, shape, scale=1):
         """Mostly a constant, where the shape allows one."""
         if all(map(is_fixed, shape)) and self.chance(0.85):
-            return self.constant(self.graph.random_tensor(dtype, [size[0] for size in shape], scale), scale)
+            return self.constant(self.graph.random_tensor(dtype, [size[0] for size in shape], scale, hard_values.weights), scale)
         return self.graph.input(dtype, shape, scale)
 
     def size_of(self, x, axis):
@@ -195,7 +208,10 @@ class Scope:
 
 
 class Graph:
-    def __init__(self, seed):
+    def __init__(self, seed, hard):
+        self.hard = hard
+        self.errors = {}  # The code with which each failing round must fail.
+        self.failing = []  # The values that must be outputs for that.
         self.rng = random.Random(seed)
         self.prefix, self.names = f"g{seed}_", 0
         self.functions = []
@@ -207,23 +223,30 @@ class Graph:
         self.names += 1
         return f"{self.prefix}{letter}{self.names}"
 
-    def random_tensor(self, dtype, sizes, scale):
+    def random_tensor(self, dtype, sizes, scale, hard_elements=hard_values.data):
+        if self.hard and dtype in (FLOAT32, FLOAT64):
+            return wire.Tensor(dtype, sizes, wire.pack(dtype, hard_elements(self.rng, sizes, scale)))
         elements = pool(dtype, 2.0 ** round(math.log2(scale)))
         width = len(elements) // POOL_SIZE
         start, length = self.rng.randrange(POOL_SIZE) * width, math.prod(sizes) * width
         return wire.Tensor(dtype, sizes, (elements * (1 + (start + length) // len(elements)))[start : start + length])
 
-    def input(self, dtype, shape, scale=1):
-        declared = wire.Shape([size[0] if is_fixed(size) else -1 for size in shape])
+    def input(self, dtype, shape, scale=1, open_axes=()):
+        declared = wire.Shape([size[0] if is_fixed(size) and axis not in open_axes else -1 for axis, size in enumerate(shape)])
         x = self.main.add("Placeholder", [], [(dtype, shape)], scale if dtype in FLOATS else 4, dtype=dtype, shape=declared)[0]
         for i, feeds in enumerate(self.feeds):
             feeds[x.name.split(":")[0]] = self.random_tensor(dtype, [size[i] for size in shape], scale)
         return x
 
+    def feed(self, x, numbers):
+        """Gives a scalar input these values, one for each round."""
+        for feeds, number in zip(self.feeds, numbers):
+            feeds[x.name.split(":")[0]] = wire.Tensor(x.dtype, (), wire.pack(x.dtype, [number]))
+
     def output(self, y):
         name = self.new_name("y")
         self.main.nodes.append(wire.node(name, "Identity", [y.name], {"T": y.dtype}))
-        self.tolerances[name] = y.tolerance
+        self.tolerances[name] = math.inf if self.hard else y.tolerance
 
     def serialize(self):
         return wire.graph(self.main.nodes, self.functions)

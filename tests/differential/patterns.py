@@ -1,10 +1,11 @@
 """Random graphs, made of the patterns that real models hold and the CPU device fuses, and of near misses.
 
 A pattern takes a scope and a value, and gives a new value. With `keep`, that has the same dtype and shape.
-Values stay near 1 and away from poles, so that any difference beyond rounding is a fault.
+In a tame graph, values stay near 1 and away from poles. A hard one has hard values, and the patterns of hazards.py too.
 """
 
 import collections
+import contextlib
 import math
 
 from graphs import FLOATS, ONE, ROUNDS, Graph, broadcast, each, fixed, is_fixed, product
@@ -17,16 +18,20 @@ ANY = (*NUMBERS, BOOL)
 LARGEST_SCALE = 6
 MOST_ELEMENTS = 60_000
 
-Pattern = collections.namedtuple("Pattern", "build weight dtypes ranks fixed_width can_keep")
+Pattern = collections.namedtuple("Pattern", "build weight dtypes ranks fixed_width can_keep hard")
 PATTERNS = []
 
 
-def pattern(weight, dtypes=WIDE_FLOATS, ranks=range(6), fixed_width=False, can_keep=False):
+def pattern(weight, dtypes=WIDE_FLOATS, ranks=range(6), fixed_width=False, can_keep=False, hard=False):
     def register(build):
-        PATTERNS.append(Pattern(build, weight, dtypes, ranks, fixed_width, can_keep))
+        PATTERNS.append(Pattern(build, weight, dtypes, ranks, fixed_width, can_keep, hard))
         return build
 
     return register
+
+
+def patterns_of(g):
+    return [kind for kind in PATTERNS if g.graph.hard or not kind.hard]
 
 
 def accepts(kind, x):
@@ -138,13 +143,17 @@ def activation(g, x):
         lambda: clip(g, x, -0.5, 1.5),
         lambda: gated(g.op("Sigmoid", by(g, "Mul", x, 1.702) if g.chance(0.3) else x)),
         lambda: gated(g.op("Tanh", g.op("Softplus", x))),
+        hard_sigmoid,
+    ]
+    rearranged = [
         lambda: gated(hard_sigmoid()),
         lambda: g.op("Mul", by(g, "Mul", x, 0.5), by(g, "AddV2", g.op("Erf", by(g, "RealDiv", x, 1.4142135)), 1)),
         lambda: g.op("Mul", by(g, "Mul", x, 0.5), g.op("Erfc", by(g, "Mul", g.op("Neg", x), 0.70710678))),
-        hard_sigmoid,
         tanh_gelu,
     ]
-    return g.rng.choice(spellings)()
+    spelling = g.rng.choice(spellings + rearranged)
+    with g.recognized() if spelling in rearranged else contextlib.nullcontext():
+        return spelling()
 
 
 def compare(g, x, keep):
@@ -381,6 +390,11 @@ def channels_first(g, x, keep):
 
 @pattern(6, ranks=range(1, 5), can_keep=True)
 def normalization(g, x, keep):
+    with g.recognized():
+        return spell_normalization(g, x)
+
+
+def spell_normalization(g, x):
     axes = [x.rank - 1] if x.rank < 3 or g.chance(0.85) else g.rng.choice([[1], [1, x.rank - 1]])
     spelling = g.rng.choice(["moments", "centered", "squares", "rms"])
     mean = reduce(g, "Mean", x, axes, True)
@@ -527,7 +541,7 @@ def padding(g, x, keep):
 
 def same_type(g, x):
     """Any pattern that keeps x's type, as the step of a loop or a branch."""
-    kinds = [kind for kind in PATTERNS if kind.can_keep and accepts(kind, x) and (g.depth < 2 or kind.build not in (branch, loop))]
+    kinds = [kind for kind in patterns_of(g) if kind.can_keep and accepts(kind, x) and (g.depth < 2 or kind.build not in (branch, loop))]
     build = g.rng.choices(kinds, [kind.weight for kind in kinds])[0].build if kinds else elementwise
     return tame(g, build(g, x, True))
 
@@ -656,10 +670,11 @@ def recurrence(g, x, keep):
     return transpose(g, stacked, [1, 0, 2])
 
 
-def random_graph(seed):
-    graph = Graph(seed)
+def random_graph(seed, hard):
+    graph = Graph(seed, hard)
     g, ends = graph.main, []
-    for kind in g.rng.choices(PATTERNS, [kind.weight for kind in PATTERNS], k=g.rng.randint(1, 5)):
+    # Bounds grow with each layer, so hard graphs are shallow.
+    for kind in g.rng.choices(patterns_of(g), [kind.weight for kind in patterns_of(g)], k=g.rng.randint(1, 3 if hard else 5)):
         earlier = [x for x in g.values if accepts(kind, x)]
         if ends and accepts(kind, ends[-1]) and g.chance(0.8):
             x = ends.pop()
@@ -671,6 +686,6 @@ def random_graph(seed):
             g.values.append(x)
         ends.append(tame(g, kind.build(g, x, False)))
     # Values from inside a pattern must survive its fusion.
-    for y in ends + g.rng.choices(g.values, k=g.rng.choice([0, 0, 1, 2])):
+    for y in ends + graph.failing + g.rng.choices(g.values, k=g.rng.choice([0, 0, 1, 2])):
         graph.output(y)
     return graph

@@ -17,7 +17,7 @@ using EdgeKey = std::pair<int, int>;
 
 bool IsVariableUpdate(std::string_view op) {
   return op == "AssignVariable" || op == "UpdateVariable" || op == "ScatterVariable" ||
-         op == "ApplyOptimizer";
+         op == "StridedAssign" || op == "ApplyOptimizer";
 }
 
 // The numbers of replicas that a node asks for by itself: exactly, and at least.

@@ -6,6 +6,7 @@
 #include "ops/array/copy.h"
 #include "ops/array/parts.h"
 #include "ops/array/rules.h"
+#include "ops/state/resources.h"
 
 namespace runnel {
 namespace {
@@ -257,11 +258,16 @@ struct StridedUpdateOp {
   static constexpr bool kMakesOwnOutputs = true;
   absl::Status Run(Context& context, Tensor x, const Tensor& begin, const Tensor& end, const Tensor& strides,
                    const Tensor& value, Tensor& out) const {
+    ASSIGN_OR_RETURN(out, MakeExclusive(context, std::move(x)));
+    return Write(context, out, begin, end, strides, value);
+  }
+  // An error leaves x as it was.
+  absl::Status Write(Context& context, Tensor& x, const Tensor& begin, const Tensor& end,
+                     const Tensor& strides, const Tensor& value) const {
     ASSIGN_OR_RETURN(const Selection written, masks.Select(x.shape(), begin, end, strides));
     ASSIGN_OR_RETURN(const Shape value_shape, FitValue(value.shape(), written.shape));
-    ASSIGN_OR_RETURN(out, MakeExclusive(context, std::move(x)));
-    CopyStrided(context, written.shape.dims(), value, BroadcastBox(value_shape, written.shape.rank()), out,
-                written.BoxIn(out.shape()));
+    CopyStrided(context, written.shape.dims(), value, BroadcastBox(value_shape, written.shape.rank()), x,
+                written.BoxIn(x.shape()));
     return absl::OkStatus();
   }
   Values Simplify(const Values& inputs) const {
@@ -282,6 +288,23 @@ struct StridedUpdateOp {
   }
 };
 
+// The same on a variable, under its lock, so that updates of different slices cannot undo each other.
+struct StridedAssignOp {
+  StridedUpdateOp update;
+
+  static StridedAssignOp Parse(NodeSpec& node) {
+    node.Expect(0, DType::kResource);
+    node.NoOutputs();
+    return {{Masks(node), true}};
+  }
+  absl::Status Run(Context& context, const Tensor& handle, const Tensor& begin, const Tensor& end,
+                   const Tensor& strides, const Tensor& value) const {
+    return UpdateInPlace(context, handle, value.dtype(), [&](Tensor& held) {
+      return update.Write(context, held, begin, end, strides, value);
+    });
+  }
+};
+
 Attrs MasksOf(const SourceNode& node) {
   std::vector<Attrs::Entry> masks;
   for (const char* name : {"begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"}) {
@@ -295,6 +318,7 @@ Attrs MasksOf(const SourceNode& node) {
 void RegisterStridedSliceOps(OpRegistry& ops) {
   ops.Core<StridedSliceOp>("StridedSlice");
   ops.Core<StridedUpdateOp>("StridedUpdate");
+  ops.Core<StridedAssignOp>("StridedAssign", {.effect = Effect::kWrites});
 
   ops.Lower("StridedSlice",
             [](SourceNode& node) { return Apply("StridedSlice", node.inputs(), MasksOf(node)); });
@@ -305,6 +329,12 @@ void RegisterStridedSliceOps(OpRegistry& ops) {
   ops.Lower("TensorStridedSliceUpdate", [](SourceNode& node) {
     return StridedUpdate(node.input(0), node.inputs(), node.input(4), MasksOf(node), true);
   });
+  for (const char* name : {"StridedSliceAssign", "ResourceStridedSliceAssign"}) {
+    ops.Lower(name, [](SourceNode& node) {
+      node.builder().Add("StridedAssign", node.inputs(), MasksOf(node));
+      return UpdatedReference(node);
+    });
+  }
 }
 
 }  // namespace runnel

@@ -24,24 +24,11 @@ class BlockBuilder {
     for (size_t i = args.size(); i < graph_.nodes.size(); ++i) values_.push_back(Lift(graph_.nodes[i]));
     Values results;
     for (Edge result : graph_.results) results.push_back(WithRows(result));
-    // Whatever could fail for one element must fail for the block.
-    for (size_t i = args.size(); i < graph_.nodes.size(); ++i) {
-      if (IsUsed(static_cast<int>(i))) continue;
-      for (const Lifted& output : values_[i]) builder_.Keep(output.value);
-    }
     return results;
   }
 
  private:
   const Lifted& At(Edge edge) const { return values_[edge.node][edge.index]; }
-
-  bool IsUsed(int node) const {
-    const auto reads = [&](const std::vector<Edge>& edges) {
-      return std::any_of(edges.begin(), edges.end(), [&](Edge edge) { return edge.node == node; });
-    };
-    return reads(graph_.results) || std::any_of(graph_.nodes.begin() + node, graph_.nodes.end(),
-                                                [&](const Node& later) { return reads(later.inputs); });
-  }
 
   Value WithRows(Edge edge) {
     const Lifted& lifted = At(edge);
@@ -50,6 +37,10 @@ class BlockBuilder {
   }
 
   std::vector<Lifted> Lift(const Node& node) {
+    if (node.op == "Keep") {
+      builder_.KeepErrors(At(node.inputs[0]).value);
+      return {};
+    }
     if (node.effect != Effect::kNone) Throw(Unimplemented(node.op, " has an effect"));
     const Builder::OriginScope origin(builder_, node.origin);
     Values inputs;

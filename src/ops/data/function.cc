@@ -25,25 +25,6 @@ bool IsPure(const Graph& graph) {
 // Whether the graph only picks among its arguments, as the maps that flatten a structure do.
 bool OnlyPicks(const Graph& graph) { return static_cast<int>(graph.nodes.size()) == graph.arg_count; }
 
-// Those of `values` that nothing in `results` is computed from.
-Values Unused(const Values& values, const Values& results) {
-  Values seen, pending = results;
-  constexpr size_t kMaxSearched = 4096;
-  while (!pending.empty() && seen.size() < kMaxSearched) {
-    const Value value = pending.back();
-    pending.pop_back();
-    if (std::find(seen.begin(), seen.end(), value) != seen.end()) continue;
-    seen.push_back(value);
-    if (std::find(values.begin(), values.end(), value) != values.end()) continue;
-    pending.insert(pending.end(), value.inputs().begin(), value.inputs().end());
-  }
-  Values unused;
-  for (Value value : values) {
-    if (std::find(seen.begin(), seen.end(), value) == seen.end()) unused.push_back(value);
-  }
-  return unused;
-}
-
 }  // namespace
 
 struct Function::Plan {
@@ -196,7 +177,7 @@ std::shared_ptr<const Function> Function::After(const std::shared_ptr<const Func
       return element;
     }
     // A component that is dropped must still fail where it would have.
-    for (Value value : Unused(element, results)) builder.Keep(value);
+    for (Value value : element) builder.KeepErrors(value);
     return results;
   };
   return joined_.emplace_back(earlier, std::make_shared<Function>(std::move(recipe))).second;

@@ -1,6 +1,7 @@
 #include "ops/data/pipeline.h"
 
 #include "core/shapes.h"
+#include "core/subnormals.h"
 #include "formats/sealed_file.h"
 #include "ops/data/graph_def.h"
 #include "ops/data/lookahead.h"
@@ -14,6 +15,7 @@ Pipeline::Pipeline(Context& context, DatasetPtr dataset)
 
 absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
   RETURN_IF_ERROR(context.CheckInterrupt());
+  const FlushSubnormals flush;
   Turn turn(context, crew_.get());
   return CatchingBadAlloc([&]() -> absl::StatusOr<bool> {
     ASSIGN_OR_RETURN(const int64_t count, iterator_->Next(turn, out));

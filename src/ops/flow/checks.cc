@@ -6,6 +6,7 @@
 #include "core/environment.h"
 #include "graph/define.h"
 #include "ops/flow/flow.h"
+#include "ops/text/printing.h"
 
 namespace runnel {
 namespace {
@@ -15,14 +16,14 @@ bool AllTrue(const Tensor& flags) {
   return std::find(values.begin(), values.end(), false) == values.end();
 }
 
-// As TensorFlow shows the data of an Assert or a Print: "[text][1 2 3 ...]".
-std::string ShowData(Inputs data, int64_t summarize) {
+// As TensorFlow shows the data of an Assert or a Print: "[text] [1 2 3...]".
+absl::StatusOr<std::string> ShowData(Context& context, Inputs data, int64_t summarize, std::string_view gap) {
   std::string text;
+  TextBudget budget(context);
   for (const Tensor& tensor : data) {
-    const std::string summary = tensor.dtype() == DType::kString && tensor.rank() == 0
-                                    ? *tensor.data<std::string>()
-                                    : Summarize(tensor, summarize < 0 ? tensor.size() : summarize);
-    text += Cat(text.empty() ? "" : " ", tensor.rank() == 0 ? Cat('[', summary, ']') : summary);
+    text += Cat(text.empty() ? "" : gap, '[');
+    RETURN_IF_ERROR(PrintFirst(tensor, summarize, budget, text));
+    text += ']';
   }
   return text;
 }
@@ -48,10 +49,12 @@ struct Assert {
     node.NoOutputs();
     return {node.Int("summarize")};
   }
-  absl::Status Run(Context& /*context*/, const Tensor& condition, Inputs data) const {
+  absl::Status Run(Context& context, const Tensor& condition, Inputs data) const {
     if (condition.size() != 1 || condition.rank() > 1)
       return WithRank(condition.shape(), 0, "the condition").status();
-    return AllTrue(condition) ? absl::OkStatus() : Invalid("assertion failed: ", ShowData(data, summarize));
+    if (AllTrue(condition)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::string shown, ShowData(context, data, summarize, " "));
+    return Invalid("assertion failed: ", shown);
   }
 };
 
@@ -92,19 +95,29 @@ struct PrintData {
     const auto make = [] { return std::make_shared<PrintCount>(); };
     if (first_n < 0 ||
         context.environment().state().FindOrCreate<PrintCount>(name, make)->count++ < first_n) {
-      WriteToStandardError(Cat(message, ShowData(data, summarize), '\n'));
+      ASSIGN_OR_RETURN(const std::string shown, ShowData(context, data, summarize, ""));
+      WriteToStandardError(Cat(message, shown, '\n'));
     }
     return absl::OkStatus();
   }
 };
 
-// Every stream is standard error, so that a model cannot mix its text into the results on standard output.
+// Every stream but a file is standard error, so that a model cannot mix its text into the results on standard
+// output.
 struct PrintV2 {
   std::string end;
+  std::optional<std::string> file;
 
-  static PrintV2 Parse(NodeSpec& node) { return {node.String("end")}; }
-  absl::Status Run(Context& /*context*/, const Tensor& input) const {
+  static PrintV2 Parse(NodeSpec& node) {
+    constexpr std::string_view kFile = "file://";
+    const std::string& stream = node.String("output_stream");
+    if (stream.starts_with(kFile)) return {node.String("end"), stream.substr(kFile.size())};
+    node.Choice("output_stream", {"stdout", "stderr", "log(info)", "log(warning)", "log(error)"});
+    return {node.String("end")};
+  }
+  absl::Status Run(Context& context, const Tensor& input) const {
     ASSIGN_OR_RETURN(const std::string_view text, ScalarString(input, "the text"));
+    if (file) return context.environment().files().Append(*file, Cat(text, end));
     WriteToStandardError(Cat(text, end));
     return absl::OkStatus();
   }

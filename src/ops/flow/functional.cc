@@ -90,7 +90,10 @@ Value LowerFakeParam(SourceNode& node) {
 void RegisterFunctionalOps(OpRegistry& ops) {
   // BatchFunction gathers the requests of a server; run alone, it is a call.
   for (const char* name : {"PartitionedCall", "StatefulPartitionedCall", "BatchFunction"}) {
-    ops.Lower(name, [](SourceNode& node) { return Call(node, "f", node.inputs()); });
+    ops.Lower(name, [](SourceNode& node) {
+      return ImportFunction(node.builder(), node.Get<SourceFunction>("f"), node.inputs(),
+                            node.GetOr<std::vector<int64_t>>(kUnreadOutputs, {}));
+    });
   }
   for (const char* name : {"If", "StatelessIf", "_If", "XlaIf"}) ops.Lower(name, LowerIf);
   for (const char* name : {"Case", "StatelessCase"}) ops.Lower(name, LowerCase);

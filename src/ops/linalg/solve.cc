@@ -172,7 +172,8 @@ Values LowerTridiagonalMatMul(const SourceNode& /*node*/, const Values& inputs) 
 // (gram + ridge I)^-1 b.
 Value SolveRidge(Value gram, Value ridge, Value b) {
   const Value factor = CholeskyFactor(gram + ridge * IdentityFor(gram));
-  Check(Not(IsNan(Real(factor))),
+  const Value is_finite = IsFinite(Reduce("sum", Abs(gram), {-2, -1}, true));
+  Check(Not(And(is_finite, IsNan(Real(factor)))),
         "the matrix is rank deficient or ill-conditioned; set fast=False or a larger l2_regularizer");
   return Solve("upper", Adjoint(factor), Solve("lower", factor, b));
 }

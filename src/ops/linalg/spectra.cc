@@ -4,6 +4,7 @@
 #include <Eigen/QR>
 #include <Eigen/SVD>
 
+#include "core/subnormals.h"
 #include "ops/linalg/eigen_views.h"
 
 namespace runnel::linalg {
@@ -96,6 +97,7 @@ absl::Status Qr(Given given, Results results) {
 }
 
 absl::Status HermitianEigen(Given given, Results results) {
+  const KeepSubnormals gradual;
   return Dispatch<kPrecise>(given[0].dtype(), [&]<class T>() {
     const bool vectors = results.size() > 1;
     const Eigen::SelfAdjointEigenSolver<Matrix<T>> solver(
@@ -107,6 +109,7 @@ absl::Status HermitianEigen(Given given, Results results) {
 }
 
 absl::Status Svd(Given given, Results results) {
+  const KeepSubnormals gradual;
   return Dispatch<kPrecise>(given[0].dtype(), [&]<class T>() {
     // Divide and conquer is far faster on large matrices, which are seldom complex.
     using Solver = std::conditional_t<kIsComplex<T>, Eigen::JacobiSVD<Matrix<T>>, Eigen::BDCSVD<Matrix<T>>>;
@@ -126,6 +129,7 @@ absl::Status Svd(Given given, Results results) {
 }
 
 absl::Status GeneralEigen(Given given, Results results) {
+  const KeepSubnormals gradual;
   const Eigen::ComplexEigenSolver<Matrix<Complex>> solver(Load<Complex>(given[0]), results.size() > 1);
   RETURN_IF_ERROR(Converged(solver.info()));
   std::copy_n(solver.eigenvalues().data(), results[0].size(), results[0].mutable_data<Complex>());

@@ -10,7 +10,9 @@ namespace {
 template <class T>
 absl::Status RequireInvertible(const Eigen::PartialPivLU<Matrix<T>>& lu) {
   for (Eigen::Index i = 0; i < lu.rows(); ++i) {
-    if (lu.matrixLU()(i, i) == T(0)) return Invalid("the matrix is not invertible");
+    const double pivot = std::abs(lu.matrixLU()(i, i));
+    // As in TensorFlow, NaN is an error in the first pivot, and a result in any other.
+    if (pivot == 0 || (i == 0 && std::isnan(pivot))) return Invalid("the matrix is not invertible");
   }
   return absl::OkStatus();
 }

@@ -40,7 +40,8 @@ struct AddOp {
   static T Apply(T a, T b) {
     return static_cast<T>(Wrapping(std::move(a)) + Wrapping(std::move(b)));
   }
-  static Value Simplify(const Values& inputs) { return DropEitherNeutral(inputs, 0); }
+  // Adding +0 would turn -0 into +0.
+  static Value Simplify(const Values& inputs) { return DropEitherNeutral(inputs, -0.0); }
   static Values Grad(Value /*a*/, Value /*b*/, Value /*y*/, Value dy) { return {dy, dy}; }
 };
 

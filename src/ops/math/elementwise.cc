@@ -1,5 +1,7 @@
 #include "ops/math/elementwise.h"
 
+#include <cmath>
+
 namespace runnel {
 namespace {
 
@@ -73,18 +75,14 @@ DType CommonDType(const NodeSpec& node, DTypeSet allowed) {
   return node.Expect(0, allowed);
 }
 
-bool Absorbs(const Shape& x, const Shape& other) {
-  if (other.rank() == 0) return true;
-  if (!other.is_static() || x.rank() < other.rank()) return false;
-  return std::equal(other.begin(), other.end(), x.end() - other.rank(),
-                    [](int64_t size, int64_t x_size) { return size == 1 || size == x_size; });
-}
-
 bool IsAllNumber(Value value, double number) {
   const Tensor* tensor = value.constant();
   if (tensor == nullptr || !(kReal | kHalves | DType::kBool).contains(value.dtype())) return false;
+  const bool has_signed_zeros = (kFloating | kHalves).contains(value.dtype());
   for (int64_t i = 0; i < tensor->size(); ++i) {
-    if (RealAt(*tensor, i) != number) return false;
+    const double element = RealAt(*tensor, i);
+    if (element != number || (has_signed_zeros && std::signbit(element) != std::signbit(number)))
+      return false;
   }
   return true;
 }

@@ -32,9 +32,7 @@ std::shared_ptr<Op> ParseElementwise(NodeSpec& node, const ElementwiseRule& rule
 // Throws unless all the inputs have one dtype of the set.
 DType CommonDType(const NodeSpec& node, DTypeSet allowed);
 
-// Whether broadcasting `x` with `other` certainly leaves x's shape as it is.
-bool Absorbs(const Shape& x, const Shape& other);
-// Whether `value` is a real constant whose elements all equal `number`.
+// Whether `value` is a real constant whose elements all equal `number`, the sign of a float's zero included.
 bool IsAllNumber(Value value, double number);
 
 template <const ElementwiseRule& kRule>

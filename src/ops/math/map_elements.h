@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/subnormals.h"
 #include "runnel/extend/context.h"
 
 namespace runnel {
@@ -66,7 +67,13 @@ void Loop(Result* out, int64_t count, const Args*... args) {
       std::memcpy(out + i, block, sizeof block);
     }
   }
-  for (; i < count; ++i) out[i] = kFunction(args[i]...);
+  for (; i < count; ++i) {
+    if constexpr (!kVectorize && (std::is_floating_point_v<Args> && ...)) {
+      out[i] = kFunction(Flushed(args[i])...);
+    } else {
+      out[i] = kFunction(args[i]...);
+    }
+  }
 }
 
 template <auto kFunction, bool kCheap, class Result, class... Args, size_t... kAt>

@@ -37,8 +37,8 @@ absl::StatusOr<Tensor> ReduceBlocks(Context& context, const Reducer& reducer, co
         continue;
       }
       const int64_t columns = std::min(kColumnsAtOnce, inner - column);
-      std::memcpy(totals, source, columns * width);
-      for (int64_t row = 1; row < rows; ++row)
+      reducer.fill_neutral(totals, columns);
+      for (int64_t row = 0; row < rows; ++row)
         reducer.accumulate(totals, source + row * inner * width, columns);
     }
   });

@@ -113,7 +113,7 @@ double Dawsn(double x) {
 double Expint(double x) {
   if (x < 0) return kNan;
   if (x < 40) return std::numbers::egamma + std::log(x) + ExponentialSeries(x, [](int n) { return 1.0 * n; });
-  return std::isinf(x) ? x : std::exp(x) / x * AsymptoticSeries([&](int n) { return n / x; });
+  return std::exp(x) / x * AsymptoticSeries([&](int n) { return n / x; });
 }
 
 double FresnelCos(double x) { return Fresnel(x).real(); }

@@ -1,5 +1,6 @@
 // The core ops Conv, ConvInputGrad and ConvFilterGrad. Each one's gradients are the other two.
 #include <algorithm>
+#include <cmath>
 
 #include "graph/define.h"
 #include "ops/math/map_elements.h"
@@ -115,6 +116,30 @@ bool StartSum(Tensor& sum, const Tensor& a, const Tensor& b) {
   return sum.size() > 0 && a.size() > 0 && b.size() > 0;
 }
 
+// Sweeps leave out the padding. Its zeros are terms all the same, which shows when their other factor is not
+// finite.
+bool PaddingMatters(const Tensor& factors) {
+  bool is_finite = true;
+  if (!kFloating.contains(factors.dtype())) return false;
+  Dispatch<kFloating>(factors.dtype(), [&]<class T>() {
+    for (const T factor : factors.values<T>()) is_finite &= std::isfinite(factor);
+  }).IgnoreError();
+  return !is_finite;
+}
+
+// Calls `visit` on each number below `count` that `list` leaves out. That must give its own in increasing
+// order.
+void ForEachOther(int64_t count, FunctionRef<void(FunctionRef<void(int64_t)>)> list,
+                  FunctionRef<void(int64_t)> visit) {
+  int64_t next = 0;
+  const auto visit_until = [&](int64_t listed) {
+    for (; next < listed; ++next) visit(next);
+    ++next;
+  };
+  list(visit_until);
+  visit_until(count);
+}
+
 class Convolution {
  public:
   // `first` and `second` are the positions of the two inputs that are multiplied.
@@ -162,7 +187,22 @@ struct ConvOp : Convolution {
   absl::Status Run(Context& context, const Tensor& x, const Tensor& filter, Tensor& y) const {
     if (!StartSum(y, x, filter)) return absl::OkStatus();
     const Sweep sweep(x.shape(), y.shape(), SizesOf(filter.shape()), window());
-    return Correlate(context, sweep, &Sweep::ForEachInput, {x.shape(), filter.shape()}, x, filter, y);
+    const Channels channels(x.shape(), filter.shape());
+    RETURN_IF_ERROR(Correlate(context, sweep, &Sweep::ForEachInput, channels, x, filter, y));
+    if (!PaddingMatters(filter)) return absl::OkStatus();
+    return Dispatch<kFloating>(x.dtype(), [&]<class T>() {
+      const std::vector<T> zeros(channels.inputs());
+      const double cost = kNanosecondsPerProduct * static_cast<double>(filter.size());
+      return ParallelEach(context, y.size() / channels.outputs(), cost, [&](int64_t pixel) {
+        ForEachOther(
+            filter.size() / channels.tap_size(),
+            [&](auto skip) { sweep.ForEachInput(pixel, [&](int64_t /*input*/, int64_t tap) { skip(tap); }); },
+            [&](int64_t tap) {
+              AddTap(channels, zeros.data(), filter.data<T>() + tap * channels.tap_size(),
+                     y.mutable_data<T>() + pixel * channels.outputs());
+            });
+      });
+    });
   }
 
   void Grad(Backward& backward) const {
@@ -223,14 +263,26 @@ struct ConvFilterGradOp : Convolution {
     const int64_t outputs = channels.outputs();
     const double row_cost = static_cast<double>(dy.size()) *
                             (kNanosecondsPerProduct + kNanosecondsPerTap / static_cast<double>(outputs));
+    const bool padding_matters = PaddingMatters(dy);
     return Dispatch<kConvTypes>(x.dtype(), [&]<class T>() {
+      const std::vector<decltype(Wrapping(T{}))> zeros(channels.inputs());
       return ParallelEach(context, dfilter.size() / outputs, row_cost, [&](int64_t row) {
         auto* sums = MutableElements<T>(dfilter) + row * outputs;
         const int64_t tap_row = row % channels.group_inputs;
-        sweep.ForEachPair(row / channels.group_inputs, [&](int64_t input, int64_t output) {
-          AddTapRowGrad(channels, tap_row, Elements<T>(x) + input * channels.inputs(),
-                        Elements<T>(dy) + output * outputs, sums);
+        const int64_t tap = row / channels.group_inputs;
+        const auto add = [&](const auto* pixel, int64_t output) {
+          AddTapRowGrad(channels, tap_row, pixel, Elements<T>(dy) + output * outputs, sums);
+        };
+        sweep.ForEachPair(tap, [&](int64_t input, int64_t output) {
+          add(Elements<T>(x) + input * channels.inputs(), output);
         });
+        if (!padding_matters) return;
+        ForEachOther(
+            dy.size() / outputs,
+            [&](auto skip) {
+              sweep.ForEachPair(tap, [&](int64_t /*input*/, int64_t output) { skip(output); });
+            },
+            [&](int64_t output) { add(zeros.data(), output); });
       });
     });
   }

@@ -85,7 +85,7 @@ Values LowerSparseCrossEntropy(SourceNode& node) {
   const Value logits = EnsureRank(node.input(0), 2), labels = EnsureRank(node.input(1), 1);
   CheckSameSize(logits, 0, labels, 0, "there must be one label for each row of logits");
   const Value picked = Gather(LogSoftmax(logits), labels, 1, 1);
-  node.builder().Keep(picked);  // It rejects a label that is out of range.
+  node.builder().KeepErrors(picked);  // It rejects a label that is out of range.
   const auto rule = [](Backward& backward) {
     backward.Add(0,
                  ExpandDims(backward.cotangent(), 1) * SparseBackprop(backward.input(0), backward.input(1)));

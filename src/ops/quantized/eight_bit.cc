@@ -51,7 +51,7 @@ Values SumOfProducts(const CodePair& in, int64_t terms, FunctionRef<Value(Value,
   constexpr int64_t kExactInFloat = 1 << 24;
   constexpr int64_t kLargest = 255;
   constexpr int64_t kDigit = 16;
-  const auto sums = [&](Value a, Value b) { return Cast(Round(contract(a, b)), DType::kInt32); };
+  const auto sums = [&](Value a, Value b) { return Cast(contract(a, b), DType::kInt32); };
   if (!Known(terms) || terms > kExactInFloat / (kLargest * kDigit)) {
     return in.Product(sums(in.a.Centered(DType::kFloat64), in.b.Centered(DType::kFloat64)));
   }

@@ -2,6 +2,8 @@
 //
 // The numbers are those that TensorFlow gives on one thread; on several, its own depend on how it divides
 // the work.
+#include <Eigen/Core>
+
 #include "ops/random/register.h"
 #include "ops/random/streams.h"
 
@@ -10,21 +12,27 @@ namespace {
 
 constexpr int kMaxTries = 1000;
 
+// Which candidates are accepted depends on each operation's rounding, so float16 is not widened.
+using Half = Eigen::half;
+using Eigen::numext::exp, Eigen::numext::log, Eigen::numext::sqrt, Eigen::numext::isinf;
+
 // Draws standard normal numbers within [low, high], where high >= 0, a block of candidates at a time.
 template <class T>
 class BoundedNormals {
  public:
   BoundedNormals(Philox& philox, T low, T high) : philox_(philox), low_(low), high_(high) {
-    constexpr T kWideBound = 1.3;
-    const T root = std::sqrt(low * low + 4);
-    rate_ = (low + root) / 2;
-    wide_ = (low < -kWideBound && high >= 0) || (high > kWideBound && low <= 0);
-    narrow_ = high - low < std::exp(T(0.5) + low * (low - root) / 4) / rate_;
+    const T wide_bound(1.3), zero(0);
+    const T root = sqrt(low * low + T(4));
+    rate_ = (low + root) / T(2);
+    wide_ = (low < -wide_bound && high >= zero) || (high > wide_bound && low <= zero);
+    narrow_ = high - low < exp(T(0.5) + low * (low - root) / T(4)) / rate_;
   }
 
   absl::StatusOr<T> Next() {
     for (int tries = 0; next_ == accepted_.size(); ++tries) {
-      if (tries == kMaxTries) return Invalid("no sample falls between ", low_, " and ", high_, " deviations");
+      if (tries == kMaxTries)
+        return Invalid("no sample falls between ", static_cast<double>(low_), " and ",
+                       static_cast<double>(high_), " deviations");
       accepted_.clear();
       next_ = 0;
       Propose();
@@ -33,38 +41,50 @@ class BoundedNormals {
   }
 
  private:
-  using Block = std::array<T, sizeof(Philox::Block) / sizeof(T)>;
+  // A float16 takes a whole word of the stream too.
+  using Drawn = std::conditional_t<std::is_same_v<T, Half>, float, T>;
+  static constexpr size_t kBlockSize = sizeof(Philox::Block) / sizeof(Drawn);
 
-  Block Uniforms() {
+  template <class U = T>
+  std::array<U, kBlockSize> Uniforms() {
     PhiloxWords words(philox_);
     philox_.Skip(1);
-    Block block;
-    for (T& number : block) number = NextUniform<T>(words);
+    std::array<U, kBlockSize> block;
+    for (U& number : block) {
+      if constexpr (std::is_same_v<U, Half>) {
+        number = Half(static_cast<float>(words() % 1024) / 1024);
+      } else {
+        number = NextUniform<U>(words);
+      }
+    }
     return block;
   }
 
   // Candidates are normal for a wide range, uniform for a narrow one, and exponential in a tail.
   void Propose() {
-    const Block first = Uniforms();
-    if (!wide_ && narrow_) {
-      const Block second = Uniforms();
-      const T nearest = std::max<T>(low_, 0);
-      for (size_t i = 0; i < first.size(); ++i) {
-        const T z = first[i] * (high_ - low_) + low_;
-        if (second[i] <= std::exp((nearest * nearest - z * z) / 2)) accepted_.push_back(z);
+    if (wide_) {
+      const auto uniforms = Uniforms<Drawn>();
+      for (size_t i = 0; i < kBlockSize; i += 2) {
+        for (const Drawn normal : NormalPair(uniforms[i], uniforms[i + 1])) {
+          if (const T z(normal); z >= low_ && z <= high_) accepted_.push_back(z);
+        }
       }
       return;
     }
-    for (size_t i = 0; i < first.size(); i += 2) {
-      if (wide_) {
-        for (const T z : NormalPair(first[i], first[i + 1])) {
-          if (z >= low_ && z <= high_) accepted_.push_back(z);
-        }
-        continue;
+    const auto first = Uniforms();
+    if (narrow_) {
+      const auto second = Uniforms();
+      const T nearest = std::max(low_, T(0));
+      for (size_t i = 0; i < kBlockSize; ++i) {
+        const T z = first[i] * (high_ - low_) + low_;
+        if (second[i] <= exp((nearest * nearest - z * z) / T(2))) accepted_.push_back(z);
       }
-      const T z = low_ - std::log(first[i]) / rate_;
+      return;
+    }
+    for (size_t i = 0; i < kBlockSize; i += 2) {
+      const T z = low_ - log(first[i]) / rate_;
       const T gap = low_ < rate_ ? rate_ - z : low_ - rate_;
-      if (z < high_ && first[i + 1] <= std::exp(-gap * gap / 2)) accepted_.push_back(z);
+      if (z < high_ && first[i + 1] <= exp(-gap * gap / T(2))) accepted_.push_back(z);
     }
   }
 
@@ -87,7 +107,7 @@ struct RandomBoundedNormal {
     Require(node.input_count() == 7, "a bounded normal distribution has four parameters");
     ExpectStream(node);
     node.Expect(1, kIndices);
-    node.Output(node.Expect(3, kFloating));
+    node.Output(node.Expect(3, kFloating | DType::kFloat16));
     for (int i = 4; i < node.input_count(); ++i) node.ExpectSame(i, 3);
     return {node.Bool("interleaved")};
   }
@@ -105,10 +125,11 @@ struct RandomBoundedNormal {
       T deviation = parameter(1);
       T low = parameter(2);
       T high = parameter(3);
-      if (!(deviation > 0 && low < high) || (std::isinf(low) && std::isinf(high))) {
-        return Invalid("cannot sample with deviation ", deviation, " between ", low, " and ", high);
+      if (!(deviation > T(0) && low < high) || (isinf(low) && isinf(high))) {
+        return Invalid("cannot sample with deviation ", static_cast<double>(deviation), " between ",
+                       static_cast<double>(low), " and ", static_cast<double>(high));
       }
-      if (std::isinf(low) || high < mean) {  // Mirrored, so that a tail is always the upper one.
+      if (isinf(low) || high < mean) {  // Mirrored, so that a tail is always the upper one.
         std::swap(low, high);
         deviation = -deviation;
       }
@@ -133,6 +154,8 @@ struct RandomBoundedNormal {
                        out.shape());
       }
     }
+    if (out.dtype() == DType::kFloat16)
+      return Fill<Half>(philox, length, CeilDiv(out.size(), length), parameters, out);
     return Dispatch<kFloating>(out.dtype(), [&]<class T>() {
       return Fill<T>(philox, length, CeilDiv(out.size(), length), parameters, out);
     });
@@ -140,6 +163,15 @@ struct RandomBoundedNormal {
 };
 
 Value CountOf(Value shape) { return ReduceAll("prod", Cast(shape, DType::kInt64)); }
+
+// TensorFlow has no kernel for bfloat16, which is sampled as float32.
+Value Sample(Values inputs, bool interleaved) {
+  const DType dtype = inputs.back().dtype();
+  for (Value& input : inputs) {
+    if (input.dtype() == DType::kBFloat16) input = Cast(input, DType::kFloat32);
+  }
+  return Cast(Apply("RandomBoundedNormal", inputs, {{"interleaved", interleaved}}), dtype);
+}
 
 // The parameters go with the first axis.
 Value LowerStateful(SourceNode& node) {
@@ -158,7 +190,7 @@ Value LowerStateful(SourceNode& node) {
   });
   Values inputs = {stream, shape, length};
   inputs.insert(inputs.end(), node.inputs().begin() + 1, node.inputs().end());
-  return Apply("RandomBoundedNormal", inputs, {{"interleaved", false}});
+  return Sample(inputs, /*interleaved=*/false);
 }
 
 // The parameters broadcast to the last axes.
@@ -168,7 +200,7 @@ Value LowerStateless(SourceNode& node) {
   Values inputs = {Apply("SeedRandomStream", {node.input("seed")}), shape,
                    CountOf(shape) / Maximum(CountOf(sets), 1)};
   for (int i = 2; i < std::ssize(node.inputs()); ++i) inputs.push_back(BroadcastTo(node.input(i), sets));
-  return Apply("RandomBoundedNormal", inputs, {{"interleaved", true}});
+  return Sample(inputs, /*interleaved=*/true);
 }
 
 }  // namespace
@@ -176,8 +208,8 @@ Value LowerStateless(SourceNode& node) {
 void RegisterBoundedNormalOps(OpRegistry& ops) {
   ops.Core<RandomBoundedNormal>("RandomBoundedNormal");
   ops.Lower("ParameterizedTruncatedNormal", LowerStateful,
-            {.needs = {.ranks = true}, .widens = true, .effect = Effect::kReads});
-  ops.Lower("StatelessParameterizedTruncatedNormal", LowerStateless, {.widens = true});
+            {.needs = {.ranks = true}, .effect = Effect::kReads});
+  ops.Lower("StatelessParameterizedTruncatedNormal", LowerStateless);
 }
 
 }  // namespace runnel

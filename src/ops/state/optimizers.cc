@@ -1,11 +1,12 @@
 // The Apply ops of TensorFlow's optimizers: dense and sparse, on resources and on references.
 //
-// A dense step lowers to reads, arithmetic and assignments, which fuse and run on any device. A sparse step,
-// whose rows may repeat, and one that asks for locking run in place, in one kernel that holds every lock.
+// A step is one kernel that holds the locks of all its variables, so concurrent steps lose no update. A dense
+// step runs its rule as a graph of its own, which fuses. A sparse one, whose rows may repeat, works in place.
 #include <algorithm>
 #include <array>
 
 #include "graph/define.h"
+#include "graph/marks.h"
 #include "ops/state/optimizer_rules.h"
 #include "ops/state/register.h"
 #include "ops/state/resources.h"
@@ -106,12 +107,27 @@ absl::Status Store(const double* block, int64_t start, int64_t count, Tensor& te
   });
 }
 
+// From the slots' values, the gradient and the settings to the slots' new values.
+std::shared_ptr<const Kernel> DenseStep(const Optimizer& optimizer, bool flag, DType dtype) {
+  const auto recipe = [&optimizer, flag, dtype](Builder& /*builder*/, Values operands) {
+    for (Value& operand : operands)
+      operand = Cast(operand, kHalves.contains(dtype) ? DType::kFloat32 : dtype);
+    optimizer.build(operands, flag);
+    operands.resize(optimizer.slots);
+    for (Value& slot : operands) slot = Cast(slot, dtype);
+    return operands;
+  };
+  return std::make_shared<DeferredOp>(Needs{.shapes = true}, std::vector<DType>(optimizer.slots, dtype),
+                                      recipe, Effect::kNone, std::make_shared<Origin>());
+}
+
 // Inputs: the slots' handles, the gradient, the settings and, if the step is sparse, the rows' indices.
 struct ApplyOptimizer {
   using Slots = std::array<Tensor*, kMaxSlots>;
   const Optimizer* optimizer;
   bool flag;
   bool sparse;
+  std::shared_ptr<const Kernel> dense;
 
   static ApplyOptimizer Parse(NodeSpec& node) {
     const std::string& name = node.String("optimizer");
@@ -121,10 +137,13 @@ struct ApplyOptimizer {
     const int dense_count = optimizer->slots + 1 + optimizer->settings;
     const bool sparse = node.input_count() == dense_count + 1;
     Require(sparse || node.input_count() == dense_count, name, " takes ", dense_count, " inputs");
-    for (int i = optimizer->slots; i < dense_count; ++i) node.Expect(i, kTrainable);
+    for (int i = optimizer->slots; i < dense_count; ++i)
+      node.Expect(i, sparse ? kTrainable : kDifferentiable);
     if (sparse) node.Expect(dense_count, kIndices);
     node.NoOutputs();
-    return {optimizer, node.Bool("flag"), sparse};
+    const bool flag = node.Bool("flag");
+    return {optimizer, flag, sparse,
+            sparse ? nullptr : DenseStep(*optimizer, flag, node.dtype(optimizer->slots))};
   }
 
   absl::Status Run(Context& context, Inputs inputs) const {
@@ -145,7 +164,11 @@ struct ApplyOptimizer {
 
   absl::Status LockAndStep(Context& context, Inputs inputs,
                            std::span<const std::pair<const Object*, int>> order, Slots& slots) const {
-    if (order.empty()) return Step(inputs.subspan(optimizer->slots), slots);
+    if (order.empty()) {
+      const Inputs operands = inputs.subspan(optimizer->slots);
+      RETURN_IF_ERROR(CheckShapes(slots, operands));
+      return sparse ? StepRows(operands, slots) : StepWhole(context, operands, slots);
+    }
     const int slot = order.front().second;
     return UpdateInPlace(context, inputs[slot], inputs[optimizer->slots].dtype(), [&](Tensor& value) {
       slots[slot] = &value;
@@ -153,7 +176,10 @@ struct ApplyOptimizer {
     });
   }
 
-  absl::Status CheckShapes(const Slots& slots, const Tensor& grad, const Tensor& indices) const {
+  absl::Status CheckShapes(const Slots& slots, Inputs operands) const {
+    const Tensor &grad = operands.front(), &indices = operands.back();
+    for (const Tensor& setting : operands.subspan(1, optimizer->settings))
+      RETURN_IF_ERROR(WithRank(setting.shape(), 0, "each setting of an optimizer").status());
     const Shape& shape = slots[0]->shape();
     for (int slot = 1; slot < optimizer->slots; ++slot) {
       if (slots[slot]->shape() == shape) continue;
@@ -173,19 +199,25 @@ struct ApplyOptimizer {
     return Invalid("the gradient must have shape ", expected, ", but has ", grad.shape());
   }
 
-  absl::Status Step(Inputs operands, const Slots& slots) const {
-    const Tensor& grad = operands.front();
-    const Tensor& indices = operands.back();
-    RETURN_IF_ERROR(CheckShapes(slots, grad, indices));
+  // The slots change only once all their new values exist.
+  absl::Status StepWhole(Context& context, Inputs operands, const Slots& slots) const {
+    std::vector<Tensor> inputs, outputs(optimizer->slots);
+    for (const Tensor* slot : std::span(slots).first(optimizer->slots)) inputs.push_back(*slot);
+    inputs.insert(inputs.end(), operands.begin(), operands.end());
+    RETURN_IF_ERROR(dense->Run(context, inputs, outputs));
+    for (int slot = 0; slot < optimizer->slots; ++slot) *slots[slot] = std::move(outputs[slot]);
+    return absl::OkStatus();
+  }
+
+  absl::Status StepRows(Inputs operands, const Slots& slots) const {
+    const Tensor &grad = operands.front(), &indices = operands.back();
     absl::InlinedVector<double, 8> settings(optimizer->settings);
-    for (int i = 0; i < optimizer->settings; ++i) {
-      ASSIGN_OR_RETURN(settings[i], ScalarReal(operands[i + 1], "each setting of an optimizer"));
-    }
-    const int64_t rows = sparse ? indices.size() : 1;
+    for (int i = 0; i < optimizer->settings; ++i) settings[i] = RealAt(operands[i + 1], 0);
+    const int64_t rows = indices.size();
     const int64_t width = rows == 0 ? 0 : grad.size() / rows;
     Blocks blocks;
     for (int64_t row = 0; row < rows; ++row) {
-      const int64_t target = sparse ? IntAt(indices, row) * width : 0;
+      const int64_t target = IntAt(indices, row) * width;
       for (int64_t at = 0; at < width; at += kBlock) {
         const int64_t count = std::min<int64_t>(kBlock, width - at);
         RETURN_IF_ERROR(Load(grad, row * width + at, count, blocks[optimizer->slots].data()));
@@ -240,19 +272,7 @@ Values LowerStep(SourceNode& node, const Optimizer& optimizer, bool sparse) {
   }
   if (sparse) operands.push_back(node.input(grad_at + 1));
 
-  const TensorType* contents = node.input(0).type().contents.get();
-  const Shape shape = contents == nullptr ? Shape::UnknownRank() : contents->shape;
-  if (sparse || (!kComplex.contains(dtype) && (node.Bool("use_locking") || !shape.is_static()))) {
-    node.builder().Add("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
-    return UpdatedReference(node);
-  }
-  for (int i = 0; i < std::ssize(operands); ++i) {
-    const Value operand = i < optimizer.slots ? ReadVariable(operands[i], dtype) : operands[i];
-    operands[i] = Cast(EnsureShape(operand, i <= optimizer.slots ? shape : Shape{}), wide);
-  }
-  optimizer.build(operands, flag);
-  for (int slot = 0; slot < optimizer.slots; ++slot)
-    AssignVariable(node.input(slot), Cast(operands[slot], dtype));
+  node.builder().Add("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
   return UpdatedReference(node);
 }
 

@@ -177,13 +177,6 @@ Values LowerAssign(SourceNode& node) {
   return UpdatedReference(node);
 }
 
-Values LowerStridedSliceAssign(SourceNode& node) {
-  Values inputs = node.inputs();
-  inputs[0] = ReadVariable(node.input(0), node.input("value").dtype());
-  AssignVariable(node.input(0), node.builder().Lower("TensorStridedSliceUpdate", inputs, node.attrs())[0]);
-  return UpdatedReference(node);
-}
-
 Value ReadInput(SourceNode& node) { return ReadVariable(node.input(0), node.Type("dtype")); }
 
 Value LowerResourceGather(SourceNode& node) {
@@ -252,9 +245,6 @@ void RegisterVariableOps(OpRegistry& ops) {
   ops.Lower("ResourceGatherNd", [](SourceNode& node) { return GatherNd(ReadInput(node), node.input(1)); });
   ops.Lower("VariableShape", LowerVariableShape);
   for (const char* name : {"Assign", "AssignVariableOp"}) ops.Lower(name, LowerAssign);
-  for (const char* name : {"StridedSliceAssign", "ResourceStridedSliceAssign"}) {
-    ops.Lower(name, LowerStridedSliceAssign);
-  }
   for (const char* name : {"IsVariableInitialized", "VarIsInitializedOp"}) {
     ops.Lower(name, [](Value handle) { return Apply("IsInitialized", {handle}); });
   }

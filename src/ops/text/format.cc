@@ -1,11 +1,10 @@
 // Numbers to text and back.
 #include <algorithm>
-#include <charconv>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "ops/text/numbers.h"
+#include "ops/text/printing.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 
@@ -15,12 +14,6 @@ namespace {
 std::complex<double> ComplexAt(const Tensor& tensor, int64_t index) {
   if (tensor.dtype() == DType::kComplex128) return tensor.data<std::complex<double>>()[index];
   return tensor.data<std::complex<float>>()[index];
-}
-
-std::string Decimal(const Tensor& integers, int64_t index) {
-  const int64_t value = IntAt(integers, index);
-  return integers.dtype() == DType::kUInt64 ? std::to_string(static_cast<uint64_t>(value))
-                                            : std::to_string(value);
 }
 
 struct StringToNumber : KeepsShape {
@@ -96,61 +89,6 @@ struct AsString : KeepsShape {
   }
 };
 
-// With the digits that the type always keeps if they give the number back, and otherwise with all it needs.
-template <class T>
-std::string RoundTrip(T value) {
-  const std::string brief = absl::StrFormat("%.*g", std::numeric_limits<T>::digits10, value);
-  T parsed = 0;
-  std::from_chars(brief.data(), brief.data() + brief.size(), parsed);
-  return parsed == value ? brief : absl::StrFormat("%.*g", std::numeric_limits<T>::max_digits10, value);
-}
-
-// Prints a tensor in NumPy's style, with only `edge` items at either end of each axis.
-class TensorPrinter {
- public:
-  TensorPrinter(const Tensor& tensor, int64_t edge, TextBudget& budget, std::string& out)
-      : tensor_(tensor), edge_(edge < 0 ? tensor.size() : edge), budget_(budget), out_(out) {}
-
-  // Prints item `item` of those that the axes before `axis` number.
-  absl::Status Print(int axis = 0, int64_t item = 0) {
-    if (axis == tensor_.rank()) return Append(Element(item));
-    const int64_t size = tensor_.dim(axis);
-    const int inner_axes = tensor_.rank() - axis - 1;
-    const std::string gap =
-        inner_axes == 0 ? " " : std::string(inner_axes, '\n') + std::string(axis + 1, ' ');
-    out_ += '[';
-    for (int64_t i = 0; i < size; ++i) {
-      if (i == edge_ && size - edge_ > edge_) {
-        RETURN_IF_ERROR(Append(gap + "..."));
-        i = size - edge_;
-        if (i == size) break;
-      }
-      if (i > 0) RETURN_IF_ERROR(Append(gap));
-      RETURN_IF_ERROR(Print(axis + 1, item * size + i));
-    }
-    return Append("]");
-  }
-
- private:
-  absl::Status Append(std::string_view text) {
-    out_ += text;
-    return budget_.Take(std::ssize(text));
-  }
-  std::string Element(int64_t i) const {
-    const DType dtype = tensor_.dtype();
-    if (dtype == DType::kString) return Cat('"', absl::Utf8SafeCEscape(tensor_.data<std::string>()[i]), '"');
-    if (dtype == DType::kFloat64) return RoundTrip(RealAt(tensor_, i));
-    if ((kFloating | kHalves).contains(dtype)) return RoundTrip(static_cast<float>(RealAt(tensor_, i)));
-    if ((kIntegers | DType::kBool).contains(dtype)) return Decimal(tensor_, i);
-    return "?";
-  }
-
-  const Tensor& tensor_;
-  const int64_t edge_;
-  TextBudget& budget_;
-  std::string& out_;
-};
-
 struct StringFormat {
   std::vector<std::string> pieces;  // Of the template, around its placeholders.
   int64_t edge;
@@ -167,7 +105,7 @@ struct StringFormat {
     TextBudget budget(context);
     text = pieces[0];
     for (size_t i = 0; i < inputs.size(); ++i) {
-      RETURN_IF_ERROR(TensorPrinter(inputs[i], edge, budget, text).Print());
+      RETURN_IF_ERROR(PrintEdges(inputs[i], edge, budget, text));
       text += pieces[i + 1];
     }
     return absl::OkStatus();

@@ -81,7 +81,7 @@ TEST(FlowOps, AFailedAssertGivesItsMessageAndData) {
   const std::vector<Tensor> inputs = {Tensor::Scalar(false), Tensor::Scalar<std::string>("too long:"),
                                       MakeTensor<int32_t>({4}, {5, 6, 7, 8})};
   EXPECT_THAT(RunOp("Assert", inputs).status(),
-              IsError(kInvalidArgument, "assertion failed: [too long:] [5 6 7 ...]"));
+              IsError(kInvalidArgument, "assertion failed: [too long:] [5 6 7...]"));
 }
 
 TEST(FlowOps, PrintingStaysOffStandardOutput) {

@@ -21,15 +21,16 @@ struct Bounds {
 };
 
 // offset + scale * f(constant + linear * x + cubic * x^3), times x when gated.
-// Sigmoid, tanh, swish, their hard forms, leaky ReLU and each spelling of GELU are of this form.
+// Sigmoid, tanh, swish, hard swish, leaky ReLU and each spelling of GELU are of this form.
 struct Curve {
   enum class Function : uint8_t { kClamp, kLeak, kSigmoid, kTanh, kErf, kErfc };
 
   Function function = Function::kClamp;
   Bounds bounds;   // Of kClamp.
   float leak = 0;  // The slope of kLeak below zero; above, it is 1.
-  float constant = 0, linear = 1, cubic = 0;
-  float offset = 0, scale = 1;
+  // Adding -0 changes no number, not even the sign of a zero.
+  float constant = -0.0F, linear = 1, cubic = 0;
+  float offset = -0.0F, scale = 1;
   bool gated = false;
 };
 

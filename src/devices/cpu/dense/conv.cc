@@ -57,14 +57,17 @@ class Convolution final : public FastPath {
     const Tensor& images = inputs[input_];
     std::optional<BoundConv> conv = BoundConv::Bind(layer_, inputs, images.shape());
     if (!conv) return absl::OkStatus();
-    RETURN_IF_ERROR(layer_.tail.Prepare(context, inputs, conv->OutputShape(), output, conv->epilogue));
+    RETURN_IF_ERROR(
+        layer_.tail.Prepare(context, inputs, conv->OutputShape(), conv->matrix.rows, output, conv->epilogue));
     if (!output.has_value()) return absl::OkStatus();
     float* out = output.mutable_data<float>();
     const bool in_pairs =
         conv->groups == 1 && layer_.filter.is_constant() && MultipliesPairs(context, conv->sweep.channels);
     // Pairs halve the multiplications, which only the larger tiles better.
-    if (const int side = WinogradTileSide(*conv); side > (in_pairs ? 2 : 0))
-      return RunWinograd(context, *conv, side, images, out);
+    if (const int side = WinogradTileSide(*conv); side > (in_pairs ? 2 : 0)) {
+      const absl::StatusOr<bool> is_done = RunWinograd(context, *conv, side, images, out);
+      if (!is_done.ok() || *is_done) return is_done.status();
+    }
     ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, *conv, images, in_pairs));
     return direct.Run(context, out);
   }
@@ -86,7 +89,7 @@ ConvLayer ConvLayer::Match(Fusion& fusion, WeightCache& cache, int node) {
   if (shape.rank() > 0) fusion.AddProducts({node, 0}, SizeOfAxes(shape, 0, shape.rank() - 1));
   Window window(conv.attrs);
   const Edge image = window.AbsorbPad(fusion, conv.inputs[0]);
-  Tail tail(fusion, {node, 0}, {.residual = !is_depthwise});
+  Tail tail(fusion, {node, 0}, {.weights = fusion.constant(conv.inputs[1]), .residual = !is_depthwise});
   Weights filter(fusion, cache, conv.inputs[1], tail.TakeScale(), Cat("filter of ", groups, " groups"));
   return {std::move(window), image, groups, is_depthwise, std::move(tail), std::move(filter)};
 }

@@ -65,7 +65,9 @@ absl::StatusOr<Panels> PackFilter(Context& context, const BoundConv& conv, Tenso
 inline constexpr int64_t kWinogradChannels = 16;  // The fewest input channels.
 // The side of the output tiles with which Winograd's method is quickest, or 0 where it does not pay.
 int WinogradTileSide(const BoundConv& conv);
-absl::Status RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images, float* out);
+// Gives false, having done nothing, for a filter with which the method would be inaccurate.
+absl::StatusOr<bool> RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images,
+                                 float* out);
 
 // A depthwise convolution, fused with any ordinary one before it and any pointwise one after it. With
 // `expand`, it must have one output for each channel.

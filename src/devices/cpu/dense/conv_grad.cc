@@ -1,5 +1,6 @@
 // The transposed convolution and the filter's gradient, for one group, as products over padded images.
 #include <algorithm>
+#include <cmath>
 
 #include "core/elements.h"
 #include "core/status.h"
@@ -18,6 +19,13 @@ Shape ListedShape(const Tensor& sizes) {
   const Dims dims = IntsOf(sizes);
   const bool positive = std::all_of(dims.begin(), dims.end(), [](int64_t size) { return size > 0; });
   return positive ? Shape(std::span<const int64_t>(dims)) : Shape();
+}
+
+// Also false when the elements' sum overflows.
+bool IsFinite(const Tensor& x) {
+  float sum = 0;
+  if (x.size() > 0) ReduceEachRow({Combiner::kSum, x.data<float>(), 1, x.size(), x.size(), 1}, &sum);
+  return std::isfinite(sum);
 }
 
 // The forward convolution, when it has one group and gives `dy`.
@@ -82,9 +90,10 @@ class TransposedConv final : public FastPath {
       : window_(fusion.node(id).attrs),
         sizes_(fusion.AddInput(fusion.node(id).inputs[0])),
         dy_(fusion.AddInput(fusion.node(id).inputs[2])),
-        tail_(fusion, {id, 0}, {}),
+        tail_(fusion, {id, 0}, {.weights = fusion.constant(fusion.node(id).inputs[1])}),
         filter_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
-                Cat("phases of ", window_.strides(), window_.dilations())) {}
+                Cat("phases of ", window_.strides(), window_.dilations())),
+        is_finite_(filter_.is_constant() && IsFinite(filter_.source({}))) {}
 
   Edge output() const override { return tail_.output(); }
 
@@ -94,9 +103,12 @@ class TransposedConv final : public FastPath {
     const std::optional<Sweep> sweep = ForwardSweep(window_, shape, filter.shape(), dy.shape());
     const auto strides_far = [](const Axis& axis) { return axis.stride > 32; };
     if (!sweep || std::any_of(sweep->axes.begin(), sweep->axes.end(), strides_far)) return absl::OkStatus();
+    // The zeros that pad dy are no terms of the graph's, and an infinite weight would make them NaN.
+    if (!is_finite_ && !IsFinite(filter)) return absl::OkStatus();
     std::optional<Epilogue> epilogue = tail_.Bind(inputs, sweep->channels);
     if (!epilogue) return absl::OkStatus();
-    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, output, *epilogue));
+    RETURN_IF_ERROR(
+        tail_.Prepare(context, inputs, shape, filter.size() / sweep->channels, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
     return Compute(context, *sweep, filter, dy, *epilogue, output.mutable_data<float>());
   }
@@ -186,6 +198,7 @@ class TransposedConv final : public FastPath {
   int sizes_, dy_;
   Tail tail_;
   Weights filter_;
+  bool is_finite_;  // Known of a constant filter.
 };
 
 // A row for each tap and input channel, which runs over the pixels, times dy.

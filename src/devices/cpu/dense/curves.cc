@@ -1,9 +1,13 @@
-// Evaluates nodes on formulas in x in place of numbers, so that each spelling of a function has one form.
+// Evaluates nodes on formulas in x in place of numbers, so that each spelling of an activation has one form.
+//
+// Algebra can hide what a graph's author meant: x + 0 * x is not x at infinity, and (x + 1e8) - 1e8 rounds.
+// So constants are moderate, like terms never meet, and the result must be one of a few known functions.
 #include "devices/cpu/dense/curves.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <utility>
 #include <vector>
 
@@ -21,11 +25,14 @@ int Degree(const Polynomial& p) {
   return degree;
 }
 
-// sum += a * b. False when that has too high a degree.
+// sum += a * b. False when that has too high a degree, or two terms of one degree would meet.
 bool AddProduct(const Polynomial& a, const Polynomial& b, Polynomial& sum) {
-  if (Degree(a) + Degree(b) >= kTerms) return false;
   for (int i = 0; i < kTerms; ++i) {
-    for (int j = 0; i + j < kTerms; ++j) sum[i + j] += a[i] * b[j];
+    for (int j = 0; j < kTerms; ++j) {
+      if (a[i] == 0 || b[j] == 0) continue;
+      if (i + j >= kTerms || sum[i + j] != 0) return false;
+      sum[i + j] = a[i] * b[j];
+    }
   }
   return true;
 }
@@ -34,7 +41,6 @@ struct Call {
   Function function;
   Polynomial argument;
   Bounds bounds;
-  double leak = 0;
   bool operator==(const Call&) const = default;
 };
 
@@ -43,7 +49,6 @@ struct Formula {
   Polynomial plain{};
   Polynomial factor{};
   std::optional<Call> call;
-  bool is_test = false;  // It stands for plain(x) > 0.
 
   static Formula Constant(double value) { return {.plain = {value}}; }
   static Formula Of(const Call& call) { return {.factor = {1}, .call = call}; }
@@ -52,8 +57,7 @@ struct Formula {
 
 std::optional<Formula> Sum(Formula a, const Formula& b, double sign) {
   if (a.call && b.call && a.call != b.call) return std::nullopt;
-  AddProduct(b.plain, {sign}, a.plain);
-  AddProduct(b.factor, {sign}, a.factor);
+  if (!AddProduct(b.plain, {sign}, a.plain) || !AddProduct(b.factor, {sign}, a.factor)) return std::nullopt;
   if (b.call) a.call = b.call;
   return a;
 }
@@ -64,14 +68,6 @@ std::optional<Formula> Times(const Formula& a, const Formula& b) {
                     AddProduct(a.plain, b.factor, product.factor) &&
                     AddProduct(a.factor, b.plain, product.factor);
   return fits ? std::optional(product) : std::nullopt;
-}
-
-// x where it is positive, and a multiple of x elsewhere.
-std::optional<Formula> Leaky(const Formula& value, const Formula& other) {
-  if (value.call || other.call || value.plain != Polynomial{0, 1}) return std::nullopt;
-  const double leak = other.plain[1];
-  if (other.plain != Polynomial{0, leak}) return std::nullopt;
-  return Formula::Of({.function = Function::kLeak, .argument = value.plain, .leak = leak});
 }
 
 std::optional<Formula> Clamped(const Formula& value, const Formula& limit, bool is_low) {
@@ -96,16 +92,16 @@ std::optional<Formula> Evaluate(std::string_view op, const Formula& a) {
 }
 
 std::optional<Formula> Evaluate(std::string_view op, const Formula& a, const Formula& b) {
-  if (op == "Add" || op == "Sub") return Sum(a, b, op == "Add" ? 1 : -1);
-  if (op == "Mul") return Times(a, b);
-  if (op == "Less" && !a.call && Degree(a.plain) < 0 && !b.call)
-    return Formula{.plain = b.plain, .is_test = true};
-  if (op == "Maximum" && !a.is_constant() && !b.is_constant()) {
-    return a.plain[1] > b.plain[1] ? Leaky(a, b) : Leaky(b, a);
-  }
   if (op == "Maximum" || op == "Minimum") {
     return a.is_constant() ? Clamped(b, a, op == "Maximum") : Clamped(a, b, op == "Maximum");
   }
+  const auto is_immoderate = [](const Formula& operand) {
+    const double size = std::abs(operand.plain[0]);
+    return operand.is_constant() && !(size >= 0x1p-6 && size <= 0x1p6);
+  };
+  if (is_immoderate(a) || is_immoderate(b)) return std::nullopt;
+  if (op == "Add" || op == "Sub") return Sum(a, b, op == "Add" ? 1 : -1);
+  if (op == "Mul") return Times(a, b);
   if (!b.is_constant()) return std::nullopt;
   if (op == "Div") return Times(a, Formula::Constant(1 / b.plain[0]));
   if (op != "Pow" || (b.plain[0] != 2 && b.plain[0] != 3)) return std::nullopt;
@@ -114,33 +110,93 @@ std::optional<Formula> Evaluate(std::string_view op, const Formula& a, const For
 }
 
 std::optional<Formula> Evaluate(std::string_view op, const std::vector<Formula>& operands) {
-  if (op == "Select")
-    return operands[0].plain == operands[1].plain ? Leaky(operands[1], operands[2]) : std::nullopt;
-  const auto is_test = [](const Formula& operand) { return operand.is_test; };
-  if (operands.size() > 2 || std::any_of(operands.begin(), operands.end(), is_test)) return std::nullopt;
+  if (operands.size() > 2) return std::nullopt;
   return operands.size() == 1 ? Evaluate(op, operands[0]) : Evaluate(op, operands[0], operands[1]);
 }
 
-std::optional<Curve> AsCurve(const Formula& formula) {
-  if (formula.is_test) return std::nullopt;
-  if (!formula.call)
-    return Degree(formula.plain) == 1 ? AsCurve(Formula::Of({Function::kClamp, formula.plain}))
-                                      : std::nullopt;
+constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
+constexpr float kGeluSlope = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+constexpr Curve kActivations[] = {
+    {.function = Function::kSigmoid},
+    {.function = Function::kTanh},
+    {.function = Function::kErf},
+    {.function = Function::kErfc},
+    // Swish, and three spellings of GELU.
+    {.function = Function::kSigmoid, .gated = true},
+    {.function = Function::kSigmoid, .linear = 1.702F, .gated = true},
+    {.function = Function::kErf, .linear = kRootHalf, .offset = 0.5F, .scale = 0.5F, .gated = true},
+    {.function = Function::kErfc, .linear = -kRootHalf, .scale = 0.5F, .gated = true},
+    {.function = Function::kTanh,
+     .linear = kGeluSlope,
+     .cubic = kGeluSlope * 0.044715F,
+     .offset = 0.5F,
+     .scale = 0.5F,
+     .gated = true},
+    // Hard swish.
+    {.bounds = {0, 6}, .constant = 3, .scale = 1.0F / 6, .gated = true},
+    {.bounds = {0, 1}, .constant = 0.5F, .linear = 1.0F / 6, .gated = true},
+    {.bounds = {0, 1}, .constant = 0.5F, .linear = 0.2F, .gated = true},
+};
+
+// Authors write irrational constants to a few digits. The kernel uses theirs.
+bool IsSpellingOf(const Curve& curve, const Curve& known) {
+  const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-3F * std::abs(b); };
+  const bool is_plain = !known.gated;
+  return curve.function == known.function && curve.gated == known.gated && curve.bounds == known.bounds &&
+         curve.constant == known.constant && curve.offset == known.offset &&
+         (is_plain ? curve.linear == 1 : is_near(curve.linear, known.linear)) &&
+         is_near(curve.cubic, known.cubic) &&
+         (known.function == Function::kClamp ? is_near(curve.scale, known.scale)
+                                             : curve.scale == known.scale);
+}
+
+std::optional<Curve> AsActivation(const Formula& formula) {
+  if (!formula.call) return std::nullopt;
   const Call& call = *formula.call;
   const int power = Degree(formula.factor);
   if (power < 0 || power > 1 || Degree(formula.plain) > power || call.argument[2] != 0) return std::nullopt;
   if (power == 1 && (formula.plain[0] != 0 || formula.factor[0] != 0)) return std::nullopt;
+  const auto term = [](double value) { return value == 0 ? -0.0F : static_cast<float>(value); };
   const Curve curve{.function = call.function,
                     .bounds = call.bounds,
-                    .leak = static_cast<float>(call.leak),
-                    .constant = static_cast<float>(call.argument[0]),
+                    .constant = term(call.argument[0]),
                     .linear = static_cast<float>(call.argument[1]),
                     .cubic = static_cast<float>(call.argument[3]),
-                    .offset = static_cast<float>(formula.plain[power]),
+                    .offset = term(formula.plain[power]),
                     .scale = static_cast<float>(formula.factor[power]),
                     .gated = power == 1};
-  const bool finite = std::isfinite(curve.constant + curve.linear + curve.cubic + curve.offset + curve.scale);
-  return finite ? std::optional(curve) : std::nullopt;
+  const auto is_spelt = [&](const Curve& known) { return IsSpellingOf(curve, known); };
+  return std::any_of(std::begin(kActivations), std::end(kActivations), is_spelt) ? std::optional(curve)
+                                                                                 : std::nullopt;
+}
+
+// Select(0 < x, x, x * leak), or Maximum(x, x * leak) where that is the same. The kernel computes just that.
+std::optional<Curve> MatchLeakyRelu(Fusion& fusion, Edge& x) {
+  const std::vector<int> users = fusion.Users(x);
+  const auto user_with = [&](std::string_view op) {
+    const auto found = std::find_if(users.begin(), users.end(),
+                                    [&](int id) { return fusion.IsFree(id) && fusion.node(id).op == op; });
+    return found == users.end() ? -1 : *found;
+  };
+  const int product = user_with("Mul"), test = user_with("Less");
+  const int choice = product < 0 ? -1 : fusion.SoleUser({product, 0});
+  if (choice < 0) return std::nullopt;
+  const std::vector<Edge>&factors = fusion.node(product).inputs, &options = fusion.node(choice).inputs;
+  const std::optional<float> leak = fusion.Scalar(factors[factors[0] == x ? 1 : 0], x);
+  if (!leak) return std::nullopt;
+  if (choice == user_with("Select") && test >= 0 && users.size() == 3) {
+    if (options != std::vector<Edge>{{test, 0}, x, {product, 0}} || fusion.SoleUser({test, 0}) != choice ||
+        fusion.Scalar(fusion.node(test).inputs[0], x) != 0.0F) {
+      return std::nullopt;
+    }
+    fusion.Take(test);
+  } else if (choice != user_with("Maximum") || users.size() != 2 || !(*leak > 0 && *leak < 1)) {
+    return std::nullopt;
+  }
+  fusion.Take(product);
+  fusion.Take(choice);
+  x = {choice, 0};
+  return Curve{.function = Function::kLeak, .leak = *leak};
 }
 
 // Visits the uses of x, and of what follows from it, in the graph's order.
@@ -197,13 +253,14 @@ class Walk {
 }  // namespace
 
 std::optional<Curve> MatchCurve(Fusion& fusion, Edge& edge) {
+  if (const std::optional<Curve> leaky = MatchLeakyRelu(fusion, edge)) return leaky;
   constexpr size_t kMaxNodes = 16;
   Walk walk(fusion, edge);
   std::optional<Curve> longest;
   size_t length = 0;
   while (walk.values().size() <= kMaxNodes && walk.Step()) {
     if (!walk.is_closed()) continue;
-    if (const std::optional<Curve> curve = AsCurve(walk.values().back().second)) {
+    if (const std::optional<Curve> curve = AsActivation(walk.values().back().second)) {
       longest = curve;
       length = walk.values().size();
     }

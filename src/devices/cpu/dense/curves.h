@@ -7,8 +7,8 @@
 
 namespace runnel::cpu::dense {
 
-// Takes the longest run of elementwise nodes after `edge` that amounts to a Curve, however its arithmetic is
-// arranged, and moves `edge` to its end.
+// Takes the longest run of elementwise nodes after `edge` that spells a known activation, and moves `edge` to
+// its end. Any other arithmetic is left to the elementwise kernel, which keeps the graph's order.
 std::optional<Curve> MatchCurve(Fusion& fusion, Edge& edge);
 
 }  // namespace runnel::cpu::dense

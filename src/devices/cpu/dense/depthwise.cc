@@ -13,14 +13,14 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 // it.
 template <int kWidth, int kStride, int kPixels>
 HWY_INLINE void AddLine(const DepthwiseLine& line, const float* from, const float* filter,
-                        Vector (&sums)[kPixels]) {
+                        Vector (&sums)[kPixels][1]) {
   if constexpr (kWidth == 0) {
     for (int64_t tap = 0; tap < line.width; ++tap) {
       const Vector weight = hn::LoadU(kFloats, filter + tap * line.tap_stride);
       HWY_UNROLL(8)
       for (int pixel = 0; pixel < kPixels; ++pixel) {
         const float* input = from + (pixel * line.stride + tap * line.dilation) * line.pixel_stride;
-        sums[pixel] = hn::MulAdd(hn::LoadU(kFloats, input), weight, sums[pixel]);
+        sums[pixel][0] = hn::MulAdd(hn::LoadU(kFloats, input), weight, sums[pixel][0]);
       }
     }
   } else {
@@ -33,7 +33,7 @@ HWY_INLINE void AddLine(const DepthwiseLine& line, const float* from, const floa
       HWY_UNROLL(8)
       for (int pixel = 0; pixel < kPixels; ++pixel) {
         const int tap = x - pixel * kStride;
-        if (tap >= 0 && tap < kWidth) sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+        if (tap >= 0 && tap < kWidth) sums[pixel][0] = hn::MulAdd(input, weights[tap], sums[pixel][0]);
       }
     }
   }
@@ -46,18 +46,18 @@ HWY_NOINLINE void ConvolvePixels(const DepthwiseLine& shared, int64_t first) {
   const int64_t start = first * line.stride * line.pixel_stride;
   for (int64_t channel = 0; channel < line.channels; channel += kLanes) {
     const int64_t count = line.channels - channel;
-    const Vector bias = line.bias ? LoadUpTo(line.bias + channel, count) : hn::Zero(kFloats);
-    Vector sums[kPixels];
+    Vector sums[kPixels][1];
     HWY_UNROLL(8)
-    for (Vector& sum : sums) sum = bias;
+    for (auto& sum : sums) sum[0] = hn::Zero(kFloats);
     for (int64_t y = 0; y < line.height; ++y) {
       AddLine<kWidth, kStride>(line, line.lines[y] + start + channel,
                                line.filter + y * line.width * line.tap_stride + channel, sums);
     }
+    FinishColumns(sums, line.steps.At(channel), line.bias ? line.bias + channel : nullptr, count);
     float* out = line.out + first * line.out_stride + channel;
     HWY_UNROLL(8)
     for (int pixel = 0; pixel < kPixels; ++pixel, out += line.out_stride) {
-      StoreUpTo(Clamp(sums[pixel], low, high), out, count);
+      StoreUpTo(Clamp(sums[pixel][0], low, high), out, count);
     }
   }
 }

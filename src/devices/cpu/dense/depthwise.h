@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "devices/cpu/dense/activation.h"
+#include "devices/cpu/dense/epilogue.h"
 
 namespace runnel::cpu::dense {
 
@@ -15,6 +15,7 @@ struct DepthwiseLine {
   int64_t pixel_stride;
   const float* filter;
   int64_t tap_stride;
+  ColumnSteps steps;
   const float* bias;  // May be null.
   Bounds bounds;
   int64_t channels, pixels;

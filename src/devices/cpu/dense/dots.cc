@@ -59,6 +59,8 @@ void MultiplyByDots(const Matrix& a, const Matrix& b, float* out, int64_t out_st
       for (int64_t i = 0; i < block.rows; ++i) {
         const int64_t column = a_is_long ? index : first + i;
         const int64_t offset = (a_is_long ? first + i : index) * out_stride + column;
+        for (const ColumnStep& step : epilogue.steps.list)
+          dots[i] = step.Apply(dots[i], epilogue.steps.first_column + column);
         if (epilogue.bias != nullptr) dots[i] += epilogue.bias[column];
         if (epilogue.residual != nullptr) dots[i] += epilogue.residual[offset];
         out[offset] = std::clamp(dots[i], bounds.low, bounds.high);

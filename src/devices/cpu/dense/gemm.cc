@@ -7,9 +7,6 @@
 namespace runnel::cpu::dense {
 namespace {
 
-// The rows of a panel that are multiplied at once. They and the next ones stay in the second-level cache.
-constexpr int64_t kBlockDepth = 1024;
-
 TileSet::Flat FlatTileFor(const Panels& b, int64_t rows) {
   const TileSet& set = *b.tiles;
   return rows <= std::ssize(set.flat) && b.width == set.vectors * set.lanes ? set.flat[rows - 1]
@@ -55,12 +52,12 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
   strip.panel_stride = b.OffsetOf(1);
   strip.out = product.out + column;
   strip.width = b.WidthOf(panel) * flat.panels;
-  strip.bias = epilogue.bias ? epilogue.bias + column : nullptr;
-  strip.addend = epilogue.residual ? epilogue.residual + column : nullptr;
+  strip.partial = false;
 
-  // A block is several short runs, or a piece of a long one. One tile reads a panel once, and needs none.
+  // A block is several short runs, or a piece of a long one. Blocks follow from the depth alone, so a row's
+  // sums do not depend on which other rows a thread takes with it.
   int64_t runs_at_once = runs.count, piece = runs.length;
-  if (runs.depth() > kBlockDepth && rows.count > TileSet::kMaxRows) {
+  if (runs.depth() > kBlockDepth) {
     runs_at_once = std::max<int64_t>(kBlockDepth / runs.length, 1);
     piece = CeilDiv(runs.length, CeilDiv(runs.length, kBlockDepth));
   }
@@ -72,6 +69,9 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
       strip.out_rows = rows.out;
       strip.runs = {std::min(piece, runs.length - start), runs.step, runs.offsets + run,
                     std::min(runs_at_once, runs.count - run)};
+      strip.steps = last ? epilogue.steps.At(column) : ColumnSteps();
+      strip.bias = last && epilogue.bias ? epilogue.bias + column : nullptr;
+      strip.residual = last && epilogue.residual ? epilogue.residual + column : nullptr;
       strip.bounds = last ? epilogue.activation.bounds : Bounds();
       if (flat.kernel) {
         RunOneTile(flat.kernel, strip);
@@ -79,8 +79,7 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
         RunStrip(*b.tiles, strip, rows.count, b.row_stride == 0);
       }
       strip.b += strip.runs.depth() * strip.b_stride;
-      strip.bias = nullptr;
-      strip.addend = strip.out;
+      strip.partial = true;
     }
   }
 }

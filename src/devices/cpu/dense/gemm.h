@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "devices/cpu/dense/activation.h"
 #include "devices/cpu/dense/tile.h"
 #include "runnel/extend/context.h"
 
 namespace runnel::cpu::dense {
+
+// The rows of a panel that are multiplied at once. They and the next ones stay in the second-level cache. A
+// deeper product keeps its partial sums in the output.
+inline constexpr int64_t kBlockDepth = 1024;
 
 // A right operand as the tiles read it: strips of columns, the last of which may be narrower. Owns nothing.
 struct Panels {
@@ -51,18 +54,6 @@ class PackedMatrix {
  private:
   Tensor storage_;
   Panels panels_;
-};
-
-// out = activation(product + bias + residual).
-struct Epilogue {
-  const float* bias = nullptr;      // One for each column.
-  const float* residual = nullptr;  // Laid out as the output, which it may be.
-  Activation activation;
-
-  // The same for a part of the output that starts at that column, `offset` elements in.
-  Epilogue At(int64_t column, int64_t offset) const {
-    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
-  }
 };
 
 // Offsets of the points of a grid, in row-major order.

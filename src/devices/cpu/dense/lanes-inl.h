@@ -1,4 +1,5 @@
-// Loads and stores of a vector's first lanes, which touch no memory beyond them.
+// Loads and stores of a vector's first lanes, which touch no memory beyond them, and the parts of an
+// epilogue.
 
 #if defined(RUNNEL_CPU_DENSE_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RUNNEL_CPU_DENSE_LANES_INL_H
@@ -12,6 +13,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "devices/cpu/dense/epilogue.h"
 #include "devices/cpu/vector/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +48,37 @@ HWY_INLINE void StoreUpTo(Vector values, float* to, int64_t count) {
   hn::Store(values, kFloats, lanes);
   std::copy_n(lanes, count, to);
 #endif
+}
+
+// sums = op(sums, a value for each column), for rows of `width` columns that end in their last vector.
+template <int kRows, int kVectors, class Op>
+HWY_INLINE void CombineColumns(Vector (&sums)[kRows][kVectors], const float* values, int64_t width, Op op) {
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) {
+    const Vector operand = LoadUpTo(values + v * kLanes, v < kVectors - 1 ? kLanes : width - v * kLanes);
+    HWY_UNROLL(16)
+    for (int r = 0; r < kRows; ++r) sums[r][v] = op(sums[r][v], operand);
+  }
+}
+
+// Applies the steps and then the bias, which may be null.
+template <int kRows, int kVectors>
+HWY_INLINE void FinishColumns(Vector (&sums)[kRows][kVectors], const ColumnSteps& steps, const float* bias,
+                              int64_t width) {
+  const auto add = [](Vector a, Vector b) HWY_ATTR { return hn::Add(a, b); };
+  if (HWY_UNLIKELY(!steps.list.empty())) {
+    for (const ColumnStep& step : steps.list) {
+      const float* values = step.values.data() + steps.first_column;
+      if (step.kind == ColumnStep::Kind::kAdd) {
+        CombineColumns(sums, values, width, add);
+      } else if (step.kind == ColumnStep::Kind::kMultiply) {
+        CombineColumns(sums, values, width, [](Vector a, Vector b) HWY_ATTR { return hn::Mul(a, b); });
+      } else {
+        CombineColumns(sums, values, width, [](Vector a, Vector b) HWY_ATTR { return hn::Div(a, b); });
+      }
+    }
+  }
+  if (bias != nullptr) CombineColumns(sums, bias, width, add);
 }
 
 HWY_INLINE Vector Clamp(Vector x, Vector low, Vector high) {

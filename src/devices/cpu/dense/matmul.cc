@@ -14,7 +14,7 @@ class Linear final : public FastPath {
  public:
   Linear(Fusion& fusion, WeightCache& cache, int id)
       : input_(fusion.AddInput(fusion.node(id).inputs[0])),
-        tail_(fusion, {id, 0}, {}),
+        tail_(fusion, {id, 0}, {.weights = fusion.constant(fusion.node(id).inputs[1])}),
         weights_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
                  Transposes(fusion.node(id), 1) ? "transposed" : "matrix") {
     const Tensor& b = weights_.source({});
@@ -33,7 +33,7 @@ class Linear final : public FastPath {
       return absl::OkStatus();
     Shape shape = a.shape();
     shape[a.rank() - 1] = columns;
-    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, output, *epilogue));
+    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, depth, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
 
     Panels b = layout_;
@@ -129,7 +129,7 @@ class BatchedProduct final : public FastPath {
   BatchedProduct(Fusion& fusion, int id)
       : a_(fusion, fusion.node(id).inputs[0], Transposes(fusion.node(id), 0)),
         b_(fusion, fusion.node(id).inputs[1], Transposes(fusion.node(id), 1)),
-        tail_(fusion, {id, 0}, {.scale = false}) {}
+        tail_(fusion, {id, 0}, {}) {}
 
   Edge output() const override { return tail_.output(); }
 
@@ -140,8 +140,8 @@ class BatchedProduct final : public FastPath {
     const absl::StatusOr<Shape> batch = Broadcast(a->batch(), b->batch());
     std::optional<Epilogue> epilogue = tail_.Bind(inputs, right.columns);
     if (left.columns != right.rows || !batch.ok() || !epilogue) return absl::OkStatus();
-    RETURN_IF_ERROR(
-        tail_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}), output, *epilogue));
+    RETURN_IF_ERROR(tail_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}),
+                                  left.columns, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
     Batches batches{*a,       *b, left, right, *batch, batch->num_elements(), output.mutable_data<float>(),
                     *epilogue};

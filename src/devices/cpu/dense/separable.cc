@@ -154,6 +154,7 @@ class Pipeline {
                        .pixel_stride = pixel_stride_,
                        .filter = filter_ + channel,
                        .tap_stride = Tiles().Padded(conv_.outputs),
+                       .steps = epilogue.steps,
                        .bias = epilogue.bias,
                        .bounds = epilogue.activation.bounds,
                        .channels = ChannelsOf(slice),
@@ -205,8 +206,8 @@ class Separable final : public FastPath {
         (project_ && !bind(*project_, bound.project))) {
       return absl::OkStatus();
     }
-    Epilogue& epilogue = (project_ ? bound.project : bound.depthwise)->epilogue;
-    RETURN_IF_ERROR(last().tail.Prepare(context, inputs, shape, output, epilogue));
+    BoundConv& final = *(project_ ? bound.project : bound.depthwise);
+    RETURN_IF_ERROR(last().tail.Prepare(context, inputs, shape, final.matrix.rows, output, final.epilogue));
     if (!output.has_value()) return absl::OkStatus();
     return Compute(context, bound, ThreadsFor(context, flops), inputs[input_], output.mutable_data<float>());
   }

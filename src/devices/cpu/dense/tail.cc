@@ -6,6 +6,7 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/curves.h"
+#include "devices/cpu/dense/weights.h"
 
 namespace runnel::cpu::dense {
 namespace {
@@ -30,6 +31,34 @@ bool RepeatsInRows(const Tensor& constant, const Shape& shape, int64_t columns) 
   return true;
 }
 
+using Kind = ColumnStep::Kind;
+
+bool IsNegativeZero(float x) { return x == 0 && std::signbit(x); }
+
+// Whether a step gives +0 for both zeros, or hides their difference otherwise.
+bool ClearsSignOfZero(const ColumnStep& step) {
+  return step.kind == Kind::kAdd && std::none_of(step.values.begin(), step.values.end(), IsNegativeZero);
+}
+
+bool IsPositive(const ColumnStep& step) {
+  return std::all_of(step.values.begin(), step.values.end(), [](float x) { return x > 0; });
+}
+
+// A sum starts from +0, so only a factor can make it -0.
+bool MayGiveNegativeZero(std::span<const ColumnStep> steps) {
+  bool may = false;
+  for (const ColumnStep& step : steps) {
+    may = step.kind == Kind::kAdd ? may && !ClearsSignOfZero(step) : may || !IsPositive(step);
+  }
+  return may;
+}
+
+// Whether multiplying by 1 / x is the same as dividing by x.
+bool HasExactReciprocal(float x) {
+  int exponent = 0;
+  return std::abs(std::frexp(x, &exponent)) == 0.5F && std::isnormal(x) && std::isnormal(1 / x);
+}
+
 std::string_view NameOf(const Curve& curve) {
   constexpr std::string_view kPlain[] = {"clamp", "leaky_relu", "sigmoid", "tanh", "erf", "erfc"};
   constexpr std::string_view kGated[] = {"hard_swish", "gated_leaky_relu", "swish", "gelu", "gelu", "gelu"};
@@ -43,11 +72,14 @@ Tail::Tail(Fusion& fusion, Edge result, Options options)
   // A type's size alone is no reason to allocate much.
   constexpr int64_t kMaxColumns = 1 << 22;
   if (columns_ > 0 && columns_ <= kMaxColumns) {
-    while (Extend(fusion, [&](Edge edge) { return MatchAffine(fusion, edge, options.scale); })) {
+    while (Extend(fusion, [&](Edge edge) { return MatchStep(fusion, edge); })) {
     }
   }
-  if (!scale_.empty()) fusion.AddLabel("scale");
-  if (!bias_.empty() || Extend(fusion, [&](Edge edge) { return MatchSum(fusion, edge, /*as_bias=*/true); })) {
+  const auto adds = [](const ColumnStep& step) { return step.kind == Kind::kAdd; };
+  if (!std::all_of(steps_.begin(), steps_.end(), adds)) fusion.AddLabel("scale");
+  if (options.weights != nullptr) FoldFactor(*options.weights);
+  if ((!steps_.empty() && adds(steps_.back())) ||
+      Extend(fusion, [&](Edge edge) { return MatchSum(fusion, edge, /*as_bias=*/true); })) {
     fusion.AddLabel("bias");
   }
   if (options.residual &&
@@ -89,37 +121,50 @@ void Tail::Advance(Fusion& fusion, int node) {
   output_ = {node, 0};
 }
 
-bool Tail::MatchAffine(Fusion& fusion, Edge edge, bool may_scale) {
+bool Tail::MatchStep(Fusion& fusion, Edge edge) {
+  constexpr size_t kMaxSteps = 8;
   const int user = fusion.SoleUser(edge);
-  if (user < 0) return false;
+  if (user < 0 || steps_.size() == kMaxSteps) return false;
   const Node& node = fusion.node(user);
-  const bool multiplies = may_scale && (node.op == "Mul" || node.op == "Div");
-  const bool inverse = node.op == "Sub" || node.op == "Div";
-  if (!(multiplies || node.op == "Add" || node.op == "Sub") || (inverse && node.inputs[0] != edge))
-    return false;
+  const bool commutes = node.op == "Add" || node.op == "Mul";
+  if (!commutes && !((node.op == "Sub" || node.op == "Div") && node.inputs[0] == edge)) return false;
   const Tensor* constant = fusion.constant(OtherOperand(node, edge));
   if (constant == nullptr || !RepeatsInRows(*constant, fusion.shape(edge), columns_)) return false;
-
-  std::vector<float> scale = scale_, bias = bias_;
-  (multiplies ? scale : bias).resize(columns_, multiplies ? 1 : 0);
-  for (int64_t first = 0; first < columns_; first += constant->size()) {
-    for (int64_t i = 0, column = first; i < constant->size(); ++i, ++column) {
-      const float value = constant->data<float>()[i];
-      if (!multiplies) {
-        bias[column] += inverse ? -value : value;
-        continue;
-      }
-      const float factor = inverse ? 1 / value : value;
-      scale[column] *= factor;
-      // An infinite factor does not distribute over a sum.
-      if (!std::isfinite(scale[column])) return false;
-      if (!bias.empty()) bias[column] *= factor;
-    }
-  }
-  scale_ = std::move(scale);
-  bias_ = std::move(bias);
   Advance(fusion, user);
+
+  const std::span<const float> values = constant->values<float>();
+  ColumnStep step{node.op == "Mul" ? Kind::kMultiply : node.op == "Div" ? Kind::kDivide : Kind::kAdd};
+  // A sum is never -0, so adding zeros to it changes nothing.
+  if (steps_.empty() && step.kind == Kind::kAdd &&
+      std::all_of(values.begin(), values.end(), [](float x) { return x == 0; })) {
+    return true;
+  }
+  step.values.reserve(columns_);
+  while (std::ssize(step.values) < columns_)
+    step.values.insert(step.values.end(), values.begin(), values.end());
+  if (node.op == "Sub") {
+    for (float& value : step.values) value = -value;
+  } else if (node.op == "Div" && std::all_of(values.begin(), values.end(), HasExactReciprocal)) {
+    step.kind = Kind::kMultiply;
+    for (float& value : step.values) value = 1 / value;
+  }
+  steps_.push_back(std::move(step));
   return true;
+}
+
+// Only a factor of the bare sum is folded: one after a bias would have to be multiplied out.
+void Tail::FoldFactor(const Tensor& weights) {
+  if (steps_.empty() || steps_.front().kind != Kind::kMultiply) return;
+  // Within these limits, no weight of an ordinary size overflows or vanishes.
+  const auto is_moderate = [](float x) { return std::abs(x) >= 0x1p-20F && std::abs(x) <= 0x1p20F; };
+  std::vector<float>& factors = steps_.front().values;
+  if (!std::all_of(factors.begin(), factors.end(), is_moderate)) return;
+  if (!IsPositive(steps_.front()) && (steps_.size() == 1 || !ClearsSignOfZero(steps_[1]))) return;
+  const std::span<const float> values = weights.values<float>();
+  const auto is_round = [](float x) { return std::trunc(x * kRoundWeightScale) == x * kRoundWeightScale; };
+  if (std::all_of(values.begin(), values.end(), is_round)) return;
+  scale_ = std::move(factors);
+  steps_.erase(steps_.begin());
 }
 
 bool Tail::MatchSum(Fusion& fusion, Edge edge, bool as_bias) {
@@ -150,6 +195,8 @@ bool Tail::MatchClamp(Fusion& fusion, Edge edge) {
   if (node.op != "Maximum" && node.op != "Minimum") return false;
   const std::optional<float> bound = fusion.Scalar(OtherOperand(node, edge), edge);
   if (!bound || std::isnan(*bound)) return false;
+  // Of two zeros, a clamp gives the sum, and the node gives its second operand.
+  if (IsNegativeZero(*bound) || (*bound == 0 && MayGiveNegativeZero(steps_))) return false;
   activation_.bounds.Narrow(*bound, /*from_below=*/node.op == "Maximum");
   Advance(fusion, user);
   return true;
@@ -157,13 +204,18 @@ bool Tail::MatchClamp(Fusion& fusion, Edge edge) {
 
 std::optional<Epilogue> Tail::Bind(std::span<const Tensor> inputs, int64_t columns) const {
   if (Known(columns_) && columns != columns_) return std::nullopt;
-  const float* bias = bias_.empty() ? nullptr : bias_.data();
-  return Epilogue{.bias = bias_input_ < 0 ? bias : inputs[bias_input_].data<float>(),
-                  .activation = activation_};
+  Epilogue epilogue{.steps = {steps_}, .activation = activation_};
+  if (bias_input_ >= 0) {
+    epilogue.bias = inputs[bias_input_].data<float>();
+  } else if (!steps_.empty() && steps_.back().kind == Kind::kAdd) {
+    epilogue.steps.list = epilogue.steps.list.first(steps_.size() - 1);
+    epilogue.bias = steps_.back().values.data();
+  }
+  return epilogue;
 }
 
-absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, Tensor& output,
-                           Epilogue& epilogue) const {
+absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, int64_t depth,
+                           Tensor& output, Epilogue& epilogue) const {
   if (static_shape_ && static_shape_->num_elements() != result.num_elements()) return absl::OkStatus();
   Tensor fresh;
   if (!static_shape_ && !views_.empty()) {
@@ -181,7 +233,7 @@ absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Sha
     Tensor& residual = inputs[residual_];
     if (residual.shape() != shape) return absl::OkStatus();
     epilogue.residual = residual.data<float>();
-    if (residual.is_exclusive()) fresh = std::move(residual);
+    if (residual.is_exclusive() && depth <= kBlockDepth) fresh = std::move(residual);
   }
   if (fresh.has_value()) {
     output = std::move(fresh);

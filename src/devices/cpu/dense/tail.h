@@ -11,12 +11,12 @@
 
 namespace runnel::cpu::dense {
 
-// In this order: constant factors and terms for each column, a residual, and an activation. Reshapes may lie
-// anywhere before the residual.
+// In this order: arithmetic with constants for each column, a computed bias, a residual, and an activation.
+// Reshapes may lie anywhere before the residual.
 class Tail {
  public:
   struct Options {
-    bool scale = true;
+    const Tensor* weights = nullptr;  // Constant ones, which may absorb a factor.
     bool residual = true;
   };
 
@@ -31,10 +31,11 @@ class Tail {
 
   // All but the residual. Nothing when the inputs do not fit.
   std::optional<Epilogue> Bind(std::span<const Tensor> inputs, int64_t columns) const;
-  // Gives `output` room for a result of that shape, which may be the residual's own memory, and completes the
-  // epilogue. Leaves `output` without a value when the inputs do not fit.
-  absl::Status Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, Tensor& output,
-                       Epilogue& epilogue) const;
+  // Gives `output` room for a result of that shape, whose sums have `depth` terms at most. That may be the
+  // residual's own memory. Completes the epilogue. Leaves `output` without a value when the inputs do not
+  // fit.
+  absl::Status Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, int64_t depth,
+                       Tensor& output, Epilogue& epilogue) const;
 
  private:
   struct View {
@@ -44,14 +45,16 @@ class Tail {
 
   // Tries `match` on the output, and on each view of it in turn.
   bool Extend(Fusion& fusion, FunctionRef<bool(Edge)> match);
-  bool MatchAffine(Fusion& fusion, Edge edge, bool may_scale);
+  bool MatchStep(Fusion& fusion, Edge edge);
+  void FoldFactor(const Tensor& weights);
   bool MatchSum(Fusion& fusion, Edge edge, bool as_bias);
   bool MatchClamp(Fusion& fusion, Edge edge);
   void Advance(Fusion& fusion, int node);
 
   Edge output_;
   int64_t columns_;
-  std::vector<float> scale_, bias_;
+  std::vector<float> scale_;
+  std::vector<ColumnStep> steps_;
   int bias_input_ = -1;
   int residual_ = -1;
   Activation activation_;

@@ -1,9 +1,5 @@
 #include "devices/cpu/dense/tasks.h"
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include <atomic>
 #include <utility>
 #include <vector>
@@ -13,41 +9,6 @@
 
 namespace runnel::cpu::dense {
 
-namespace {
-
-// While one lives, this thread takes subnormal numbers as zero, as TensorFlow's do. Trained networks have
-// such weights in their dead channels, and many processors multiply them a hundred times more slowly.
-class FlushSubnormals {
- public:
-  FlushSubnormals() : saved_(Mode()) { SetMode(saved_ | kFlush); }
-  FlushSubnormals(const FlushSubnormals&) = delete;
-  FlushSubnormals& operator=(const FlushSubnormals&) = delete;
-  ~FlushSubnormals() { SetMode(saved_); }
-
- private:
-#if defined(__x86_64__)
-  static constexpr uint64_t kFlush = 0x8040;  // For results, and for operands.
-  static uint64_t Mode() { return _mm_getcsr(); }
-  static void SetMode(uint64_t mode) { _mm_setcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-  static constexpr uint64_t kFlush = 1 << 24;
-  static uint64_t Mode() {
-    uint64_t mode = 0;
-    asm volatile("mrs %0, fpcr" : "=r"(mode));
-    return mode;
-  }
-  static void SetMode(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-  static constexpr uint64_t kFlush = 0;
-  static uint64_t Mode() { return 0; }
-  static void SetMode(uint64_t /*mode*/) {}
-#endif
-
-  const uint64_t saved_;
-};
-
-}  // namespace
-
 int ThreadsFor(const Context& context, double flops) {
   constexpr double kFlopsEach = 250e3;  // A few microseconds, which repay handing work to a warm thread.
   if (flops < 2 * kFlopsEach) return 1;
@@ -56,7 +17,6 @@ int ThreadsFor(const Context& context, double flops) {
 
 absl::Status RunTasks(const Context& context, int threads, int64_t count, FunctionRef<void(int64_t)> body) {
   if (threads == 1 || count == 1) {
-    const FlushSubnormals flush;
     for (int64_t task = 0; task < count; ++task) {
       RETURN_IF_ERROR(context.CheckInterrupt());
       body(task);
@@ -67,7 +27,6 @@ absl::Status RunTasks(const Context& context, int threads, int64_t count, Functi
   std::atomic<bool> interrupted = false;
   context.ParallelTasks(count, [&](int64_t task) {
     if (absl::Status status = context.CheckInterrupt(); status.ok()) {
-      const FlushSubnormals flush;
       body(task);
     } else if (!interrupted.exchange(true)) {
       interruption = std::move(status);

@@ -20,7 +20,6 @@ constexpr int64_t PartStart(int64_t total, int64_t parts, int64_t index) {
 }
 
 // Runs each task in [0, count), in parallel unless `threads` is 1, and stops early if the run is interrupted.
-// Tasks take subnormal numbers as zero.
 absl::Status RunTasks(const Context& context, int threads, int64_t count, FunctionRef<void(int64_t)> body);
 
 // Memory that is lent to one task at a time.

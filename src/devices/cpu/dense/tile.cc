@@ -92,18 +92,27 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
   strip.prefetch = prefetch;
 }
 
+// Adds what lies at the places of the tile's outputs, counted from `from`.
+template <int kRows, int kVectors>
+HWY_INLINE void AddRows(const Strip& strip, const float* from, Vector (&sums)[kRows][kVectors]) {
+  constexpr int kLast = kVectors - 1;
+  const int64_t tail = strip.width - kLast * kLanes;
+  HWY_UNROLL(32)
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = i / kVectors, v = i % kVectors;
+    sums[r][v] =
+        hn::Add(sums[r][v], LoadUpTo(from + strip.out_rows[r] + v * kLanes, v < kLast ? kLanes : tail));
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void Finish(const Strip& strip, Vector (&sums)[kRows][kVectors]) {
   constexpr int kLast = kVectors - 1;
   const int64_t tail = strip.width - kLast * kLanes;
   const int64_t* const offsets = strip.out_rows;
-  if (const float* addend = strip.addend) {
-    HWY_UNROLL(32)
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors, v = i % kVectors;
-      sums[r][v] = hn::Add(sums[r][v], LoadUpTo(addend + offsets[r] + v * kLanes, v < kLast ? kLanes : tail));
-    }
-  }
+  if (strip.partial) AddRows(strip, strip.out, sums);
+  FinishColumns(sums, strip.steps, strip.bias, strip.width);
+  if (strip.residual != nullptr) AddRows(strip, strip.residual, sums);
   if (strip.bounds.low != Bounds().low) {
     const Vector low = hn::Set(kFloats, strip.bounds.low);
     HWY_UNROLL(32)
@@ -131,15 +140,10 @@ template <Factors kFactors, int kRows, int kVectors>
 void MultiplyTiles(Strip& strip, int64_t tiles) {
   for (; tiles > 0; --tiles) {
     Vector sums[kRows][kVectors];
-    HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) {
-      const int64_t count = v < kVectors - 1 ? kLanes : strip.width - v * kLanes;
-      const Vector bias = strip.bias ? LoadUpTo(strip.bias + v * kLanes, count) : hn::Zero(kFloats);
-      HWY_UNROLL(8)
-      for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
-    }
+    HWY_UNROLL(32)
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
     // The rows of a tile lie far apart, and may have to come from another core or from memory.
-    const float* const ahead = strip.addend ? strip.addend : strip.out;
+    const float* const ahead = strip.residual ? strip.residual : strip.out;
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) {
       const float* const row = ahead + strip.out_rows[r];

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstdint>
 
-#include "devices/cpu/dense/activation.h"
+#include "devices/cpu/dense/epilogue.h"
 
 namespace runnel::cpu::dense {
 
@@ -38,7 +38,7 @@ struct Runs {
   int64_t depth() const { return length * count; }
 };
 
-// Some rows times one panel, a few vectors wide, of the right operand: out = clamp(bias + a * b + addend).
+// Some rows times one panel, a few vectors wide, of the right operand, with all of an Epilogue but its curve.
 struct Strip {
   const float* a;
   const int64_t* a_rows;  // Offsets from `a`.
@@ -47,10 +47,12 @@ struct Strip {
   int64_t b_stride;
   int64_t panel_stride;  // To the next panel, for a flat tile.
   float* out;
-  const int64_t* out_rows;  // Offsets from `out`, and from `addend`.
+  const int64_t* out_rows;  // Offsets from `out`, and from `residual`.
   int64_t width;
-  const float* bias;    // May be null.
-  const float* addend;  // May be null, or `out`.
+  bool partial;  // Whether `out` holds the sums of earlier terms.
+  ColumnSteps steps;
+  const float* bias;      // May be null.
+  const float* residual;  // May be null, or `out`.
   Bounds bounds;
   // Memory to bring into the cache meanwhile, and how far that address moves for each row of `b` in a tile.
   uintptr_t prefetch;

@@ -12,6 +12,10 @@
 
 namespace runnel::cpu::dense {
 
+// Weights are round if this makes them whole numbers. Their sums with round inputs are exact, as in counting
+// the pixels of a mask, so nothing may scale or transform them.
+inline constexpr float kRoundWeightScale = 256;
+
 struct PackedForms;
 
 // Lets all the plans of a session share packed constants, for as long as one of them lives. Thread-safe.
@@ -34,8 +38,10 @@ class WeightCache {
 // anything else at every run.
 class Weights {
  public:
-  static constexpr int kForms = 4;
+  // Form 0 is the plain one, and forms 1 and 2 are Winograd's transforms.
   static constexpr int kPairedForm = 3;
+  static constexpr int kSurveyForm = 4;
+  static constexpr int kForms = 5;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(Fusion& fusion, WeightCache& cache, Edge edge, std::vector<float> scale, std::string_view layout);

@@ -1,6 +1,7 @@
 #include "devices/cpu/dense/window.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/elements.h"
 #include "core/status.h"
@@ -34,7 +35,7 @@ Edge Window::AbsorbPad(Fusion& fusion, Edge image) {
   const Node& pad = fusion.node(image.node);
   const Tensor *paddings = fusion.constant(pad.inputs[1]), *value = fusion.constant(pad.inputs[2]);
   if (paddings == nullptr || value == nullptr || paddings->shape() != Shape{rank() + 2, 2} ||
-      value->rank() != 0 || *value->data<float>() != 0) {
+      value->rank() != 0 || std::bit_cast<uint32_t>(*value->data<float>()) != 0) {
     return image;
   }
   const Dims sizes = IntsOf(*paddings);

@@ -1,11 +1,13 @@
 // 3x3 convolutions in a quarter to a half of the multiplications.
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/conv.h"
 #include "devices/cpu/dense/tasks.h"
+#include "devices/cpu/dense/winograd_guard.h"
 #include "devices/cpu/dense/winograd_transforms.h"
 
 namespace runnel::cpu::dense {
@@ -21,11 +23,14 @@ int64_t CountTiles(const Sweep& sweep, int side) {
   return sweep.batch * CeilDiv(sweep.height().output, side) * CeilDiv(sweep.width().output, side);
 }
 
-// A task is a block of tiles and a panel of output channels.
+// A task is a block of tiles and a panel of output channels. Tiles that the guard refuses are left for the
+// direct method. That depends on a tile's own pixels alone, not on other images or on the threads.
 class Winograd {
  public:
-  Winograd(const BoundConv& conv, int side)
+  Winograd(const BoundConv& conv, int side, const float* importance)
       : conv_(conv),
+        guard_(WinogradGuardFor(side)),
+        importance_(importance),
         transforms_(WinogradTransformsFor(side)),
         side_(side),
         points_((side + 2) * (side + 2)),
@@ -33,9 +38,16 @@ class Winograd {
         down_(CeilDiv(conv.sweep.height().output, side)),
         channels_(conv.sweep.channels),
         // A panel has the rows of each point after those of the one before, so it is read as one stream.
-        panels_(Panels::Layout(points_ * channels_, conv.outputs)) {}
+        panels_(Panels::Layout(points_ * channels_, conv.outputs)),
+        is_refused_(CountTiles(conv.sweep, side)) {}
 
-  absl::Status Run(Context& context, const float* images, float* out) {
+  absl::Status Run(Context& context, const Tensor& images, float* out) {
+    RETURN_IF_ERROR(RunAdmitted(context, images.data<float>(), out));
+    return has_refused_ ? RunRefused(context, images, out) : absl::OkStatus();
+  }
+
+ private:
+  absl::Status RunAdmitted(Context& context, const float* images, float* out) {
     Tensor holder;
     ASSIGN_OR_RETURN(panels_.data,
                      conv_.filter->Packed(context, side_ / 2, panels_.size(), holder,
@@ -56,14 +68,19 @@ class Winograd {
 
     const auto run = [&](int64_t task, Scratch scratch) {
       const int64_t block = task / panels_.count, panel = task % panels_.count;
-      const int64_t first = PartStart(tiles, blocks, block),
-                    count = PartStart(tiles, blocks, block + 1) - first;
       float *const inputs = scratch.memory, *const sums = inputs + points_ * input_stride;
-      if (scratch.previous_task < 0 || scratch.previous_task / panels_.count != block) {
-        for (int64_t tile = 0; tile < count; ++tile) {
-          TransformInput(first + tile, images, zeros.data(), {inputs + input_rows[tile], input_stride});
+      const bool is_transformed =
+          scratch.previous_task >= 0 && scratch.previous_task / panels_.count == block;
+      int64_t admitted[RowList::kBlock], count = 0;
+      const int64_t end = PartStart(tiles, blocks, block + 1);
+      for (int64_t tile = PartStart(tiles, blocks, block); tile < end; ++tile) {
+        if (is_transformed
+                ? !is_refused_[tile].load(std::memory_order_relaxed)
+                : TransformInput(tile, images, zeros.data(), {inputs + input_rows[count], input_stride})) {
+          admitted[count++] = tile;
         }
       }
+      if (count == 0) return;
       Product product{.runs = {.length = channels_}, .b = panels_.Slice(panel, panel + 1)};
       product.b.depth = channels_;
       product.b.columns = product.b.StrideOf(0);
@@ -72,21 +89,55 @@ class Winograd {
         product.out = sums + point * output_stride;
         MultiplyRows(product, {input_rows, output_rows, count});
       }
-      for (int64_t tile = 0; tile < count; ++tile) {
-        TransformOutput(first + tile, panel, {sums + output_rows[tile], output_stride}, out);
+      for (int64_t row = 0; row < count; ++row) {
+        TransformOutput(admitted[row], panel, {sums + output_rows[row], output_stride}, out);
       }
     };
     return RunTasks(context, threads, blocks * panels_.count, points_ * (input_stride + output_stride), run);
   }
 
- private:
-  struct Corner {
+  absl::Status RunRefused(Context& context, const Tensor& images, float* out) const {
+    std::vector<int64_t> refused;
+    for (int64_t tile = 0; tile < std::ssize(is_refused_); ++tile) {
+      if (is_refused_[tile].load(std::memory_order_relaxed)) refused.push_back(tile);
+    }
+    ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, conv_, images));
+    const Product product = direct.ProductOf(0, out);
+    const int64_t count = std::ssize(refused), panels = product.b.count;
+    const int threads = ThreadsFor(
+        context, conv_.flops() * static_cast<double>(count) / static_cast<double>(is_refused_.size()));
+    const int64_t blocks = CeilDiv(count, RowList::kBlock / 2 / side_ / side_);
+    return RunTasks(context, threads, blocks * panels, [&](int64_t task) {
+      const int64_t block = task / panels, panel = task % panels;
+      int64_t windows[RowList::kBlock], outputs[RowList::kBlock], rows = 0;
+      for (int64_t index = PartStart(count, blocks, block); index < PartStart(count, blocks, block + 1);
+           ++index) {
+        const Place place = PlaceOf(refused[index]);
+        for (int y = 0; y < place.rows; ++y, rows += place.columns) {
+          product.a_rows.Offsets(PixelAt(place, y), place.columns, windows + rows);
+          product.out_rows.Offsets(PixelAt(place, y), place.columns, outputs + rows);
+        }
+      }
+      MultiplyRows(product.Slice(panel, panel + 1), {windows, outputs, rows});
+    });
+  }
+
+  // A tile's first output, and how many of its outputs lie within the image.
+  struct Place {
     int64_t image, y, x;
+    int rows, columns;
   };
 
-  Corner CornerOf(int64_t tile) const {
-    const int64_t row = tile / across_;
-    return {row / down_, row % down_ * side_, tile % across_ * side_};
+  Place PlaceOf(int64_t tile) const {
+    const int64_t row = tile / across_, y = row % down_ * side_, x = tile % across_ * side_;
+    const auto within = [&](int64_t left) { return static_cast<int>(std::min<int64_t>(side_, left)); };
+    return {row / down_, y, x, within(conv_.sweep.height().output - y),
+            within(conv_.sweep.width().output - x)};
+  }
+
+  // The number of the output pixel that starts one of a tile's rows.
+  int64_t PixelAt(const Place& place, int row) const {
+    return (place.image * conv_.sweep.height().output + place.y + row) * conv_.sweep.width().output + place.x;
   }
 
   absl::Status Pack(const Context& context, float* packed) const {
@@ -103,34 +154,40 @@ class Winograd {
     });
   }
 
-  void TransformInput(int64_t tile, const float* images, const float* zeros,
-                      WinogradTransforms::Points points) const {
+  // False if the guard refuses the tile.
+  bool TransformInput(int64_t tile, const float* images, const float* zeros,
+                      WinogradTransforms::Points points) {
     const Axis &height = conv_.sweep.height(), &width = conv_.sweep.width();
-    const Corner corner = CornerOf(tile);
+    const Place place = PlaceOf(tile);
     const float* pixels[WinogradTransforms::kMaxPoints];
-    const int64_t top = corner.y - height.before, left = corner.x - width.before;
+    const int64_t top = place.y - height.before, left = place.x - width.before;
     const int64_t size = side_ + 2, channels = channels_;
     const int64_t begin = std::clamp<int64_t>(-left, 0, size),
                   end = std::clamp(width.input - left, begin, size);
     const bool inside = top >= 0 && top + size <= height.input && end - begin == size;
     if (!inside) std::fill_n(pixels, size * size, zeros);
     for (int64_t y = std::max<int64_t>(-top, 0); y < std::min(size, height.input - top); ++y) {
-      const int64_t line = (corner.image * height.input + top + y) * width.input + left;
+      const int64_t line = (place.image * height.input + top + y) * width.input + left;
       for (int64_t x = begin; x < end; ++x) pixels[y * size + x] = images + (line + x) * channels;
     }
+    if (!guard_.admits(pixels, channels_, importance_, place.rows, place.columns)) {
+      is_refused_[tile].store(true, std::memory_order_relaxed);
+      has_refused_.store(true, std::memory_order_relaxed);
+      return false;
+    }
     transforms_.input(pixels, channels_, points);
+    return true;
   }
 
   void TransformOutput(int64_t tile, int64_t panel, WinogradTransforms::Points points, float* out) const {
-    const int64_t height = conv_.sweep.height().output, width = conv_.sweep.width().output;
     const int64_t column = panel * panels_.width;
-    const Corner corner = CornerOf(tile);
+    const Place place = PlaceOf(tile);
     int64_t offsets[WinogradTransforms::kMaxPoints];
     int64_t* end = offsets;
-    for (int64_t y = corner.y; y < corner.y + side_; ++y) {
-      for (int64_t x = corner.x; x < corner.x + side_; ++x) {
-        *end++ = y < height && x < width ? ((corner.image * height + y) * width + x) * conv_.outputs : -1;
-      }
+    for (int y = 0; y < side_; ++y) {
+      const int64_t first = PixelAt(place, y);
+      for (int x = 0; x < side_; ++x)
+        *end++ = y < place.rows && x < place.columns ? (first + x) * conv_.outputs : -1;
     }
     transforms_.output(points, panels_.WidthOf(panel), conv_.epilogue.At(column, column), offsets,
                        out + column);
@@ -141,11 +198,16 @@ class Winograd {
   }
 
   const BoundConv& conv_;
+  const WinogradGuard& guard_;
+  const float* importance_;
   const WinogradTransforms& transforms_;
   const int side_, points_;
   const int64_t across_, down_;  // Tiles in an image.
   const int64_t channels_;
   Panels panels_;
+  // By tile. Threads that share a block write the same verdicts.
+  std::vector<std::atomic<bool>> is_refused_;
+  std::atomic<bool> has_refused_ = false;
 };
 
 }  // namespace
@@ -180,9 +242,19 @@ int WinogradTileSide(const BoundConv& conv) {
   return best_side;
 }
 
-absl::Status RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images,
-                         float* out) {
-  return Winograd(conv, side).Run(context, images.data<float>(), out);
+absl::StatusOr<bool> RunWinograd(Context& context, const BoundConv& conv, int side, const Tensor& images,
+                                 float* out) {
+  // The importance of each channel, and then the verdict.
+  const int64_t verdict = Tiles().Padded(conv.sweep.channels);
+  Tensor holder;
+  ASSIGN_OR_RETURN(const float* survey,
+                   conv.filter->Packed(context, Weights::kSurveyForm, verdict + 1, holder, [&](float* to) {
+                     to[verdict] = WinogradGuardFor(side).survey(conv.matrix, to) ? 1 : 0;
+                     return absl::OkStatus();
+                   }));
+  if (survey[verdict] == 0) return false;
+  RETURN_IF_ERROR(Winograd(conv, side, survey).Run(context, images, out));
+  return true;
 }
 
 }  // namespace runnel::cpu::dense

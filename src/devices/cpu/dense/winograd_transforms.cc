@@ -131,16 +131,19 @@ void TransformOutput(Points points, int64_t channels, const Epilogue& epilogue, 
   const float* const residual = epilogue.residual;
   for (int64_t c = 0; c < channels; c += kLanes) {
     const int64_t count = channels - c;
-    const Vector bias = epilogue.bias ? LoadUpTo(epilogue.bias + c, count) : hn::Zero(kFloats);
+    Vector sums[F::kSide * F::kSide][1];
     TransformSquare<F::kPoints, F::kSide, F::Output>(
         [&](int point) HWY_ATTR { return hn::LoadU(kFloats, points.data + point * points.stride + c); },
-        [&](int pixel, Vector y) HWY_ATTR {
-          const int64_t offset = offsets[pixel];
-          if (offset < 0) return;
-          y = hn::Add(y, bias);
-          if (residual != nullptr) y = hn::Add(y, LoadUpTo(residual + offset + c, count));
-          StoreUpTo(Clamp(y, low, high), out + offset + c, count);
-        });
+        [&](int pixel, Vector y) HWY_ATTR { sums[pixel][0] = y; });
+    FinishColumns(sums, epilogue.steps.At(c), epilogue.bias ? epilogue.bias + c : nullptr, count);
+    HWY_UNROLL(16)
+    for (int pixel = 0; pixel < F::kSide * F::kSide; ++pixel) {
+      const int64_t offset = offsets[pixel];
+      if (offset < 0) continue;
+      Vector y = sums[pixel][0];
+      if (residual != nullptr) y = hn::Add(y, LoadUpTo(residual + offset + c, count));
+      StoreUpTo(Clamp(y, low, high), out + offset + c, count);
+    }
   }
 }
 

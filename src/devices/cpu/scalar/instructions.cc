@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/subnormals.h"
+
 namespace runnel::cpu::scalar {
 namespace {
 
@@ -110,7 +112,7 @@ struct Remainder {
     if constexpr (std::is_integral_v<T>) {
       return a % b;
     } else {
-      return std::fmod(a, b);
+      return std::fmod(Flushed(a), Flushed(b));
     }
   }
 };
@@ -235,7 +237,7 @@ constexpr Entry kEntries[] = {
     {"Rsqrt", RUNNEL_OF_FLOAT(1 / std::sqrt(x))},
     {"Exp", RUNNEL_OF_FLOAT(std::exp(x))},
     {"Expm1", RUNNEL_OF_FLOAT(std::expm1(x))},
-    {"Log", RUNNEL_OF_FLOAT(std::log(x))},
+    {"Log", RUNNEL_OF_FLOAT(std::log(Flushed(x)))},
     {"Log1p", RUNNEL_OF_FLOAT(std::log1p(x))},
     {"Sin", RUNNEL_OF_FLOAT(std::sin(x))},
     {"Cos", RUNNEL_OF_FLOAT(std::cos(x))},

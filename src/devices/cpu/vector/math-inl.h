@@ -2,7 +2,7 @@
 //
 // Each gives NaN for NaN and its limit at the infinities. Errors are in units in the last place, against the
 // exact value. Exp, Sigmoid and Erfc may flush a result below 2^-125 to zero. The coefficients are minimax
-// fits for relative error.
+// fits for relative error. The thread must take subnormal numbers as zero.
 
 #if defined(RUNNEL_CPU_VECTOR_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef RUNNEL_CPU_VECTOR_MATH_INL_H
@@ -125,18 +125,17 @@ HWY_INLINE V Exp(D d, V x) {
   return math_detail::ExpInRange(d, Between(d, x, -87.5F, 89.0F));
 }
 
-// Within 2 ULP, of subnormal numbers too.
+// Within 2 ULP.
 template <class D, class V>
 HWY_INLINE V Log(D d, V x) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   constexpr int32_t kSqrtHalfBits = 0x3F3504F3;
   const hn::RebindToUnsigned<D> du;
   const hn::RebindToSigned<D> di;
-  const auto subnormal = hn::Lt(x, hn::Set(d, std::numeric_limits<float>::min()));
-  const auto bits = hn::BitCast(du, hn::IfThenElse(subnormal, hn::Mul(x, hn::Set(d, 0x1p23F)), x));
+  const auto bits = hn::BitCast(du, x);
   // x = 2^e * (1 + m), with 1 + m between the roots of 1/2 and 2.
   const auto exponent = hn::ShiftRight<23>(hn::BitCast(di, hn::Sub(bits, hn::Set(du, kSqrtHalfBits))));
-  const V e = hn::Sub(hn::ConvertTo(d, exponent), hn::IfThenElseZero(subnormal, hn::Set(d, 23.0F)));
+  const V e = hn::ConvertTo(d, exponent);
   const V m =
       hn::Sub(hn::BitCast(d, hn::Sub(bits, hn::ShiftLeft<23>(hn::BitCast(du, exponent)))), hn::Set(d, 1.0F));
   const V series = Polynomial(d, m, -0.5F, 0.333333313F, -0.250008196F, 0.200012267F, -0.166233569F,

@@ -1,8 +1,10 @@
 // Layer and RMS normalisation. The variance has a few spellings, but each library arranges the rest in its
 // own way, so the matcher does the algebra: it takes any expression that works out to
-// scale * (x - mean) / deviation + offset.
+// scale * (x - mean) / deviation + offset. The scale and the offset must each be one constant of the graph:
+// no two are merged, since one might absorb the other.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 #include <set>
 
@@ -38,25 +40,37 @@ float At(const Coefficients& values, size_t column) {
   return values.empty() ? 0 : values[values.size() == 1 ? 0 : column];
 }
 
-// sum += a * b
-void Accumulate(Coefficients& sum, const Coefficients& a, const Coefficients& b) {
-  if (a.empty() || b.empty()) return;
-  Coefficients total(std::max({sum.size(), a.size(), b.size()}));
-  for (size_t i = 0; i < total.size(); ++i) total[i] = At(sum, i) + At(a, i) * At(b, i);
-  sum = std::move(total);
+bool AllAre(const Coefficients& values, float magnitude) {
+  return std::all_of(values.begin(), values.end(), [&](float value) { return std::abs(value) == magnitude; });
 }
 
-Form Plus(Form a, const Form& b, float sign) {
-  for (size_t factors = 0; factors < a.size(); ++factors) Accumulate(a[factors], b[factors], {sign});
+// sum += a * b. False unless that is exact, because the sum is empty and one factor is only a sign.
+bool Accumulate(Coefficients& sum, const Coefficients& a, const Coefficients& b) {
+  if (a.empty() || b.empty()) return true;
+  if (!sum.empty() || (!AllAre(a, 1) && !AllAre(b, 1))) return false;
+  sum.resize(std::max(a.size(), b.size()));
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] = At(a, i) * At(b, i);
+  return true;
+}
+
+std::optional<Form> Plus(Form a, const Form& b, float sign) {
+  for (size_t factors = 0; factors < a.size(); ++factors) {
+    if (!Accumulate(a[factors], b[factors], {sign})) return std::nullopt;
+  }
   return a;
 }
 
 std::optional<Form> Times(const Form& a, const Form& b) {
+  const auto is_offset_sum = [](const Form& form) {
+    return !form[0].empty() &&
+           std::any_of(form.begin() + 1, form.end(), [](const auto& c) { return !c.empty(); });
+  };
+  if (is_offset_sum(a) || is_offset_sum(b)) return std::nullopt;  // It would be multiplied out.
   Form product;
   for (size_t i = 0; i < a.size(); ++i) {
     for (size_t j = 0; j < b.size(); ++j) {
       if ((i & j) != 0 && !a[i].empty() && !b[j].empty()) return std::nullopt;
-      Accumulate(product[i | j], a[i], b[j]);
+      if (!Accumulate(product[i | j], a[i], b[j])) return std::nullopt;
     }
   }
   return product;
@@ -73,7 +87,7 @@ class NormalizationKernel final : public Kernel {
         unfused_(std::move(unfused)) {
     for (int64_t column = 0; column < columns; ++column) {
       scale_[column] = At(form[kX | kInverse], column);
-      offset_[column] = At(form[0], column);
+      offset_[column] = form[0].empty() ? -0.0F : At(form[0], column);  // Adding -0 changes nothing.
     }
   }
 
@@ -231,6 +245,10 @@ class Matcher {
     const Shape& shape = graph_.type(x_).shape;
     if (constant.rank() > shape.rank() || constant.size() == 0) return std::nullopt;
     const std::span<const float> values = constant.values<float>();
+    if (!std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); }))
+      return std::nullopt;
+    // The offset of Keras 2's batch is zero, and its real scale and offset follow.
+    if (transposed_ && AllAre({values.begin(), values.end()}, 0)) return Form();
     if (constant.size() == 1) return Term(0, {values[0]});
     if (constant.size() != shape.back() || constant.shape().back() != shape.back()) return std::nullopt;
     if (!transposed_) return Term(0, {values.begin(), values.end()});
@@ -268,12 +286,15 @@ class Matcher {
   }
 
   bool IsNormalized(Form form) const {
-    if (form[kX | kInverse].empty()) return false;
-    if (mean_) Accumulate(form[kMean | kInverse], form[kX | kInverse], {1});
-    form[0] = form[kX | kInverse] = {};
-    return std::all_of(form.begin(), form.end(), [](const Coefficients& rest) {
-      return std::all_of(rest.begin(), rest.end(), [](float value) { return value == 0; });
-    });
+    const Coefficients scale = std::exchange(form[kX | kInverse], {});
+    if (mean_) {
+      const Coefficients of_mean = std::exchange(form[kMean | kInverse], {});
+      for (size_t i = 0; i < std::max(scale.size(), of_mean.size()); ++i) {
+        if (At(of_mean, i) != -At(scale, i)) return false;
+      }
+    }
+    return !scale.empty() &&
+           std::all_of(form.begin() + 1, form.end(), [](const Coefficients& rest) { return rest.empty(); });
   }
 
   // The shape of a transposition is found without it.

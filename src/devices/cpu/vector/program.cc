@@ -26,8 +26,9 @@ constexpr Translation kTranslations[] = {
     {"Sub", kFloat, Opcode::kSub, Opcode::kSubFrom},
     {"Mul", kFloat, Opcode::kMul, Opcode::kMul},
     {"Div", kFloat, Opcode::kDiv, Opcode::kDivInto, 6},
-    {"Maximum", kFloat, Opcode::kMaximum, Opcode::kMaximum, 2},
-    {"Minimum", kFloat, Opcode::kMinimum, Opcode::kMinimum, 2},
+    // Of two zeros these give the second, so their operands cannot be swapped.
+    {"Maximum", kFloat, Opcode::kMaximum, std::nullopt, 2},
+    {"Minimum", kFloat, Opcode::kMinimum, std::nullopt, 2},
     {"Equal", kFloat, Opcode::kEqual, Opcode::kEqual},
     {"NotEqual", kFloat, Opcode::kNotEqual, Opcode::kNotEqual},
     {"Less", kFloat, Opcode::kLess, Opcode::kGreater},

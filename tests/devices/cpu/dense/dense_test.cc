@@ -187,7 +187,7 @@ TEST_F(DenseTest, Products) {
        [](Net& n) {
          return MatMul(n[0], n.Random({70, 37}), false, true) / 8;
        }},
-      {"matmul+scale+bias",
+      {"matmul+scale",
        {{6, 9}},
        [](Net& n) {
          const Value heads = Reshape(MatMul(n[0], n.Weights({9, 12})), {-1, 2, 3, 4});
@@ -248,7 +248,7 @@ TEST_F(DenseTest, Curves) {
       {"swish", [](Value x) { return x * Sigmoid(1.702 * x); }},
       {"hard_swish", [](Value x) { return x * Relu6(x + 3) / 6; }},
       {"tanh", Tanh},
-      {"sigmoid", [](Value x) { return 2 * Sigmoid(x) - 1; }},
+      {"sigmoid", Sigmoid},
       {"leaky_relu", [](Value x) { return Select(Greater(x, ScalarLike(x, 0)), x, x * 0.2); }},
       {"leaky_relu", [](Value x) { return Maximum(0.1 * x, x); }},
   };
