@@ -204,7 +204,10 @@ struct ApplyOptimizer {
     std::vector<Tensor> inputs, outputs(optimizer->slots);
     for (const Tensor* slot : std::span(slots).first(optimizer->slots)) inputs.push_back(*slot);
     inputs.insert(inputs.end(), operands.begin(), operands.end());
-    RETURN_IF_ERROR(dense->Run(context, inputs, outputs));
+    RunOptions unprofiled = context.run_options();
+    unprofiled.profile = nullptr;  // The time is this node's.
+    Context inner(context.environment(), unprofiled);
+    RETURN_IF_ERROR(dense->Run(inner, inputs, outputs));
     for (int slot = 0; slot < optimizer->slots; ++slot) *slots[slot] = std::move(outputs[slot]);
     return absl::OkStatus();
   }

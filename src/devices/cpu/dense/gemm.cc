@@ -20,25 +20,37 @@ void RunOneTile(TileSet::Kernel kernel, Strip& strip) {
   kernel(strip, 1);
 }
 
-// Multiplies in tiles whose heights differ by one at most, since a short tile leaves the multipliers idle.
-void RunStrip(const TileSet& set, Strip& strip, int64_t rows, bool prefetch) {
-  const int64_t vectors = set.VectorsIn(strip.width);
-  const int tallest = set.rows[vectors - 1];
-  const auto& kernels = set.kernels[vectors - 1];
-  if (rows <= tallest) return RunOneTile(kernels[rows - 1], strip);
-  const int64_t row_bytes = strip.b_stride * static_cast<int64_t>(sizeof(float));
-  strip.prefetch = reinterpret_cast<uintptr_t>(strip.b);
-  strip.prefetch_step = 0;
-  const int64_t tiles = CeilDiv(rows, tallest);
-  if (prefetch) {
-    // What follows this block of a packed matrix is needed next. Fetching it evenly hides the memory's delay.
-    strip.prefetch += strip.runs.depth() * row_bytes;
-    strip.prefetch_step = CeilDiv(row_bytes, tiles);
+// Rows as tiles whose heights differ by one at most, since a short tile leaves the multipliers idle.
+class Tiling {
+ public:
+  Tiling(const TileSet& set, const Strip& strip, int64_t rows, bool prefetch) {
+    const int64_t vectors = set.VectorsIn(strip.width);
+    const int tallest = set.rows[vectors - 1];
+    shorter_ = &set.kernels[vectors - 1][0];
+    if (rows <= tallest) {
+      shorter_ += rows - 1;
+      return;
+    }
+    tiles_ = CeilDiv(rows, tallest);
+    shorter_ += rows / tiles_ - 1;
+    taller_count_ = rows % tiles_;
+    if (prefetch) prefetch_step_ = CeilDiv(strip.b_stride * static_cast<int64_t>(sizeof(float)), tiles_);
   }
-  const int64_t height = rows / tiles, taller = rows % tiles;
-  if (taller > 0) kernels[height](strip, taller);
-  kernels[height - 1](strip, tiles - taller);
-}
+
+  void Run(Strip& strip) const {
+    if (tiles_ == 1) return RunOneTile(*shorter_, strip);
+    // What follows this block of a packed matrix is needed next. Fetching it evenly hides the memory's delay.
+    const int64_t block_floats = prefetch_step_ > 0 ? strip.runs.depth() * strip.b_stride : 0;
+    strip.prefetch = reinterpret_cast<uintptr_t>(strip.b) + block_floats * sizeof(float);
+    strip.prefetch_step = prefetch_step_;
+    if (taller_count_ > 0) shorter_[1](strip, taller_count_);
+    shorter_[0](strip, tiles_ - taller_count_);
+  }
+
+ private:
+  const TileSet::Kernel* shorter_;  // The next in the set is a row taller.
+  int64_t tiles_ = 1, taller_count_ = 0, prefetch_step_ = 0;
+};
 
 // One panel, or as many as `flat` spans.
 void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, TileSet::Flat flat) {
@@ -76,7 +88,7 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
       if (flat.kernel) {
         RunOneTile(flat.kernel, strip);
       } else {
-        RunStrip(*b.tiles, strip, rows.count, b.row_stride == 0);
+        Tiling(*b.tiles, strip, rows.count, b.row_stride == 0).Run(strip);
       }
       strip.b += strip.runs.depth() * strip.b_stride;
       strip.partial = true;
@@ -211,6 +223,28 @@ void MultiplyRows(const Product& product, const RowList& rows) {
   for (; panel < b.count; ++panel) MultiplyPanels(product, rows, panel, {});
   if (const std::optional<Curve>& curve = product.epilogue.activation.curve) {
     ApplyCurve(*curve, product.out, rows.out, rows.count, b.columns);
+  }
+}
+
+void MultiplyStack(const Product& first, const RowList& rows, const ProductStack& stack) {
+  Product product = first;
+  Panels& b = product.b;
+  Strip strip{.runs = product.runs, .b_stride = b.StrideOf(0), .width = b.columns};
+  const Tiling tiling(*b.tiles, strip, rows.count, /*prefetch=*/true);
+  for (int index = 0; index < stack.count; ++index) {
+    if (b.depth > kBlockDepth) {
+      MultiplyRows(product, rows);
+    } else {
+      strip.a = product.a;
+      strip.a_rows = rows.a;
+      strip.b = b.data;
+      strip.out = product.out;
+      strip.out_rows = rows.out;
+      tiling.Run(strip);
+    }
+    product.a += stack.a_stride;
+    product.out += stack.out_stride;
+    b.data += b.size();
   }
 }
 

@@ -108,4 +108,12 @@ struct RowList {
 };
 void MultiplyRows(const Product& product, const RowList& rows);
 
+// Small products of one shape, with no epilogue. Each has one packed panel, which follows that of the one
+// before.
+struct ProductStack {
+  int count;
+  int64_t a_stride, out_stride;
+};
+void MultiplyStack(const Product& first, const RowList& rows, const ProductStack& stack);
+
 }  // namespace runnel::cpu::dense

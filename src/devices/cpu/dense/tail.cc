@@ -88,13 +88,19 @@ Tail::Tail(Fusion& fusion, Edge result, Options options)
   }
   while (Extend(fusion, [&](Edge edge) { return MatchClamp(fusion, edge); })) {
   }
-  if (activation_.bounds.clamps()) fusion.AddLabel(activation_.bounds == Bounds{.low = 0} ? "relu" : "clamp");
+  if (epilogue_.activation.bounds.clamps())
+    fusion.AddLabel(epilogue_.activation.bounds == Bounds{.low = 0} ? "relu" : "clamp");
   Extend(fusion, [&](Edge edge) {
-    activation_.curve = MatchCurve(fusion, edge);
-    if (activation_.curve) output_ = edge;
-    return activation_.curve.has_value();
+    epilogue_.activation.curve = MatchCurve(fusion, edge);
+    if (epilogue_.activation.curve) output_ = edge;
+    return epilogue_.activation.curve.has_value();
   });
-  if (activation_.curve) fusion.AddLabel(NameOf(*activation_.curve));
+  if (epilogue_.activation.curve) fusion.AddLabel(NameOf(*epilogue_.activation.curve));
+  epilogue_.steps.list = steps_;
+  if (bias_input_ < 0 && !steps_.empty() && adds(steps_.back())) {
+    epilogue_.steps.list = epilogue_.steps.list.first(steps_.size() - 1);
+    epilogue_.bias = steps_.back().values.data();
+  }
   if (!views_.empty() && fusion.shape(output_).is_static()) static_shape_ = fusion.shape(output_);
 }
 
@@ -197,21 +203,9 @@ bool Tail::MatchClamp(Fusion& fusion, Edge edge) {
   if (!bound || std::isnan(*bound)) return false;
   // Of two zeros, a clamp gives the sum, and the node gives its second operand.
   if (IsNegativeZero(*bound) || (*bound == 0 && MayGiveNegativeZero(steps_))) return false;
-  activation_.bounds.Narrow(*bound, /*from_below=*/node.op == "Maximum");
+  epilogue_.activation.bounds.Narrow(*bound, /*from_below=*/node.op == "Maximum");
   Advance(fusion, user);
   return true;
-}
-
-std::optional<Epilogue> Tail::Bind(std::span<const Tensor> inputs, int64_t columns) const {
-  if (Known(columns_) && columns != columns_) return std::nullopt;
-  Epilogue epilogue{.steps = {steps_}, .activation = activation_};
-  if (bias_input_ >= 0) {
-    epilogue.bias = inputs[bias_input_].data<float>();
-  } else if (!steps_.empty() && steps_.back().kind == Kind::kAdd) {
-    epilogue.steps.list = epilogue.steps.list.first(steps_.size() - 1);
-    epilogue.bias = steps_.back().values.data();
-  }
-  return epilogue;
 }
 
 absl::Status Tail::Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, int64_t depth,

@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "core/shapes.h"
 #include "devices/cpu/dense/fusion.h"
 #include "devices/cpu/dense/gemm.h"
 
@@ -22,6 +23,8 @@ class Tail {
 
   // Takes as much after `result` as it can.
   Tail(Fusion& fusion, Edge result, Options options);
+  Tail(Tail&&) = default;
+  Tail& operator=(Tail&&) = default;
 
   Edge output() const { return output_; }
   // A factor for each column, for the weights to absorb; or empty.
@@ -30,7 +33,13 @@ class Tail {
   bool is_local() const { return views_.empty() && residual_ < 0; }
 
   // All but the residual. Nothing when the inputs do not fit.
-  std::optional<Epilogue> Bind(std::span<const Tensor> inputs, int64_t columns) const;
+  std::optional<Epilogue> Bind(std::span<const Tensor> inputs, int64_t columns) const {
+    std::optional<Epilogue> epilogue;
+    if (Known(columns_) && columns != columns_) return epilogue;
+    epilogue = epilogue_;
+    if (bias_input_ >= 0) epilogue->bias = inputs[bias_input_].data<float>();
+    return epilogue;
+  }
   // Gives `output` room for a result of that shape, whose sums have `depth` terms at most. That may be the
   // residual's own memory. Completes the epilogue. Leaves `output` without a value when the inputs do not
   // fit.
@@ -57,7 +66,7 @@ class Tail {
   std::vector<ColumnStep> steps_;
   int bias_input_ = -1;
   int residual_ = -1;
-  Activation activation_;
+  Epilogue epilogue_;  // Its constant parts, which point into the steps.
   std::vector<View> views_;
   std::optional<Shape> static_shape_;
 };

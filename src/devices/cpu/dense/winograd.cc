@@ -1,8 +1,10 @@
 // 3x3 convolutions in a quarter to a half of the multiplications.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <vector>
 
+#include "core/prefetch.h"
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/conv.h"
@@ -15,6 +17,8 @@ namespace {
 
 // The transformed inputs and sums of this many tiles stay in the second-level cache.
 constexpr int64_t kBlockTiles = 30;
+
+constexpr int64_t kShortPixel = 64;  // In channels.
 
 // Keeps the points of a tile, which are written together, out of each other's cache sets.
 constexpr int64_t kStagger = 16;
@@ -39,7 +43,15 @@ class Winograd {
         channels_(conv.sweep.channels),
         // A panel has the rows of each point after those of the one before, so it is read as one stream.
         panels_(Panels::Layout(points_ * channels_, conv.outputs)),
-        is_refused_(CountTiles(conv.sweep, side)) {}
+        is_refused_(CountTiles(conv.sweep, side)) {
+    const auto list = [](int size, int64_t width, int64_t channels, Offsets& offsets) {
+      Grid grid(size, width * channels);
+      grid.Append(size, channels);
+      grid.Offsets(0, grid.size(), offsets.data());
+    };
+    list(side + 2, conv.sweep.width().input, channels_, input_offsets_);
+    list(side, conv.sweep.width().output, conv.outputs, output_offsets_);
+  }
 
   absl::Status Run(Context& context, const Tensor& images, float* out) {
     RETURN_IF_ERROR(RunAdmitted(context, images.data<float>(), out));
@@ -47,6 +59,14 @@ class Winograd {
   }
 
  private:
+  using Offsets = std::array<int64_t, WinogradTransforms::kMaxPoints>;
+
+  // A tile's first output, and how many of its outputs lie within the image.
+  struct Place {
+    int64_t image, y, x;
+    int rows, columns;
+  };
+
   absl::Status RunAdmitted(Context& context, const float* images, float* out) {
     Tensor holder;
     ASSIGN_OR_RETURN(panels_.data,
@@ -71,24 +91,24 @@ class Winograd {
       float *const inputs = scratch.memory, *const sums = inputs + points_ * input_stride;
       const bool is_transformed =
           scratch.previous_task >= 0 && scratch.previous_task / panels_.count == block;
-      int64_t admitted[RowList::kBlock], count = 0;
-      const int64_t end = PartStart(tiles, blocks, block + 1);
-      for (int64_t tile = PartStart(tiles, blocks, block); tile < end; ++tile) {
-        if (is_transformed
-                ? !is_refused_[tile].load(std::memory_order_relaxed)
-                : TransformInput(tile, images, zeros.data(), {inputs + input_rows[count], input_stride})) {
-          admitted[count++] = tile;
+      Place admitted[kBlockTiles];
+      int64_t count = 0;
+      const int64_t first = PartStart(tiles, blocks, block), end = PartStart(tiles, blocks, block + 1);
+      Place place = PlaceOf(first);
+      for (int64_t tile = first; tile < end; ++tile, place = After(place)) {
+        if (!is_transformed &&
+            !TransformInput(place, images, zeros.data(), {inputs + input_rows[count], input_stride})) {
+          is_refused_[tile].store(true, std::memory_order_relaxed);
+          has_refused_.store(true, std::memory_order_relaxed);
         }
+        if (!is_refused_[tile].load(std::memory_order_relaxed)) admitted[count++] = place;
       }
       if (count == 0) return;
-      Product product{.runs = {.length = channels_}, .b = panels_.Slice(panel, panel + 1)};
+      Product product{
+          .a = inputs, .runs = {.length = channels_}, .b = panels_.Slice(panel, panel + 1), .out = sums};
       product.b.depth = channels_;
       product.b.columns = product.b.StrideOf(0);
-      for (int point = 0; point < points_; ++point, product.b.data += product.b.size()) {
-        product.a = inputs + point * input_stride;
-        product.out = sums + point * output_stride;
-        MultiplyRows(product, {input_rows, output_rows, count});
-      }
+      MultiplyStack(product, {input_rows, output_rows, count}, {points_, input_stride, output_stride});
       for (int64_t row = 0; row < count; ++row) {
         TransformOutput(admitted[row], panel, {sums + output_rows[row], output_stride}, out);
       }
@@ -122,17 +142,21 @@ class Winograd {
     });
   }
 
-  // A tile's first output, and how many of its outputs lie within the image.
-  struct Place {
-    int64_t image, y, x;
-    int rows, columns;
-  };
+  Place PlaceAt(int64_t image, int64_t y, int64_t x) const {
+    const auto within = [&](int64_t left) { return static_cast<int>(std::min<int64_t>(side_, left)); };
+    return {image, y, x, within(conv_.sweep.height().output - y), within(conv_.sweep.width().output - x)};
+  }
 
   Place PlaceOf(int64_t tile) const {
-    const int64_t row = tile / across_, y = row % down_ * side_, x = tile % across_ * side_;
-    const auto within = [&](int64_t left) { return static_cast<int>(std::min<int64_t>(side_, left)); };
-    return {row / down_, y, x, within(conv_.sweep.height().output - y),
-            within(conv_.sweep.width().output - x)};
+    const int64_t row = tile / across_;
+    return PlaceAt(row / down_, row % down_ * side_, tile % across_ * side_);
+  }
+
+  // The next tile's, without the divisions.
+  Place After(const Place& place) const {
+    if (place.x + side_ < conv_.sweep.width().output) return PlaceAt(place.image, place.y, place.x + side_);
+    if (place.y + side_ < conv_.sweep.height().output) return PlaceAt(place.image, place.y + side_, 0);
+    return PlaceAt(place.image + 1, 0, 0);
   }
 
   // The number of the output pixel that starts one of a tile's rows.
@@ -155,45 +179,49 @@ class Winograd {
   }
 
   // False if the guard refuses the tile.
-  bool TransformInput(int64_t tile, const float* images, const float* zeros,
-                      WinogradTransforms::Points points) {
+  bool TransformInput(const Place& place, const float* images, const float* zeros,
+                      WinogradTransforms::Points points) const {
     const Axis &height = conv_.sweep.height(), &width = conv_.sweep.width();
-    const Place place = PlaceOf(tile);
-    const float* pixels[WinogradTransforms::kMaxPoints];
     const int64_t top = place.y - height.before, left = place.x - width.before;
-    const int64_t size = side_ + 2, channels = channels_;
-    const int64_t begin = std::clamp<int64_t>(-left, 0, size),
-                  end = std::clamp(width.input - left, begin, size);
-    const bool inside = top >= 0 && top + size <= height.input && end - begin == size;
-    if (!inside) std::fill_n(pixels, size * size, zeros);
-    for (int64_t y = std::max<int64_t>(-top, 0); y < std::min(size, height.input - top); ++y) {
-      const int64_t line = (place.image * height.input + top + y) * width.input + left;
-      for (int64_t x = begin; x < end; ++x) pixels[y * size + x] = images + (line + x) * channels;
+    const int64_t size = side_ + 2, line = width.input * channels_;
+    const int64_t corner = (place.image * height.input + top) * line + left * channels_;
+    const float* pixels[WinogradTransforms::kMaxPoints];
+    if (top >= 0 && top + size <= height.input && left >= 0 && left + size <= width.input) {
+#pragma GCC unroll 36
+      for (int point = 0; point < WinogradTransforms::kMaxPoints; ++point)
+        pixels[point] = images + corner + input_offsets_[point];
+      // What the next tile adds, in lines that the tiles above have not read. The processor foresees long
+      // pixels itself.
+      for (int64_t y = 2; y < size && channels_ <= kShortPixel && left + size + side_ <= width.input; ++y)
+        PrefetchBytes(pixels[y * size] + size * channels_, side_ * channels_ * sizeof(float) - 1);
+    } else {
+      const int64_t begin = std::clamp<int64_t>(-left, 0, size),
+                    end = std::clamp(width.input - left, begin, size);
+      std::fill_n(pixels, size * size, zeros);
+      for (int64_t y = std::max<int64_t>(-top, 0); y < std::min(size, height.input - top); ++y) {
+        for (int64_t x = begin; x < end; ++x)
+          pixels[y * size + x] = images + (corner + input_offsets_[y * size + x]);
+      }
     }
-    if (!guard_.admits(pixels, channels_, importance_, place.rows, place.columns)) {
-      is_refused_[tile].store(true, std::memory_order_relaxed);
-      has_refused_.store(true, std::memory_order_relaxed);
-      return false;
-    }
+    if (!guard_.admits(pixels, channels_, importance_, place.rows, place.columns)) return false;
     transforms_.input(pixels, channels_, points);
     return true;
   }
 
-  void TransformOutput(int64_t tile, int64_t panel, WinogradTransforms::Points points, float* out) const {
-    const int64_t column = panel * panels_.width;
-    const Place place = PlaceOf(tile);
-    int64_t offsets[WinogradTransforms::kMaxPoints];
-    int64_t* end = offsets;
-    for (int y = 0; y < side_; ++y) {
-      const int64_t first = PixelAt(place, y);
-      for (int x = 0; x < side_; ++x)
-        *end++ = y < place.rows && x < place.columns ? (first + x) * conv_.outputs : -1;
-    }
-    transforms_.output(points, panels_.WidthOf(panel), conv_.epilogue.At(column, column), offsets,
-                       out + column);
+  void TransformOutput(const Place& place, int64_t panel, WinogradTransforms::Points points,
+                       float* out) const {
+    const int64_t column = panel * panels_.width, first = PixelAt(place, 0) * conv_.outputs + column;
+    Offsets clipped;
+    const bool is_whole = place.rows == side_ && place.columns == side_;
+    for (int pixel = 0; !is_whole && pixel < side_ * side_; ++pixel)
+      clipped[pixel] =
+          pixel / side_ < place.rows && pixel % side_ < place.columns ? output_offsets_[pixel] : -1;
+    const Offsets& offsets = is_whole ? output_offsets_ : clipped;
+    transforms_.output(points, panels_.WidthOf(panel), conv_.epilogue.At(column, first), offsets.data(),
+                       out + first);
     if (const std::optional<Curve>& curve = conv_.epilogue.activation.curve) {
-      ApplyCurve(*curve, out + column, offsets, std::remove(offsets, end, -1) - offsets,
-                 panels_.WidthOf(panel));
+      for (int y = 0; y < place.rows; ++y)
+        ApplyCurve(*curve, out + first, offsets.data() + y * side_, place.columns, panels_.WidthOf(panel));
     }
   }
 
@@ -205,6 +233,7 @@ class Winograd {
   const int64_t across_, down_;  // Tiles in an image.
   const int64_t channels_;
   Panels panels_;
+  Offsets input_offsets_{}, output_offsets_{};  // Of a tile's pixels, from its first.
   // By tile. Threads that share a block write the same verdicts.
   std::vector<std::atomic<bool>> is_refused_;
   std::atomic<bool> has_refused_ = false;

@@ -18,6 +18,25 @@ constexpr int kTaps = 9;
 
 HWY_INLINE float Total(Vector x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
 
+// The totals of four vectors, in a third of the instructions.
+HWY_INLINE void Totals(const Vector (&x)[4], float* totals) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 4; ++i) totals[i] = Total(x[i]);
+#else
+  // Within each 128 bits, two rounds of this transpose the vectors and add their lanes.
+  const auto fold = [](Vector a, Vector b) HWY_ATTR {
+    return hn::Add(hn::InterleaveLower(kFloats, a, b), hn::InterleaveUpper(kFloats, a, b));
+  };
+  HWY_ALIGN float parts[kLanes];
+  hn::Store(fold(fold(x[0], x[2]), fold(x[1], x[3])), kFloats, parts);
+  const hn::Full128<float> d;
+  auto sum = hn::Load(d, parts);
+  HWY_UNROLL(4)
+  for (int first = 4; first < kLanes; first += 4) sum = hn::Add(sum, hn::Load(d, parts + first));
+  hn::StoreU(sum, d, totals);
+#endif
+}
+
 // What is known of a vector of output channels. Masses are sums of |weight| / importance.
 struct ColumnSurvey {
   // Takes in the nine taps of one input channel, a kernel for each lane.
@@ -119,9 +138,9 @@ template <int kSide>
 bool Admits(const float* const* pixels, int64_t channels, const float* importance, int rows, int columns) {
   constexpr int kSize = kSide + 2, kAcross = kSide / 2, kBlocks = kAcross * kAcross;
   // Of inputs times their importance: each block's sum of magnitudes and sum of squares, and the tile's.
-  Vector sums[kBlocks], squares[kBlocks], tile_squares = hn::Zero(kFloats);
+  Vector sums[4], squares[4], tile_squares = hn::Zero(kFloats);
   HWY_UNROLL(4)
-  for (int block = 0; block < kBlocks; ++block) sums[block] = squares[block] = hn::Zero(kFloats);
+  for (int block = 0; block < 4; ++block) sums[block] = squares[block] = hn::Zero(kFloats);
   for (int64_t c = 0; c < channels; c += kLanes) {
     const auto at = [&](int y, int x) HWY_ATTR { return LoadUpTo(pixels[y * kSize + x] + c, channels - c); };
     const auto plus_square = [](Vector sum, Vector x) HWY_ATTR { return hn::MulAdd(x, x, sum); };
@@ -147,7 +166,7 @@ bool Admits(const float* const* pixels, int64_t channels, const float* importanc
     }
   }
   HWY_UNROLL(4)
-  for (const Vector& square : squares) tile_squares = hn::Add(tile_squares, square);
+  for (int block = 0; block < kBlocks; ++block) tile_squares = hn::Add(tile_squares, squares[block]);
 
   // Rounding errors add as squares do. An input above 2^64, or one that is not finite, shows here too.
   const float tile = Total(tile_squares);
@@ -157,12 +176,15 @@ bool Admits(const float* const* pixels, int64_t channels, const float* importanc
   // A block's sum must be an eighth of the tile's norm. It must also be spread over three inputs or more,
   // since any one or two may meet weights that happen to be tiny.
   constexpr float kShareSquared = 1.0F / 64, kLeastInputs = 2.25F;
+  float block_sums[4], block_squares[4];
+  Totals(sums, block_sums);
+  Totals(squares, block_squares);
   bool is_even = true;
   HWY_UNROLL(4)
   for (int block = 0; block < kBlocks; ++block) {
     const bool is_used = block / kAcross * 2 < rows && block % kAcross * 2 < columns;
-    const float sum = Total(sums[block]);
-    is_even &= !is_used || sum * sum >= std::max(kShareSquared * tile, kLeastInputs * Total(squares[block]));
+    const float sum = block_sums[block];
+    is_even &= !is_used || sum * sum >= std::max(kShareSquared * tile, kLeastInputs * block_squares[block]);
   }
   return is_even;
 }
