@@ -236,16 +236,17 @@ void Builder::KeepErrors(Value value) {
 }
 
 Values Builder::StandingFor(const Values& inputs, Values results) {
-  for (Value result : keeps_errors_ ? results : Values()) {
-    Scope& scope = *DraftOf(result).scope;
-    for (Value input : inputs) {
-      if (input == result || input.constant() != nullptr) continue;
-      // Unrelated nodes share a constant, and a node cannot depend on a body within its scope.
-      if (result.constant() != nullptr || DraftOf(input).scope->depth > scope.depth) {
-        KeepErrors(input);
-      } else {
-        scope.drafts[DraftOf(result).id].bypassed.push_back(input);
-      }
+  if (!keeps_errors_ || results.empty()) return results;
+  Scope& scope = *DraftOf(results[0]).scope;
+  Draft& result = scope.drafts[DraftOf(results[0]).id];
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Value input = inputs[i];
+    if (input.constant() != nullptr || (i < result.inputs.size() && result.inputs[i] == input)) continue;
+    // Unrelated nodes share a constant, and a node cannot depend on a body within its scope.
+    if (results.size() > 1 || result.constant != nullptr || DraftOf(input).scope->depth > scope.depth) {
+      KeepErrors(input);
+    } else if (input != results[0]) {
+      result.bypassed.push_back(input);
     }
   }
   return results;

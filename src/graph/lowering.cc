@@ -6,9 +6,17 @@
 #include "graph/core_ops.h"
 #include "graph/registry.h"
 #include "graph/signature.h"
+#include "graph/source_graph.h"
 
 namespace runnel {
 namespace {
+
+bool HasFunctions(const Attrs& attrs) {
+  return std::any_of(attrs.entries().begin(), attrs.entries().end(), [](const Attrs::Entry& entry) {
+    return entry.second.As<SourceFunction>() != nullptr ||
+           entry.second.As<std::vector<SourceFunction>>() != nullptr;
+  });
+}
 
 Values RunLowering(Builder& builder, const Lowering& lowering, std::string_view op, const Binding& binding,
                    Values inputs) {
@@ -54,14 +62,17 @@ Values Builder::Lower(std::string_view op, const Values& inputs, const Attrs& at
 
   const Needs& needs = lowering->options.needs;
   if (needs.constants.empty() && !needs.ranks && !needs.shapes) {
-    return RunLowering(*this, *lowering, op, binding, std::move(operands));
+    Values results = RunLowering(*this, *lowering, op, binding, operands);
+    // A lowering may use only an input's shape, or none of it. Calls and control flow need what their bodies
+    // do.
+    return HasFunctions(binding.attrs) ? results : StandingFor(operands, std::move(results));
   }
   std::vector<DType> outputs = binding.outputs;
   if (!signature.outputs.empty() && signature.outputs.front().is_ref) outputs.front() = DType::kResource;
   const auto recipe = [lowering, name = std::string(op), binding](Builder& builder, const Values& args) {
     return RunLowering(builder, *lowering, name, binding, args);
   };
-  return Defer(operands, needs, outputs, recipe, lowering->options.effect);
+  return StandingFor(operands, Defer(operands, needs, outputs, recipe, lowering->options.effect));
 }
 
 Value SourceNode::input(int position) const {

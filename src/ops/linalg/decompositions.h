@@ -37,6 +37,9 @@ absl::Status Svd(Given given, Results results);
 
 // These take complex128 only. a -> (values[, vectors]), and a -> the principal value of the function.
 absl::Status GeneralEigen(Given given, Results results);
+// The same where the imaginary parts are zero. As in TensorFlow, the values come in the real Schur form's
+// order.
+absl::Status RealEigen(Given given, Results results);
 absl::Status SquareRoot(Given given, Results results);
 absl::Status Logarithm(Given given, Results results);
 

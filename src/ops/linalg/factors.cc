@@ -113,16 +113,18 @@ Value SoftReciprocal(Value x) {
 Value ReciprocalGaps(Value values) { return SoftReciprocal(ExpandDims(values, -2) - ExpandDims(values, -1)); }
 Value Diagonal(Value values) { return values.builder().Lower("MatrixDiag", {values})[0]; }
 
-Values Eigen(Value a, bool hermitian, bool vectors) {
-  return a.builder().Add("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}});
+// `real` says that a general matrix was real before it was cast.
+Values Eigen(Value a, bool hermitian, bool vectors, bool real = false) {
+  return a.builder().Add("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}, {"real", real}});
 }
 
 struct EigenOp {
   bool hermitian;
   bool vectors;
+  bool real;
 
   static EigenOp Parse(NodeSpec& node) {
-    const EigenOp op = {node.Bool("hermitian"), node.Bool("vectors")};
+    const EigenOp op = {node.Bool("hermitian"), node.Bool("vectors"), node.Bool("real")};
     DeclareOutputs(node, op.vectors ? 2 : 1, op.hermitian ? kPrecise : DType::kComplex128);
     return op;
   }
@@ -135,11 +137,14 @@ struct EigenOp {
   }
 
   absl::Status Run(Context& context, const Tensor& a, Outputs outputs) const {
-    return ForEachMatrix(context, {&a, 1}, outputs, hermitian ? HermitianEigen : GeneralEigen);
+    return ForEachMatrix(context, {&a, 1}, outputs,
+                         hermitian ? HermitianEigen
+                         : real    ? RealEigen
+                                   : GeneralEigen);
   }
 
   void Grad(Backward& backward) const {
-    const Value v = vectors ? backward.output(1) : Eigen(backward.input(0), hermitian, true)[1];
+    const Value v = vectors ? backward.output(1) : Eigen(backward.input(0), hermitian, true, real)[1];
     Value middle = Diagonal(backward.cotangent(0));
     if (vectors) {
       Value turns = AdjointTimes(v, backward.cotangent(1));
@@ -286,7 +291,7 @@ void RegisterFactorOps(OpRegistry& ops) {
     return Values{Concat({ExpandDims(parts[0], -2), parts[1]}, -2)};
   });
   LowerPrecisely(ops, "Eig", false, [](const SourceNode& node, const Values& inputs) {
-    return Eigen(AsComplex(inputs[0]), false, node.Bool("compute_v"));
+    return Eigen(AsComplex(inputs[0]), false, node.Bool("compute_v"), kFloating.contains(inputs[0].dtype()));
   });
   LowerPrecisely(ops, "MatrixSquareRoot", false, LowerSquareRoot);
   LowerPrecisely(ops, "MatrixLogarithm", false, [](const SourceNode& /*node*/, const Values& inputs) {

@@ -86,6 +86,16 @@ absl::Status ApplyThroughSchur(Matrix<Complex> (*function)(const Matrix<Complex>
   return absl::OkStatus();
 }
 
+template <class Solver>
+absl::Status Decompose(const typename Solver::MatrixType& a, Results results) {
+  const KeepSubnormals gradual;
+  const Solver solver(a, results.size() > 1);
+  RETURN_IF_ERROR(Converged(solver.info()));
+  std::copy_n(solver.eigenvalues().data(), results[0].size(), results[0].mutable_data<Complex>());
+  if (results.size() > 1) Store<Complex>(solver.eigenvectors(), results[1]);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Qr(Given given, Results results) {
@@ -129,12 +139,11 @@ absl::Status Svd(Given given, Results results) {
 }
 
 absl::Status GeneralEigen(Given given, Results results) {
-  const KeepSubnormals gradual;
-  const Eigen::ComplexEigenSolver<Matrix<Complex>> solver(Load<Complex>(given[0]), results.size() > 1);
-  RETURN_IF_ERROR(Converged(solver.info()));
-  std::copy_n(solver.eigenvalues().data(), results[0].size(), results[0].mutable_data<Complex>());
-  if (results.size() > 1) Store(solver.eigenvectors(), results[1]);
-  return absl::OkStatus();
+  return Decompose<Eigen::ComplexEigenSolver<Matrix<Complex>>>(Load<Complex>(given[0]), results);
+}
+
+absl::Status RealEigen(Given given, Results results) {
+  return Decompose<Eigen::EigenSolver<Matrix<double>>>(Load<Complex>(given[0]).real(), results);
 }
 
 absl::Status SquareRoot(Given given, Results results) {

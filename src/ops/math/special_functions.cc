@@ -65,11 +65,12 @@ double Digamma(double x) { return x == 0 ? -HUGE_VAL : eigen::digamma(x); }
 
 double Polygamma(double order, double x) {
   if (order < 0 || std::floor(order) != order) return kNan;
-  if (order == 0) return Digamma(x);
+  if (order == 0) return eigen::digamma(x);
   return std::pow(-1, order + 1) * std::exp(Lgamma(order + 1)) * Zeta(order + 1, x);
 }
 
 double Zeta(double power, double offset) {
+  if (power > 1 && offset == HUGE_VAL) return 0;
   // Eigen would add the negative terms one by one, however many there are. Reflected, they are two tails.
   const double fraction = offset - std::floor(offset);
   if (offset < 0 && fraction > 0 && power > 1 && std::floor(power) == power) {

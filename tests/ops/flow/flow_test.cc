@@ -4,6 +4,7 @@
 #include "graph/source_graph.h"
 #include "runnel/proto/graph.pb.h"
 #include "support/graphs.h"
+#include "support/scratch.h"
 
 namespace runnel {
 namespace {
@@ -98,6 +99,36 @@ TEST(ListOps, AnExtensionTypeKeepsItsComponents) {
   const Attrs attrs{{"Tcomponents", std::vector<DType>{DType::kInt32, DType::kFloat32}}};
   EXPECT_THAT(RunOp("CompositeTensorVariantToComponents", packed, attrs).value(),
               ElementsAre(TensorEq(parts[0]), TensorEq(parts[1])));
+}
+
+TEST(FlowOps, AFailedAssertShowsItsDataAsTensorFlowDoes) {
+  const auto message = [](const Tensor& data, int64_t summarize) {
+    const absl::Status status =
+        RunOp("Assert", {Tensor::Scalar(false), data}, {{"summarize", summarize}}).status();
+    return ToStd(status.message().substr(std::strlen("assertion failed: ")));
+  };
+  const Tensor matrix = MakeTensor<int32_t>({2, 3}, {0, 1, 2, 3, 4, 5});
+  EXPECT_EQ(message(matrix, -1), "[[0 1 2][3 4 5]]");
+  EXPECT_EQ(message(matrix, 5), "[[0 1 2][3 4...]...]");
+  EXPECT_EQ(message(matrix, 3), "[[0 1 2]...]");
+  EXPECT_EQ(message(matrix.View({3, 1, 2}), 1), "[[[0...]]...]");
+  EXPECT_EQ(message(MakeTensor<int32_t>({2, 0}, {}), 3), "[]");
+  EXPECT_EQ(message(Tensor::Scalar(7), 0), "[...]");
+  EXPECT_EQ(message(Tensor::Scalar<std::string>("a\n"), 3), "[a\\n]");
+}
+
+TEST(FlowOps, PrintAppendsToAFileInAnAllowedPlace) {
+  const ScratchFolder folder;
+  const auto print = [&](const std::string& stream, std::vector<std::string> allowed) {
+    return RunOp("PrintV2", {Tensor::Scalar<std::string>("line")}, {{"output_stream", stream}},
+                 {.allow_write = std::move(allowed)})
+        .status();
+  };
+  const std::string stream = "file://" + folder / "log.txt";
+  EXPECT_THAT(print(stream, {}), IsError(absl::StatusCode::kPermissionDenied, "log.txt"));
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(print(stream, {folder.path()}), absl::OkStatus());
+  EXPECT_EQ(folder.Read("log.txt"), "line\nline\n");
+  EXPECT_THAT(print("printer", {}), IsError(absl::StatusCode::kInvalidArgument, "output_stream"));
 }
 
 }  // namespace

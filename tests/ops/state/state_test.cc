@@ -1,7 +1,9 @@
 #include <cstdio>
 #include <fstream>
+#include <thread>
 
 #include "graph/signature.h"
+#include "runtime/callable.h"
 #include "support/graphs.h"
 
 namespace runnel {
@@ -223,6 +225,55 @@ TEST(Tables, LoadingAFileTwiceIsHarmless) {
   });
   std::remove(path.c_str());
   EXPECT_THAT(results, ElementsAre(TensorEq(Longs({1, 0, -1}))));
+}
+
+// Two threads update one variable many times, and its mean must show every update.
+float MeanAfterUpdates(const std::function<void(Value handle, Value thread, Value step)>& update) {
+  constexpr int kSteps = 2000;
+  const std::shared_ptr<Session> session = MakeSession();
+  const auto handle_in = [](Builder& builder) {
+    return builder.Lower("VarHandleOp", {},
+                         {{"dtype", DType::kFloat32}, {"shape", Shape{2, kSteps}}, {"shared_name", "v"}})[0];
+  };
+  const auto run = [&](const Recipe& recipe) { return Callable(session, recipe).Run({}).value(); };
+  run([&](Builder& builder, const Values& /*args*/) {
+    AssignVariable(handle_in(builder), builder.Const(Tensor::Zeros(DType::kFloat32, {2, kSteps}).value()));
+    return Values();
+  });
+  const Callable step(session, [&](Builder& builder, const Values& args) {
+    update(handle_in(builder), args[0], args[1]);
+    return Values();
+  });
+  const auto work = [&](int thread) {
+    for (int i = 0; i < kSteps; ++i)
+      ASSERT_TRUE(step.Run(std::vector{Tensor::Scalar(thread), Tensor::Scalar(i)}).ok());
+  };
+  std::thread other(work, 1);
+  work(0);
+  other.join();
+  return *run([&](Builder& builder, const Values& /*args*/) {
+            return Values{Reduce("mean", ReadVariable(handle_in(builder), DType::kFloat32), {0, 1})};
+          })[0]
+              .data<float>();
+}
+
+TEST(ConcurrentUpdates, NoSliceAssignmentIsLost) {
+  const auto set_one = [](Value handle, Value thread, Value step) {
+    Builder& builder = handle.builder();
+    const Value begin = Stack({thread, step});
+    builder.Lower("ResourceStridedSliceAssign",
+                  {handle, begin, begin + 1, OnesLike(begin), builder.Const(Tensor::Scalar(1.0F))});
+  };
+  EXPECT_EQ(MeanAfterUpdates(set_one), 1);
+}
+
+TEST(ConcurrentUpdates, NoOptimizerStepIsLost) {
+  const auto descend = [](Value handle, Value /*thread*/, Value /*step*/) {
+    const Value rate = handle.builder().Const(Tensor::Scalar(1.0F));
+    handle.builder().Lower("ResourceApplyGradientDescent",
+                           {handle, rate, Fill(IntsConst(handle.builder(), {2, 2000}), -rate)});
+  };
+  EXPECT_EQ(MeanAfterUpdates(descend), 4000);
 }
 
 }  // namespace

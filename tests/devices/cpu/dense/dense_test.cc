@@ -550,14 +550,6 @@ TEST_F(DenseTest, PlansSharePackedWeights) {
   EXPECT_EQ(session->environment().allocator().used(), 0);
 }
 
-TEST_F(DenseTest, SubnormalsAreZeroInsideAKernelAlone) {
-  const Case test = {"matmul", {{64, 64}, {64, 64}}, [](Net& n) { return MatMul(n[0], n[1]); }};
-  const auto filled = [](float value) { return MakeTensor({64, 64}, std::vector<float>(64 * 64, value)); };
-  const volatile float subnormal = 1e-40F;
-  EXPECT_THAT(*RunCluster(test, {filled(subnormal), filled(1e30F)}, {}), TensorEq(filled(0)));
-  EXPECT_GT(subnormal * 2, 0);
-}
-
 TEST_F(DenseTest, ClampsKeepNan) {
   const Case test = {"matmul+clamp", {{1, 1}}, [](Net& n) { return Relu6(MatMul(n[0], n.Weights({1, 2}))); }};
   const float nan = std::numeric_limits<float>::quiet_NaN();

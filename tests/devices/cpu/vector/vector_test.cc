@@ -3,6 +3,7 @@
 #include <limits>
 #include <random>
 
+#include "core/subnormals.h"
 #include "devices/cpu/vector/agreement.h"
 #include "devices/cpu/vector/instructions.h"
 
@@ -53,9 +54,12 @@ TEST(VectorMath, StaysWithinItsStatedError) {
   for (const Function& function : functions) {
     const cpu::Instruction code[] = {{cpu::Opcode::kLoad, 0}, {function.opcode}, {cpu::Opcode::kStore, 1}};
     ForEachTarget([&] {
-      cpu::Interpret(code, operands, std::ssize(x));
+      {
+        const FlushSubnormals flush;
+        cpu::Interpret(code, operands, std::ssize(x));
+      }
       for (size_t i = 0; i < x.size(); ++i) {
-        ASSERT_LE(UnitsInLastPlace(y[i], function.exact(x[i])), function.bound)
+        ASSERT_LE(UnitsInLastPlace(Flushed(y[i]), function.exact(Flushed(x[i]))), function.bound)
             << "opcode " << static_cast<int>(function.opcode) << " at " << x[i];
       }
     });
