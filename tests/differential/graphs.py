@@ -231,11 +231,11 @@ class Graph:
         start, length = self.rng.randrange(POOL_SIZE) * width, math.prod(sizes) * width
         return wire.Tensor(dtype, sizes, (elements * (1 + (start + length) // len(elements)))[start : start + length])
 
-    def input(self, dtype, shape, scale=1, open_axes=()):
+    def input(self, dtype, shape, scale=1, open_axes=(), hard_elements=hard_values.data):
         declared = wire.Shape([size[0] if is_fixed(size) and axis not in open_axes else -1 for axis, size in enumerate(shape)])
         x = self.main.add("Placeholder", [], [(dtype, shape)], scale if dtype in FLOATS else 4, dtype=dtype, shape=declared)[0]
         for i, feeds in enumerate(self.feeds):
-            feeds[x.name.split(":")[0]] = self.random_tensor(dtype, [size[i] for size in shape], scale)
+            feeds[x.name.split(":")[0]] = self.random_tensor(dtype, [size[i] for size in shape], scale, hard_elements)
         return x
 
     def feed(self, x, numbers):

@@ -33,6 +33,10 @@ def overwrite(rng, sizes, values, choices):
     return values
 
 
+def whole(rng, sizes, _scale):
+    return [float(round(x)) for x in draw(rng, math.prod(sizes), 6)]
+
+
 def data(rng, sizes, scale):
     """An input: outliers, exact zeros, masks, whole numbers, NaN and infinities, and sizes far apart."""
     count, channels = math.prod(sizes), sizes[-1] if sizes else 1

@@ -2,6 +2,7 @@
 
 import math
 
+import hard_values
 from graphs import DEADLINE_EXCEEDED, INVALID_ARGUMENT, ONE, ROUNDS, fixed
 from patterns import activation, alike, by, cast, convolve, epilogue, length, multiply, normalization, pattern, reshape, width
 from wire import BOOL, FLOAT32, FLOAT64, INT32
@@ -113,6 +114,29 @@ def winograd(g, x, keep):
     shape = (x.shape[0], *(tuple(n - 2 * (padding == "VALID") for n in side) for side in sides), fixed(outputs))
     z = g.op("Conv2D", x, kernel, shape=shape, strides=[1] * 4, padding=padding, scale=1)
     return g.rng.choice([lambda: z, lambda: finish(g, z), lambda: epilogue(g, z, False)])()
+
+
+@pattern(5, ONLY_FLOAT32, hard=True)
+def counting(g, x, keep):
+    """Whole numbers throughout, whose sums are exact, and so have exact quotients."""
+    channels, side = g.rng.choice([16, 32]), fixed(g.rng.randint(8, 16))
+    x = g.graph.input(FLOAT32, (ONE, side, side, fixed(channels)), hard_elements=hard_values.whole)
+    size = g.rng.choice([1, 3, 3])
+    kernel = g.constant(g.graph.random_tensor(FLOAT32, (size, size, channels, channels), 1, hard_values.whole), 1)
+    z = g.op("Conv2D", x, kernel, shape=x.shape, strides=[1] * 4, padding="SAME", scale=1)
+    return by(g, "RealDiv", z, g.rng.choice([3, 9, 41, 49])) if g.chance(0.5) else z
+
+
+@pattern(5, ONLY_FLOAT32, hard=True)
+def signed_zero(g, x, keep):
+    """Zeros of either sign, which a reciprocal tells apart."""
+    rows, depth = length(g, 8, 0.5), width(g)
+    z = by(g, "Mul", g.graph.input(FLOAT32, (rows, depth), hard_elements=hard_values.whole), 0)
+    if g.chance(0.6):
+        z = by(g, "Mul", multiply(g, z, (depth, width(g))), -0.7)
+    op = g.rng.choice([None, "AddV2", "AddV2", "Sub", "Maximum", "Minimum"])
+    z = by(g, op, z, g.rng.choice([0.0, -0.0])) if op else z
+    return g.op("RealDiv", g.scalar(1, FLOAT32), z, scale=1)
 
 
 @pattern(6, ONLY_FLOAT32, ranks=(2, 3), can_keep=True, hard=True)
