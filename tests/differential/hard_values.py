@@ -34,7 +34,8 @@ def overwrite(rng, sizes, values, choices):
 
 
 def whole(rng, sizes, _scale):
-    return [float(round(x)) for x in draw(rng, math.prod(sizes), 6)]
+    """Without zeros, which would pass for a mask."""
+    return [math.copysign(math.ceil(abs(x)), x) for x in draw(rng, math.prod(sizes), 6)]
 
 
 def data(rng, sizes, scale):

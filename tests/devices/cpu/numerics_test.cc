@@ -274,6 +274,7 @@ TEST(SpecialValues, Survive) {
   const auto negated = [](Value x) { return MatMul(x, x.builder().Const(Filled({1, 1}, 0.3F))) * -0.7; };
   Expect([&](Value x) { return 1 / negated(x); }, {0}, ElementsAre(-kInf));
   Expect([&](Value x) { return 1 / Maximum(negated(x), 0); }, {0}, ElementsAre(kInf));
+  Expect([](Value x) { return 1 / Maximum(Dense(x) * 1e-30, 0); }, {-1e-30F}, ElementsAre(kInf));
 }
 
 TEST(SpecialValues, ASelectionDoesNotBecomeArithmetic) {

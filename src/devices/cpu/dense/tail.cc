@@ -44,12 +44,10 @@ bool IsPositive(const ColumnStep& step) {
   return std::all_of(step.values.begin(), step.values.end(), [](float x) { return x > 0; });
 }
 
-// A sum starts from +0, so only a factor can make it -0.
+// A sum starts from +0, so only a factor can make it -0: a negative one, or one under which it underflows.
 bool MayGiveNegativeZero(std::span<const ColumnStep> steps) {
   bool may = false;
-  for (const ColumnStep& step : steps) {
-    may = step.kind == Kind::kAdd ? may && !ClearsSignOfZero(step) : may || !IsPositive(step);
-  }
+  for (const ColumnStep& step : steps) may = step.kind != Kind::kAdd || (may && !ClearsSignOfZero(step));
   return may;
 }
 
