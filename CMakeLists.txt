@@ -58,7 +58,8 @@ set_source_files_properties(src/devices/cpu/vector/rows.cc
 
 add_library(runnel SHARED)
 target_link_libraries(runnel PRIVATE runnel_objects)
-target_link_options(runnel PRIVATE LINKER:--as-needed LINKER:--no-undefined
+# It stays loaded after dlclose, since Protobuf's registry and oneTBB's workers point into it.
+target_link_options(runnel PRIVATE LINKER:--as-needed LINKER:--no-undefined LINKER:-z,nodelete
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
 set_target_properties(runnel PROPERTIES EXPORT_NAME shared VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 

@@ -19,6 +19,6 @@ find_library(FARMHASH_LIBRARY farmhash REQUIRED)
 find_library(SNAPPY_LIBRARY snappy REQUIRED)
 
 set(runnel_libraries
-  absl::cord absl::flat_hash_map absl::flat_hash_set absl::inlined_vector absl::statusor absl::str_format
+  absl::cord absl::hash absl::inlined_vector absl::statusor absl::str_format
   absl::strings GIF::GIF ICU::uc JPEG::JPEG PkgConfig::Highway PkgConfig::RE2 PNG::PNG protobuf::libprotobuf TBB::tbb
   Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} ${FARMHASH_LIBRARY} ${SNAPPY_LIBRARY})

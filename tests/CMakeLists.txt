@@ -25,7 +25,7 @@ foreach(source ${test_sources})
   target_sources(${program} PRIVATE ${source})
 endforeach()
 
-foreach(function malloc posix_memalign pread fwrite fflush fsync rename link)
+foreach(function malloc posix_memalign pread fwrite fflush fsync rename link linkat)
   target_link_options(faults_test PRIVATE LINKER:--wrap=${function})
 endforeach()
 

@@ -17,6 +17,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -39,7 +40,22 @@ inline constexpr int64_t kAutotune = -1;
 struct ComponentType {
   DType dtype = DType::kInvalid;
   Shape shape = Shape::UnknownRank();
+  std::string name = {};  // Where the pipeline records one, as tf.data's save does for a dictionary.
 };
+
+// Says which component of a pipeline's elements fills an input: by its index from 0, or by its name.
+struct InputBinding {
+  std::string input;
+  std::variant<int, std::string> component;
+};
+
+// The component for each input: the one that `bindings` gives, the one of the input's name, or the only one
+// whose dtype and shape fit. Order never decides. If that leaves a choice, the error lists it as bindings,
+// each after `flag`.
+RUNNEL_API absl::StatusOr<std::vector<int>> BindInputs(const std::vector<TensorInfo>& inputs,
+                                                       const std::vector<ComponentType>& components,
+                                                       const std::vector<InputBinding>& bindings = {},
+                                                       std::string_view flag = "");
 
 // A stage of a pipeline, and those that it reads.
 struct StageInfo {
@@ -66,9 +82,11 @@ class RUNNEL_API Iterator {
   std::vector<ComponentType> types() const;
 
   // Its position, with everything that is buffered, as bytes. Any iterator over the same pipeline can go on
-  // from them, in any process and with any options. Variables and other state of a session are not included.
+  // from them, in any process and with any options. They hold the streams of its functions' random ops, and
+  // the variables and tables of functions that write to them.
   absl::StatusOr<std::string> Save(const RunOptions& run = {});
-  // Damaged bytes are DATA_LOSS, and another pipeline's FAILED_PRECONDITION. The iterator is then unchanged.
+  // Damaged bytes are DATA_LOSS. Another pipeline's are FAILED_PRECONDITION, and so is a position in a file
+  // that has changed. The iterator is then unchanged.
   absl::Status Restore(std::string_view state, const RunOptions& run = {});
   // The same in a file, which appears whole or not at all.
   absl::Status SaveToFile(const std::string& path, const RunOptions& run = {});
@@ -114,8 +132,8 @@ class RUNNEL_API Dataset {
   Dataset Concatenate(const Dataset& next) const;
   Dataset Shard(int64_t shards, int64_t index) const;
   // One rank's part, such that all the ranks together read each row once: some of the files, where there are
-  // enough and the stages allow it, or else every `ranks`th element. A shuffle without a seed gets a fixed
-  // one.
+  // enough and the stages allow it, or else every `ranks`th element. What draws random numbers before that
+  // division, and has no seed, gets a fixed one.
   Dataset Share(int64_t rank, int64_t ranks) const;
   // The same with each batch cut into one for each rank. The last parts may be short or empty.
   Dataset ShareOfBatches(int64_t rank, int64_t ranks) const;

@@ -99,6 +99,11 @@ class RUNNEL_API Plan {
   absl::StatusOr<std::vector<Tensor>> RunInOrder(std::span<const Tensor> feeds,
                                                  const RunOptions& options = {}) const;
 
+  // Does now what the first run with these shapes of the inputs would: it plans and, unless the graph has
+  // effects, packs the weights. A service calls it before it takes requests with short deadlines. An unknown
+  // size stands for any, and without `shapes` the declared ones are used. Prepared plans are never evicted.
+  absl::Status Prepare(std::span<const Shape> shapes = {}, const RunOptions& options = {}) const;
+
   // For people: the optimised graph and the device of each part, one line a step. `shapes` are those of the
   // inputs; without any, their declared ones are used.
   absl::StatusOr<std::string> Explain(std::span<const Shape> shapes = {},
@@ -116,10 +121,14 @@ struct LoadOptions {
   std::vector<std::string> tags = {};
   // The prefix of a checkpoint to restore, in place of a SavedModel's own or the one beside a .meta file.
   std::string checkpoint = {};
-  // Uses weights where they lie in the checkpoint's files, which starts sooner and takes less memory. The
-  // files may then be replaced or removed, but not written in place, while the model lives. A session that
-  // has a max_memory copies them all the same, so that they count.
+  // Uses weights where they lie in the checkpoint's files, which starts sooner and takes less memory. You
+  // then promise that nothing writes to those files in place, as `cp` does, while the model lives: that would
+  // change its answers or kill the process. They may be replaced or removed. A session that has a max_memory
+  // copies them all the same, so that they count.
   bool map_weights = false;
+  // Leaves the weights on disk until Compile needs them, so that the others, such as an optimizer's, cost
+  // nothing. The checkpoint's errors wait until then too, and one is that its files have changed since Load.
+  bool read_on_demand = false;
 };
 
 struct OpCount {
@@ -141,8 +150,11 @@ struct ModelInfo {
 struct RequestInfo {
   std::vector<TensorInfo> inputs;  // Its feeds, and then the placeholders that it needs besides.
   std::vector<TensorInfo> outputs;
-  std::vector<std::string> ops;          // Sorted.
-  std::vector<std::string> missing_ops;  // It can run if there are none.
+  std::vector<std::string> ops;  // Sorted.
+  std::vector<std::string> missing_ops;
+  absl::Status missing_data = {};  // Why the values of its variables, or its assets, cannot be had.
+
+  bool can_run() const { return missing_ops.empty() && missing_data.ok(); }
 };
 
 // A graph together with its state: variables, tables and iterators, which all of its plans share.
@@ -152,7 +164,8 @@ class RUNNEL_API Model {
   class Impl;
 
   // `path` is a SavedModel's folder or file, a GraphDef, or a TF1 .meta file; binary or text, whatever its
-  // suffix. The checkpoint is opened and checked against the graph now, and read as Compile needs it.
+  // suffix. The model is a snapshot: its weights and assets are read now, and its files may change
+  // afterwards.
   static absl::StatusOr<Model> Load(const std::string& path, const LoadOptions& options = {},
                                     const RunOptions& run = {});
   // The same from the bytes of such a file. Variables come from LoadOptions::checkpoint.
@@ -161,8 +174,8 @@ class RUNNEL_API Model {
 
   const std::vector<Signature>& signatures() const;  // Sorted by key. A bare graph has none.
 
-  // Checks the request's names, reads the weights that it needs and fills the tables. One UNIMPLEMENTED error
-  // lists every op that it needs and Runnel lacks; ops elsewhere in the model do not matter.
+  // Checks the request's names, restores the variables that it needs and fills the tables. One UNIMPLEMENTED
+  // error lists every op that it needs and Runnel lacks; ops elsewhere in the model do not matter.
   absl::StatusOr<Plan> Compile(const Request& request = {}, const RunOptions& run = {}) const;
 
   // A plan whose outputs are the gradient of the sum of the request's fetches with respect to each of `wrt`,

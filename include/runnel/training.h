@@ -18,7 +18,8 @@
 
 namespace runnel {
 
-// Those that the model's author marked trainable; every floating-point one where the file does not say.
+// Those that the model's author left trainable, so not a frozen Keras layer's or LoRA's base kernel; every
+// floating-point one where the file does not say.
 RUNNEL_API std::vector<TensorInfo> TrainableVariables(const Model& model);
 
 // These two have Keras's formulas and defaults. Of a variable that is only gathered from, such as an
@@ -53,13 +54,16 @@ struct TrainingOptions {
 RUNNEL_API absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptions& options,
                                                     const RunOptions& run = {});
 
-// Runs `step` on each element, whose components are its inputs in order, and returns the mean of the losses.
-RUNNEL_API absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run = {});
+// Runs `step` on each element, and returns the mean of the losses. BindInputs (dataset.h) matches components
+// to inputs. Unless there are `bindings`, a component that no input takes is an error.
+RUNNEL_API absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run = {},
+                                        const std::vector<InputBinding>& bindings = {});
 
 // The same from where `batches` stands, for at most `most_steps`, giving each step's loss. In both, a rank
 // whose batches have ended steps on empty ones until every rank's have, and one rank's error is that of all.
 RUNNEL_API absl::StatusOr<std::vector<double>> TrainSteps(const Plan& step, Iterator& batches,
-                                                          int64_t most_steps, const RunOptions& run = {});
+                                                          int64_t most_steps, const RunOptions& run = {},
+                                                          const std::vector<InputBinding>& bindings = {});
 
 // One checkpoint of all that training needs to go on: the variables, the optimizer's moments, and the
 // position of every rank's `batches`. It appears whole or not at all, and never replaces one. Restore it into
@@ -74,7 +78,7 @@ RUNNEL_API absl::Status RestoreTraining(const Plan& step, Iterator& batches, con
 // ALREADY_EXISTS.
 RUNNEL_API absl::Status SaveCheckpoint(const Model& model, const std::string& prefix,
                                        const RunOptions& run = {});
-// For a SavedModel, whose graph and assets are copied from where it was loaded.
+// For a SavedModel, whose graph and assets are written as they were loaded.
 RUNNEL_API absl::Status SaveModel(const Model& model, const std::string& folder, const RunOptions& run = {});
 
 }  // namespace runnel

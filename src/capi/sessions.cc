@@ -53,36 +53,46 @@ struct Call {
 struct TF_Session {
   using Names = std::vector<std::string>;
 
-  absl::StatusOr<runnel::capi::Call> CallFor(const runnel::Request& request, const runnel::RunOptions& run);
+  absl::StatusOr<runnel::Model> LoadedModel(const runnel::RunOptions& run);
+  absl::StatusOr<std::shared_ptr<const runnel::capi::Call>> CallFor(const runnel::Request& request,
+                                                                    const runnel::RunOptions& run);
 
   std::shared_ptr<runnel::capi::GraphState> graph;
   runnel::LoadOptions options;
   int64_t timeout_ms = 0;
   std::atomic<bool> is_closed = false;  // Cancels the runs in flight.
 
-  std::mutex mutex;                    // Guards the rest.
+  std::mutex mutex;                    // Guards the model.
   std::optional<runnel::Model> model;  // Of the graph as it stood at the first run.
-  std::map<std::array<Names, 3>, runnel::capi::Call> calls;
+  runnel::PlanCache<std::array<Names, 3>, runnel::capi::Call> calls{SIZE_MAX};
 };
 
-absl::StatusOr<runnel::capi::Call> TF_Session::CallFor(const runnel::Request& request,
-                                                       const runnel::RunOptions& run) {
-  const std::lock_guard lock(mutex);
-  std::array<Names, 3> key = {request.feeds, request.fetches, request.targets};
-  if (const auto known = calls.find(key); known != calls.end()) return known->second;
+absl::StatusOr<runnel::Model> TF_Session::LoadedModel(const runnel::RunOptions& run) {
+  ASSIGN_OR_RETURN(const auto lock, runnel::LockUnlessInterrupted(mutex, run));
   if (!model) {
     const std::lock_guard graph_lock(graph->mutex);
     if (graph->source == nullptr) return runnel::Invalid("the session's graph is empty");
     ASSIGN_OR_RETURN(model, runnel::Model::Parse(graph->source->proto().SerializeAsString(), options, run));
   }
-  ASSIGN_OR_RETURN(const runnel::RequestInfo info, model->Describe(request));
-  const bool may_keep_feeds = std::any_of(info.ops.begin(), info.ops.end(), [](const std::string& op) {
-    const runnel::OpSignature* signature = runnel::FindSignature(op);
-    const bool only_reads = op == "VarHandleOp" || op == "ReadVariableOp" || op == "StatefulPartitionedCall";
-    return !only_reads && (signature == nullptr || signature->is_stateful);
-  });
-  ASSIGN_OR_RETURN(runnel::Plan plan, model->Compile(request, run));
-  return calls.emplace(std::move(key), runnel::capi::Call{std::move(plan), may_keep_feeds}).first->second;
+  return *model;
+}
+
+absl::StatusOr<std::shared_ptr<const runnel::capi::Call>> TF_Session::CallFor(const runnel::Request& request,
+                                                                              const runnel::RunOptions& run) {
+  using runnel::capi::Call;
+  const auto compile = [&]() -> absl::StatusOr<std::shared_ptr<const Call>> {
+    ASSIGN_OR_RETURN(const runnel::Model loaded, LoadedModel(run));
+    ASSIGN_OR_RETURN(const runnel::RequestInfo info, loaded.Describe(request));
+    const bool may_keep_feeds = std::any_of(info.ops.begin(), info.ops.end(), [](const std::string& op) {
+      const runnel::OpSignature* signature = runnel::FindSignature(op);
+      const bool only_reads =
+          op == "VarHandleOp" || op == "ReadVariableOp" || op == "StatefulPartitionedCall";
+      return !only_reads && (signature == nullptr || signature->is_stateful);
+    });
+    ASSIGN_OR_RETURN(runnel::Plan plan, loaded.Compile(request, run));
+    return std::make_shared<const Call>(Call{std::move(plan), may_keep_feeds});
+  };
+  return calls.FindOrBuild({request.feeds, request.fetches, request.targets}, run, compile);
 }
 
 namespace runnel::capi {
@@ -123,12 +133,12 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
     request.targets.push_back(target->name);
   }
   ASSIGN_OR_RETURN(const RunOptions run, RunOptionsOf(session, run_options));
-  ASSIGN_OR_RETURN(const Call call, session.CallFor(request, run));
-  std::vector<Tensor> feeds(std::max(inputs.size(), call.plan.inputs().size()));
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Call> call, session.CallFor(request, run));
+  std::vector<Tensor> feeds(std::max(inputs.size(), call->plan.inputs().size()));
   for (size_t i = 0; i < inputs.size(); ++i) {
-    ASSIGN_OR_RETURN(feeds[i], FromC(*input_values[i], !call.may_keep_feeds));
+    ASSIGN_OR_RETURN(feeds[i], FromC(*input_values[i], !call->may_keep_feeds));
   }
-  ASSIGN_OR_RETURN(std::vector<Tensor> results, call.plan.RunInOrder(feeds, run));
+  ASSIGN_OR_RETURN(std::vector<Tensor> results, call->plan.RunInOrder(feeds, run));
   const bool has_repeats = results.size() < places.size();
   std::vector<std::unique_ptr<TF_Tensor>> converted;
   for (const size_t place : places) {

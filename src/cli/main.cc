@@ -69,6 +69,9 @@ class CommonFlags {
         {"--strict", "", "Keep the graph from reading outside the model's and working folders",
          &session.strict},
         {"--allow-read", "PATH", "Let the graph read there under --strict", &session.allow_read},
+        {"--allow-unsaved-gradients", "",
+         "Where a custom gradient was not saved, take that of the ops inside it",
+         &session.allow_unsaved_gradients},
     };
     for (const Flag& flag : flags) AddFlag(app, flag)->group("Options of every command");
     usage.flags.insert(usage.flags.end(), flags.begin(), flags.end());
@@ -84,7 +87,7 @@ class CommonFlags {
     settings_.session.optimize = !no_optimize_;
     if (precision_ == "bf16") settings_.session.precision = Precision::kBFloat16;
     if (timeout_ >= 0) StopAfter(timeout_, json(), settings_.run);
-    CancelOnInterrupt(settings_.run);
+    CancelOnSignals(settings_.run);
     return settings_;
   }
 
@@ -124,6 +127,7 @@ absl::Status WrongFlags(const CLI::ParseError& error, const CLI::App& subcommand
 }
 
 int Main(int argc, char** argv) {
+  HoldClosedStreams();
   CLI::App app("Runs TensorFlow's models and input pipelines, without TensorFlow.", "runnel");
   app.set_version_flag("--version", "runnel " RUNNEL_VERSION);
   app.require_subcommand(0, 1);
@@ -161,6 +165,7 @@ int Main(int argc, char** argv) {
     return kWrongCall;
   }
   const absl::Status status = chosen->Run(common.Apply());
+  EndIfPipeClosed();
   return status.ok() ? 0 : Fail(status, common.json());
 }
 

@@ -14,15 +14,21 @@ void ModelFlags::Declare(Usage& usage) {
         &feeds},
        {"--signature", "KEY", "Which signature (default: serving_default)", &signature},
        {"--tags", "A,B", "Which of a SavedModel's graphs (default: serve)", &tags},
-       {"--checkpoint", "PREFIX", "Restore the variables from this checkpoint", &checkpoint}});
+       {"--checkpoint", "PREFIX", "Restore the variables from this checkpoint", &checkpoint},
+       {"--map-weights", "", "Use the weights where they lie; nothing may write to their files meanwhile",
+        &map_weights}});
 }
 
 absl::StatusOr<Model> ModelFlags::Load(const Settings& settings) const {
   RETURN_IF_ERROR(BaseRequest().status());
   const std::vector<std::string> tag_list = absl::StrSplit(tags, ',', absl::SkipEmpty());
-  return Model::Load(
-      path, {.session = settings.session, .tags = tag_list, .checkpoint = checkpoint, .map_weights = true},
-      settings.run);
+  return Model::Load(path,
+                     {.session = settings.session,
+                      .tags = tag_list,
+                      .checkpoint = checkpoint,
+                      .map_weights = map_weights,
+                      .read_on_demand = true},
+                     settings.run);
 }
 
 absl::StatusOr<Request> ModelFlags::BaseRequest() const {
@@ -47,20 +53,27 @@ std::optional<std::string_view> ModelFlags::FeedFor(const TensorInfo& input) con
 
 absl::StatusOr<std::vector<Tensor>> ModelFlags::ReadFeeds(const std::vector<TensorInfo>& inputs,
                                                           const Settings& settings) const {
-  const FeedReader reader(settings.session.max_memory);
-  std::vector<Tensor> tensors;
   std::string unfed;
+  std::vector<Feed> unread;
   for (const TensorInfo& input : inputs) {
     const std::optional<std::string_view> value = FeedFor(input);
-    if (!value && !random_inputs) {
-      unfed += Cat(unfed.empty() ? "" : ", ", input.ToString());
-      continue;
-    }
-    absl::StatusOr<Tensor> tensor = value ? reader.Read(*value, input) : reader.Random(input);
+    if (!value && !random_inputs) unfed += Cat(unfed.empty() ? "" : ", ", input.ToString());
+    if (value && !read_.contains({input.ToString(), std::string(*value)})) unread.push_back({*value, input});
+  }
+  const FeedReader reader(settings.session.max_memory);
+  ASSIGN_OR_RETURN(const std::vector<Tensor> fresh, reader.ReadAll(unread));
+  for (size_t i = 0; i < fresh.size(); ++i)
+    read_[{unread[i].input.ToString(), std::string(unread[i].value)}] = fresh[i];
+  if (!unfed.empty()) return Invalid("not fed: ", unfed);
+
+  std::vector<Tensor> tensors;
+  for (const TensorInfo& input : inputs) {
+    const std::optional<std::string_view> value = FeedFor(input);
+    absl::StatusOr<Tensor> tensor =
+        value ? read_[{input.ToString(), std::string(*value)}] : reader.Random(input);
     if (!tensor.ok()) return Within(Cat("input ", input.name), tensor.status());
     tensors.push_back(*std::move(tensor));
   }
-  if (!unfed.empty()) return Invalid("not fed: ", unfed);
   return tensors;
 }
 

@@ -1,6 +1,7 @@
 // The flags that name a model and say what to run of it, for the subcommands that share them.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,7 +12,7 @@
 
 namespace runnel::cli {
 
-// MODEL, --signature, --tags, --checkpoint and --feed.
+// MODEL, --signature, --tags, --checkpoint, --map-weights and --feed.
 struct ModelFlags {
   void Declare(Usage& usage);
 
@@ -29,7 +30,12 @@ struct ModelFlags {
   std::string tags;
   std::string checkpoint;
   std::vector<std::string> feeds;  // NAME=VALUE.
+  bool map_weights = false;
   bool random_inputs = false;
+
+ private:
+  // By input and value. Each --init takes the same feeds, and a pipe can be read only once.
+  mutable std::map<std::pair<std::string, std::string>, Tensor> read_;
 };
 
 // --init.

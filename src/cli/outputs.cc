@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "core/status.h"
+#include "formats/printable.h"
 
 namespace runnel::cli {
 
@@ -11,7 +12,9 @@ absl::StatusOr<std::vector<std::string>> OutputFileNames(const std::vector<Tenso
   std::vector<std::string> files;
   std::map<std::string, std::string_view> owners;
   for (const TensorInfo& output : outputs) {
-    files.push_back(absl::StrReplaceAll(output.name, {{":", "_"}, {"/", "_"}}) + ".npy");
+    files.push_back(
+        absl::StrReplaceAll(Printable(output.name), {{":", "_"}, {"/", "_"}, {"\\", "_"}, {"\t", "_"}}) +
+        ".npy");
     if (const auto [owner, is_new] = owners.emplace(files.back(), output.name); !is_new) {
       return Invalid("outputs ", owner->second, " and ", output.name, " would both be written to ",
                      files.back());

@@ -7,6 +7,7 @@
 
 #include "core/status.h"
 #include "formats/json_tensor.h"
+#include "formats/printable.h"
 
 namespace runnel::cli {
 namespace {
@@ -77,7 +78,8 @@ class ValueFormatter {
 
 }  // namespace
 
-absl::Status PrintLine(std::string_view text) {
+absl::Status PrintLine(std::string_view line) {
+  const std::string text = Printable(line, /*keeps_lines=*/true);
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fputc('\n', stdout);
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return absl::OkStatus();
@@ -91,8 +93,8 @@ absl::Status PrintOutputs(const NamedTensors& outputs, bool json) {
       text += Cat(text.empty() ? "" : ", ", JsonQuote(name), ": ");
       RETURN_IF_ERROR(Within(name, AppendJson(tensor, text)));
     } else {
-      RETURN_IF_ERROR(
-          PrintLine(Cat(name, ": ", tensor.dtype(), tensor.shape(), "\n  ", FormatValues(tensor, 2))));
+      RETURN_IF_ERROR(PrintLine(
+          Cat(Printable(name), ": ", tensor.dtype(), tensor.shape(), "\n  ", FormatValues(tensor, 2))));
     }
   }
   return json ? PrintLine(Cat(R"({"outputs": {)", text, "}}")) : absl::OkStatus();
@@ -105,14 +107,15 @@ void PrintError(const absl::Status& error, bool json) {
                   .ok()) {
     return;
   }
-  std::fprintf(stderr, "runnel: %s\n", message.c_str());
+  std::fprintf(stderr, "runnel: %s\n", Printable(message).c_str());
 }
 
 std::string FormatValues(const Tensor& tensor, int indent) { return ValueFormatter(tensor, indent).Format(); }
 
-std::string FormatTable(const std::vector<std::vector<std::string>>& rows, int indent) {
+std::string FormatTable(std::vector<std::vector<std::string>> rows, int indent) {
   std::vector<size_t> widths;
-  for (const std::vector<std::string>& row : rows) {
+  for (std::vector<std::string>& row : rows) {
+    for (std::string& cell : row) cell = Printable(cell);
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size() + 2);
   }

@@ -10,8 +10,8 @@
 
 namespace runnel::cli {
 
-// Writes `text` and a newline to the standard output, and flushes it.
-absl::Status PrintLine(std::string_view text);
+// Writes `line` and a newline to the standard output, and flushes it. Control characters are spelt out.
+absl::Status PrintLine(std::string_view line);
 
 // {"outputs": {...}}, or each tensor under its name.
 absl::Status PrintOutputs(const NamedTensors& outputs, bool json);
@@ -23,7 +23,7 @@ void PrintError(const absl::Status& error, bool json);
 std::string FormatValues(const Tensor& tensor, int indent = 0);
 
 // Rows whose columns are padded to line up.
-std::string FormatTable(const std::vector<std::vector<std::string>>& rows, int indent = 0);
+std::string FormatTable(std::vector<std::vector<std::string>> rows, int indent = 0);
 
 // ["a", "b"].
 std::string JsonList(const std::vector<std::string>& items);

@@ -19,10 +19,13 @@ absl::Status Print(const Plan& plan, const std::vector<Tensor>& results, bool js
 
 absl::Status Write(const Plan& plan, const std::vector<Tensor>& results, const std::string& folder) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, OutputFileNames(plan.outputs()));
+  std::vector<std::unique_ptr<OutputFile>> drafts;
   for (size_t i = 0; i < names.size(); ++i) {
-    RETURN_IF_ERROR(Within(plan.outputs()[i].name, WriteNpy(Cat(folder, "/", names[i]), results[i])));
+    absl::StatusOr<std::unique_ptr<OutputFile>> draft = DraftNpy(Cat(folder, "/", names[i]), results[i]);
+    RETURN_IF_ERROR(Within(plan.outputs()[i].name, draft.status()));
+    drafts.push_back(*std::move(draft));
   }
-  return absl::OkStatus();
+  return OutputFile::CommitTogether(drafts);
 }
 
 class RunCommand : public Command {
@@ -38,6 +41,8 @@ class RunCommand : public Command {
     usage.flags.push_back({"--steps", "N", "Repeat the run; variables and iterators carry over", &steps_});
     usage.flags.push_back(
         {"--data", "PIPELINE", "Run once for each element, which fills the unfed inputs", &data_});
+    usage.flags.push_back({"--bind", "INPUT=SOURCE",
+                           "The component of --data that fills an input: its index or name", &binds_});
     usage.flags.push_back(
         {"--out", "DIR", "Write the last step's outputs, or all of --data's, to DIR/NAME.npy", &out_});
     usage.flags.push_back(
@@ -48,11 +53,12 @@ class RunCommand : public Command {
   absl::Status Run(const Settings& settings) override {
     if (!data_.empty() && steps_ != 1)
       return WrongCall(Invalid("--data decides the number of steps, so it cannot go with --steps"));
+    if (data_.empty() && !binds_.empty()) return WrongCall(Invalid("--bind needs --data"));
     if (!distributed_) return data_.empty() ? RunSteps(settings, out_) : RunPipeline(settings);
     if (!data_.empty() && out_.empty()) return WrongCall(Invalid("--distributed with --data needs --out"));
     ASSIGN_OR_RETURN(const Job job, Job::Join());
     return job.Agree(data_.empty() ? RunSteps(settings, out_.empty() ? "" : Cat(out_, "/rank-", job.rank()))
-                                   : WriteShards(job, flags_, data_, out_, settings),
+                                   : WriteShards(job, flags_, binds_, data_, out_, settings),
                      settings.run);
   }
 
@@ -70,7 +76,7 @@ class RunCommand : public Command {
 
   absl::Status RunPipeline(const Settings& settings) const {
     ASSIGN_OR_RETURN(const Dataset dataset, LoadPipeline(data_, /*must_end=*/!out_.empty(), settings));
-    ASSIGN_OR_RETURN(const StreamJob job, StreamJob::Prepare(flags_, settings));
+    ASSIGN_OR_RETURN(const StreamJob job, StreamJob::Prepare(flags_, binds_, settings));
     Progress progress(dataset.Cardinality().value_or(kUnknownCardinality), /*is_quiet=*/!out_.empty());
     if (out_.empty()) {
       return job.ForEach(dataset, settings.run, [&](const std::vector<Tensor>& results) {
@@ -90,6 +96,7 @@ class RunCommand : public Command {
   RunFlags flags_;
   int64_t steps_ = 1;
   std::string data_;
+  std::vector<std::string> binds_;
   std::string out_;
   bool distributed_ = false;
 };

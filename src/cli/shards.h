@@ -8,7 +8,7 @@
 
 namespace runnel::cli {
 
-absl::Status WriteShards(const Job& job, const RunFlags& flags, const std::string& pipeline,
-                         const std::string& folder, const Settings& settings);
+absl::Status WriteShards(const Job& job, const RunFlags& flags, const std::vector<std::string>& binds,
+                         const std::string& pipeline, const std::string& folder, const Settings& settings);
 
 }  // namespace runnel::cli

@@ -9,6 +9,7 @@
 #include "cli/print.h"
 #include "core/status.h"
 #include "formats/json_tensor.h"
+#include "formats/printable.h"
 #include "runnel/dataset.h"
 #include "runnel/extend/plugin.h"
 
@@ -21,7 +22,8 @@ struct Entry {
   RequestInfo info;
   absl::Status error;
 
-  bool runs() const { return error.ok() && info.missing_ops.empty(); }
+  bool runs() const { return error.ok() && info.can_run(); }
+  const absl::Status& problem() const { return error.ok() ? info.missing_data : error; }
 };
 
 Entry DescribeSignature(const Model& model, const Signature& signature) {
@@ -55,11 +57,11 @@ std::string TensorsJson(const std::vector<TensorInfo>& tensors) {
 
 std::string ModelJson(const ModelInfo& model, const std::vector<Entry>& entries) {
   const auto entry_json = [](std::string* out, const Entry& entry) {
-    *out += Cat(R"({"key": )", entry.key.empty() ? "null" : JsonQuote(entry.key), R"(, "inputs": )",
-                TensorsJson(entry.info.inputs), R"(, "outputs": )", TensorsJson(entry.info.outputs),
-                R"(, "runs": )", entry.runs() ? "true" : "false", R"(, "missing_ops": )",
-                JsonList(entry.info.missing_ops),
-                entry.error.ok() ? "" : Cat(R"(, "error": )", JsonQuote(ToStd(entry.error.message()))), "}");
+    *out += Cat(
+        R"({"key": )", entry.key.empty() ? "null" : JsonQuote(entry.key), R"(, "inputs": )",
+        TensorsJson(entry.info.inputs), R"(, "outputs": )", TensorsJson(entry.info.outputs), R"(, "runs": )",
+        entry.runs() ? "true" : "false", R"(, "missing_ops": )", JsonList(entry.info.missing_ops),
+        entry.problem().ok() ? "" : Cat(R"(, "error": )", JsonQuote(ToStd(entry.problem().message()))), "}");
   };
   const auto op_json = [](std::string* out, const OpCount& op) {
     *out += Cat(JsonQuote(op.op), R"(: {"nodes": )", op.nodes, R"(, "supported": )",
@@ -83,13 +85,11 @@ void AddRows(const std::string& role, const std::vector<TensorInfo>& tensors, si
 }
 
 std::string EntryText(const Entry& entry, size_t limit) {
-  std::string text = Cat(entry.key.empty() ? "graph" : Cat("signature ", entry.key), ": ");
-  if (!entry.error.ok()) {
-    text += Cat("cannot run: ", entry.error.message());
-  } else {
-    text +=
-        entry.runs() ? "can run" : Cat("cannot run without ", absl::StrJoin(entry.info.missing_ops, ", "));
-  }
+  std::string text = Cat(entry.key.empty() ? "graph" : Cat("signature ", entry.key),
+                         entry.runs() ? ": can run" : ": cannot run");
+  if (!entry.info.missing_ops.empty()) text += Cat(" without ", absl::StrJoin(entry.info.missing_ops, ", "));
+  if (!entry.problem().ok()) text += Cat(": ", entry.problem().message());
+  text = Printable(text);
   std::vector<std::vector<std::string>> rows;
   AddRows("input", entry.info.inputs, limit, rows);
   AddRows("output", entry.info.outputs, limit, rows);
@@ -102,7 +102,7 @@ std::string OpsText(const std::vector<OpCount>& ops, bool supported) {
   size_t line_start = 0;
   for (const OpCount& op : ops) {
     if (op.supported != supported) continue;
-    const std::string item = Cat(op.op, " (", op.nodes, ")");
+    const std::string item = Cat(Printable(op.op), " (", op.nodes, ")");
     if (!text.empty()) text += ',';
     if (text.empty() || text.size() - line_start + item.size() > kLineWidth) {
       line_start = text.size();
@@ -119,7 +119,8 @@ std::string ModelText(const ModelInfo& model, const std::vector<Entry>& entries,
   std::string text = model.format;
   if (!model.tags.empty()) text += Cat(" tagged ", absl::StrJoin(model.tags, ","));
   if (!model.written_by.empty()) text += Cat(", written by TensorFlow ", model.written_by);
-  text += Cat("\nnodes: ", nodes, ", functions: ", model.functions, ", variables: ", model.variables.size());
+  text = Cat(Printable(text), "\nnodes: ", nodes, ", functions: ", model.functions,
+             ", variables: ", model.variables.size());
   if (!model.variables.empty()) text += Cat(" with ", CountValues(model.variables), " values");
   constexpr size_t kMaxListed = 20;
   for (const Entry& entry : entries) text += Cat("\n\n", EntryText(entry, all ? SIZE_MAX : kMaxListed));
@@ -150,6 +151,7 @@ class ShowCommand : public Command {
   absl::Status Run(const Settings& settings) override {
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
     if (plan_ || dot_ || settings.session.device != "cpu") return ShowPlan(model, settings);
+    RETURN_IF_ERROR(flags_.init.Run(model, flags_.model, settings));
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
     // A pipeline that cannot run is shown as a graph, with what it lacks.
     if (!all_ && flags_.fetches.empty() && Dataset::IsPipeline(model) && entries[0].runs())

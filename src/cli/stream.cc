@@ -2,11 +2,24 @@
 
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "cli/outputs.h"
 #include "core/status.h"
 #include "formats/npy_rows.h"
 
 namespace runnel::cli {
+namespace {
+
+absl::StatusOr<InputBinding> ParseBinding(const std::string& flag) {
+  const size_t equals = flag.find('=');
+  if (equals == 0 || equals == std::string::npos)
+    return WrongCall(Invalid("--bind takes INPUT=SOURCE, such as image=0, but got ", flag));
+  InputBinding binding{flag.substr(0, equals), flag.substr(equals + 1)};
+  if (int index = 0; absl::SimpleAtoi(flag.substr(equals + 1), &index)) binding.component = index;
+  return binding;
+}
+
+}  // namespace
 
 absl::StatusOr<Dataset> LoadPipeline(const std::string& path, bool must_end, const Settings& settings) {
   ASSIGN_OR_RETURN(Dataset dataset, Dataset::Load(path, settings.session, settings.run));
@@ -16,43 +29,44 @@ absl::StatusOr<Dataset> LoadPipeline(const std::string& path, bool must_end, con
   return dataset;
 }
 
-absl::StatusOr<StreamJob> StreamJob::Prepare(const RunFlags& flags, const Settings& settings) {
+absl::StatusOr<StreamJob> StreamJob::Prepare(const RunFlags& flags, const std::vector<std::string>& binds,
+                                             const Settings& settings) {
+  std::vector<InputBinding> bindings;
+  for (const std::string& flag : binds) {
+    ASSIGN_OR_RETURN(bindings.emplace_back(), ParseBinding(flag));
+  }
   ASSIGN_OR_RETURN(const Model model, flags.model.Load(settings));
   ASSIGN_OR_RETURN(const Request request, flags.RequestWithEveryInput(model));
   RETURN_IF_ERROR(flags.init.Run(model, flags.model, settings));
   ASSIGN_OR_RETURN(Plan plan, model.Compile(request, settings.run));
   StreamJob job(std::move(plan));
+  job.bindings_ = std::move(bindings);
   const std::vector<TensorInfo>& inputs = job.plan_.inputs();
-  job.feeds_.resize(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (flags.model.FeedFor(inputs[i])) {
-      ASSIGN_OR_RETURN(const std::vector<Tensor> feed, flags.model.ReadFeeds({inputs[i]}, settings));
-      job.feeds_[i] = feed[0];
-    } else {
-      job.streamed_.push_back(i);
-    }
-  }
+  std::vector<TensorInfo> fed;
+  for (size_t i = 0; i < inputs.size(); ++i)
+    flags.model.FeedFor(inputs[i]) ? fed.push_back(inputs[i]) : job.streamed_.push_back(i);
   if (job.streamed_.empty()) return Invalid("the model has no input left for the pipeline to fill");
-  // tf.data orders a dictionary's components by their keys.
-  std::sort(job.streamed_.begin(), job.streamed_.end(),
-            [&](size_t a, size_t b) { return inputs[a].name < inputs[b].name; });
+  ASSIGN_OR_RETURN(job.feeds_, flags.model.ReadFeeds(fed, settings));
+  for (const size_t i : job.streamed_) job.feeds_.emplace(job.feeds_.begin() + static_cast<ptrdiff_t>(i));
   return job;
 }
 
 absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
                                 FunctionRef<absl::Status(std::vector<Tensor>)> sink) const {
   ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
+  std::vector<TensorInfo> inputs;
+  for (const size_t i : streamed_) inputs.push_back(plan_.inputs()[i]);
+  const std::vector<ComponentType> types = iterator.types();
+  ASSIGN_OR_RETURN(const std::vector<int> components, BindInputs(inputs, types, bindings_, "--bind "));
   std::vector<Tensor> feeds = feeds_;
   for (int64_t number = 0;; ++number) {
     const auto at_element = [&](const absl::Status& error) { return Within(Cat("element ", number), error); };
     absl::StatusOr<std::optional<Element>> next = iterator.Next(run);
     if (!next.ok() || !*next) return at_element(next.status());
-    Element& element = **next;
-    if (element.size() < streamed_.size()) {
-      return Invalid("the pipeline's elements have ", element.size(), " components, so nothing fills ",
-                     plan_.inputs()[streamed_[element.size()]].ToString());
-    }
-    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = std::move(element[i]);
+    const Element& element = **next;
+    if (element.size() != types.size())
+      return at_element(Invalid("it has other components than its pipeline declares"));
+    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = element[components[i]];
     absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
     if (!outputs.ok()) return at_element(outputs.status());
     RETURN_IF_ERROR(sink(*std::move(outputs)));
@@ -72,9 +86,13 @@ absl::StatusOr<int64_t> StreamJob::Write(const Dataset& dataset, const std::stri
     ++elements;
     return advance();
   }));
+  std::vector<std::unique_ptr<OutputFile>> drafts;
   for (size_t i = 0; i < files.size(); ++i) {
-    RETURN_IF_ERROR(Within(outputs[i].name, files[i].Commit(outputs[i].dtype, outputs[i].shape)));
+    absl::StatusOr<std::unique_ptr<OutputFile>> draft = files[i].Finish(outputs[i].dtype, outputs[i].shape);
+    RETURN_IF_ERROR(Within(outputs[i].name, draft.status()));
+    drafts.push_back(*std::move(draft));
   }
+  RETURN_IF_ERROR(OutputFile::CommitTogether(drafts));
   return elements;
 }
 

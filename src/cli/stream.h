@@ -14,9 +14,11 @@ absl::StatusOr<Dataset> LoadPipeline(const std::string& path, bool must_end, con
 
 class StreamJob {
  public:
-  static absl::StatusOr<StreamJob> Prepare(const RunFlags& flags, const Settings& settings);
+  // `binds` are the values of --bind.
+  static absl::StatusOr<StreamJob> Prepare(const RunFlags& flags, const std::vector<std::string>& binds,
+                                           const Settings& settings);
 
-  // Gives `sink` the outputs for each element, whose leading components are the inputs that have no --feed.
+  // Gives `sink` the outputs for each element, whose components fill the inputs that have no --feed.
   absl::Status ForEach(const Dataset& dataset, const RunOptions& run,
                        FunctionRef<absl::Status(std::vector<Tensor>)> sink) const;
   // Joins them into FOLDER/NAME.npy, calls `advance` after each element, and returns the number of elements.
@@ -31,6 +33,7 @@ class StreamJob {
   Plan plan_;
   std::vector<Tensor> feeds_;
   std::vector<size_t> streamed_;  // The inputs that elements fill.
+  std::vector<InputBinding> bindings_;
 };
 
 }  // namespace runnel::cli

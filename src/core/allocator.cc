@@ -2,13 +2,11 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 
+#include "core/process_limits.h"
 #include "core/status.h"
 
 namespace runnel {
@@ -19,28 +17,15 @@ constexpr size_t kPooledSize = size_t{32} << 10;
 constexpr size_t kMaxPooledBlocks = 128;
 constexpr size_t kHugePage = size_t{2} << 20;
 
-int64_t ProcessMemoryLimit() {
-  int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE);
-  for (auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
-    rlimit found{};
-    if (getrlimit(resource, &found) == 0 && found.rlim_cur < static_cast<rlim_t>(limit)) {
-      limit = static_cast<int64_t>(found.rlim_cur);
-    }
-  }
-  for (const char* path : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    int64_t bytes = 0;
-    if (std::ifstream(path) >> bytes && bytes > 0) limit = std::min(limit, bytes);
-  }
-  return limit;
-}
-
 size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 // glibc's posix_memalign fragments the heap when such blocks come and go among small ones, so these are
 // aligned within a larger block. The byte before each holds its offset there.
 bool IsShifted(size_t size) { return size >= Allocator::kAlignedSize && size < kPooledSize; }
 
-void* SystemAllocate(size_t size) {
+}  // namespace
+
+void* Allocator::SystemAllocate(size_t size) {
   if (size < Allocator::kAlignedSize) return std::malloc(size);
   if (IsShifted(size)) {
     auto* outer = static_cast<uint8_t*>(std::malloc(size + Allocator::kAlignment));
@@ -56,7 +41,13 @@ void* SystemAllocate(size_t size) {
   return memory;
 }
 
-}  // namespace
+void Allocator::SystemFree(Block block) {
+  auto* start = static_cast<uint8_t*>(block.memory);
+  std::free(start != nullptr && IsShifted(block.size) ? start - start[-1] : start);
+}
+
+// Free must not allocate.
+Allocator::Allocator(int64_t budget) : budget_(budget) { pool_.reserve(kMaxPooledBlocks); }
 
 Allocator::Owner Allocator::Create(int64_t budget) {
   return Owner(new Allocator(budget > 0 ? budget : ProcessMemoryLimit()));
@@ -84,23 +75,30 @@ void Allocator::LetGo(int64_t share) {
   if (held_.fetch_sub(share, std::memory_order_acq_rel) == share) delete this;
 }
 
-absl::Status Allocator::CheckRoom(size_t size) const {
-  if (size <= static_cast<size_t>(std::max<int64_t>(budget_ - used(), 0))) return absl::OkStatus();
+absl::Status Allocator::Refusal(size_t size) const {
   return Exhausted(size, " more bytes would pass the memory limit of ", budget_, " bytes, of which ", used(),
                    " are in use; see --max-memory");
 }
 
-absl::Status Allocator::Charge(size_t size) {
-  RETURN_IF_ERROR(CheckRoom(size));
-  held_.fetch_add(static_cast<int64_t>(size), std::memory_order_relaxed);
-  return absl::OkStatus();
+absl::Status Allocator::CheckRoom(size_t size) const {
+  return size <= static_cast<size_t>(budget_ - used()) ? absl::OkStatus() : Refusal(size);
 }
+
+bool Allocator::TryCharge(size_t size) {
+  int64_t held = held_.load(std::memory_order_relaxed);
+  do {
+    if (size > static_cast<size_t>(budget_ - (held - kOwnerShare))) return false;
+  } while (!held_.compare_exchange_weak(held, held + static_cast<int64_t>(size), std::memory_order_relaxed));
+  return true;
+}
+
+absl::Status Allocator::Charge(size_t size) { return TryCharge(size) ? absl::OkStatus() : Refusal(size); }
 
 Allocator::Block Allocator::TakePooled(size_t size) {
   std::lock_guard lock(mutex_);
   // Of the blocks that fit without much waste, the last one freed is the likeliest to be in the cache.
   for (auto block = pool_.rbegin(); block != pool_.rend(); ++block) {
-    if (block->size < size || block->size / 2 > size || !CheckRoom(block->size).ok()) continue;
+    if (block->size < size || block->size / 2 > size || !TryCharge(block->size - size)) continue;
     const Block found = *block;
     pool_.erase(std::next(block).base());
     pooled_bytes_ -= found.size;
@@ -110,7 +108,7 @@ Allocator::Block Allocator::TakePooled(size_t size) {
   // Growing is the moment to drop blocks that no run has wanted for long, and to stay within the budget.
   large_bytes_in_use_ += size;
   peak_large_bytes_ = std::max(peak_large_bytes_, large_bytes_in_use_);
-  const size_t room = std::max<int64_t>(budget_ - used() - static_cast<int64_t>(size), 0);
+  const size_t room = budget_ - used();
   const size_t keep = std::min(room, 2 * peak_large_bytes_ - large_bytes_in_use_);
   while (pooled_bytes_ > keep) {
     std::free(pool_.front().memory);
@@ -121,9 +119,9 @@ Allocator::Block Allocator::TakePooled(size_t size) {
 }
 
 absl::StatusOr<Allocator::Block> Allocator::Allocate(size_t size) {
-  RETURN_IF_ERROR(CheckRoom(size));
-  Block block = size < kPooledSize ? Block{nullptr, size} : TakePooled(RoundUp(size, kAlignment));
-  held_.fetch_add(static_cast<int64_t>(block.size), std::memory_order_relaxed);
+  if (size >= kPooledSize) size = RoundUp(size, kAlignment);
+  if (!TryCharge(size)) return Refusal(size);
+  Block block = size < kPooledSize ? Block{nullptr, size} : TakePooled(size);
   if (block.memory == nullptr) block.memory = SystemAllocate(block.size);
   if (block.memory != nullptr) return block;
   Free(block);
@@ -131,16 +129,14 @@ absl::StatusOr<Allocator::Block> Allocator::Allocate(size_t size) {
 }
 
 void Allocator::Free(Block block) {
-  void* unwanted = block.memory;
-  if (auto* shifted = static_cast<uint8_t*>(unwanted); shifted != nullptr && IsShifted(block.size))
-    unwanted = shifted - shifted[-1];
+  Block unwanted = block;
   if (block.size >= kPooledSize) {
     std::lock_guard lock(mutex_);
     large_bytes_in_use_ -= block.size;
     if (owned_ && block.memory != nullptr) {
-      unwanted = nullptr;
+      unwanted = {};
       if (pool_.size() == kMaxPooledBlocks) {
-        unwanted = pool_.front().memory;
+        unwanted = pool_.front();
         pooled_bytes_ -= pool_.front().size;
         pool_.erase(pool_.begin());
       }
@@ -148,7 +144,7 @@ void Allocator::Free(Block block) {
       pooled_bytes_ += block.size;
     }
   }
-  std::free(unwanted);
+  SystemFree(unwanted);
   LetGo(static_cast<int64_t>(block.size));
 }
 
@@ -158,6 +154,24 @@ void Allocator::Trim() {
   pool_.clear();
   pooled_bytes_ = 0;
   peak_large_bytes_ = large_bytes_in_use_;
+}
+
+absl::Status Reservation::Add(Allocator& allocator, size_t size) {
+  // A little ahead, so that many small items rarely touch the count that all threads share.
+  constexpr size_t kMostAhead = size_t{64} << 10;
+  if (used_ + size > charged_) {
+    const size_t more = used_ + size - charged_ + std::min(used_ / 8, kMostAhead);
+    RETURN_IF_ERROR(allocator.Charge(more));
+    allocator_ = &allocator;
+    charged_ += more;
+  }
+  used_ += size;
+  return absl::OkStatus();
+}
+
+void Reservation::Remove(size_t size) {
+  used_ -= std::min(size, used_);
+  if (charged_ > 2 * used_) allocator_->Refund(std::exchange(charged_, used_) - used_);
 }
 
 }  // namespace runnel

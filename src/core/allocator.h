@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -30,6 +31,10 @@ class Allocator {
   // A budget of 0 is what the process may use: the least of its rlimits, its cgroup's limit and the RAM.
   static Owner Create(int64_t budget);
 
+  // Outside any budget, with the same alignment. Null when there is no memory.
+  static void* SystemAllocate(size_t size);
+  static void SystemFree(Block block);
+
   absl::StatusOr<Block> Allocate(size_t size);
   void Free(Block block);
 
@@ -47,10 +52,12 @@ class Allocator {
  private:
   static constexpr int64_t kOwnerShare = 1;
 
-  explicit Allocator(int64_t budget) : budget_(budget) {}
+  explicit Allocator(int64_t budget);
   ~Allocator();
   void LetGo(int64_t share);
-  Block TakePooled(size_t size);
+  bool TryCharge(size_t size);
+  absl::Status Refusal(size_t size) const;
+  Block TakePooled(size_t size);  // Which has been charged.
 
   const int64_t budget_;
   std::atomic<int64_t> held_{kOwnerShare};  // Bytes in use, plus the owner's share.
@@ -60,6 +67,28 @@ class Allocator {
   size_t large_bytes_in_use_ = 0;
   size_t peak_large_bytes_ = 0;
   bool owned_ = true;
+};
+
+// Counts a container's memory against one allocator's budget, for as long as it lives. Not thread-safe.
+class Reservation {
+ public:
+  Reservation() = default;
+  Reservation(Reservation&& other) noexcept { *this = std::move(other); }
+  Reservation& operator=(Reservation&& other) noexcept {
+    std::swap(allocator_, other.allocator_);
+    std::swap(charged_, other.charged_);
+    std::swap(used_, other.used_);
+    return *this;
+  }
+  ~Reservation() { Remove(used_); }
+
+  absl::Status Add(Allocator& allocator, size_t size);
+  void Remove(size_t size);
+
+ private:
+  Allocator* allocator_ = nullptr;
+  size_t charged_ = 0;
+  size_t used_ = 0;
 };
 
 }  // namespace runnel

@@ -27,6 +27,7 @@ class Environment {
   const OpRegistry& ops() const { return ops_; }
   const Compiler& compiler() const { return compiler_; }
   const FileSystem& files() const { return files_; }  // For the files that a graph names.
+  FileSystem& files_to_pin() { return files_; }       // Only before the session is in use.
   Allocator& allocator() { return *allocator_; }
   Threads& threads() { return threads_; }
   State& state() { return state_; }
@@ -35,7 +36,7 @@ class Environment {
   const SessionOptions options_;
   const OpRegistry& ops_;
   const Compiler compiler_;
-  const FileSystem files_;
+  FileSystem files_;
   Allocator::Owner allocator_;
   Threads threads_;
   State state_;

@@ -14,6 +14,10 @@ struct OverBudget : std::bad_alloc {
   absl::Status status;
 };
 
+// Made beforehand, since there may be no memory for it when it is needed.
+inline const absl::Status& kOutOfMemory =
+    *new absl::Status(absl::ResourceExhaustedError("the process ran out of memory"));
+
 // What `body` returns, or RESOURCE_EXHAUSTED.
 template <class Body>
 auto CatchingBadAlloc(const Body& body) -> decltype(body()) {
@@ -22,7 +26,7 @@ auto CatchingBadAlloc(const Body& body) -> decltype(body()) {
   } catch (const OverBudget& error) {
     return error.status;
   } catch (const std::bad_alloc&) {
-    return Exhausted("the process ran out of memory");
+    return kOutOfMemory;
   } catch (const std::length_error&) {
     return Exhausted("a list is too long for any memory");
   }

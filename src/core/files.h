@@ -2,33 +2,35 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/input_file.h"
+#include "core/output_file.h"
 #include "runnel/export.h"
 
 namespace runnel {
 
-// Safe to read from several threads.
-class InputFile {
- public:
-  virtual ~InputFile() = default;
-  virtual const std::string& path() const = 0;
-  virtual int64_t size() const = 0;
-  // Fills `buffer`, or less of it at the end of the file, and returns how much.
-  virtual absl::StatusOr<size_t> Read(int64_t offset, std::span<char> buffer) const = 0;
-};
+// Where a path leads on this machine: itself, or what follows "file://HOST". Other schemes are UNIMPLEMENTED.
+RUNNEL_API absl::StatusOr<std::string> LocalPath(const std::string& path);
 
-// Appears under its name, whole, at Commit. Destroyed before that, it leaves any earlier file as it was.
-class OutputFile {
+// Is told of all that any FileSystem of the process reads, from any thread.
+class RUNNEL_API ReadObserver {
  public:
-  virtual ~OutputFile() = default;
-  virtual absl::Status Append(std::string_view bytes) = 0;
-  virtual absl::Status Commit() = 0;
+  // kProcessors is the machine's number of them, where a result depends on it. It has no name.
+  enum class Kind : uint8_t { kFile, kFolder, kPattern, kProcessors };
+
+  // Returns the one before. Null ends the observing, once calls under way have returned.
+  static ReadObserver* Install(ReadObserver* observer);
+  static void Notify(Kind kind, const std::string& name);
+
+  virtual ~ReadObserver() = default;
+  // What it reads itself meanwhile is not reported.
+  virtual void OnRead(Kind kind, const std::string& name) = 0;
 };
 
 struct FilePolicy {
@@ -44,26 +46,34 @@ class RUNNEL_API FileSystem {
  public:
   explicit FileSystem(FilePolicy policy = {});
 
+  // From now on, reading `path` gives these bytes or this error, whatever the disk holds. Not thread-safe.
+  void Pin(const std::string& path, absl::StatusOr<std::shared_ptr<const std::string>> bytes);
+
   absl::StatusOr<std::unique_ptr<InputFile>> Open(const std::string& path) const;
+  absl::StatusOr<std::unique_ptr<InputFile>> OpenDetached(const std::string& path) const;  // See InputFile.
   absl::StatusOr<std::string> Read(const std::string& path) const;
   bool Exists(const std::string& path) const;
   bool IsFolder(const std::string& path) const;
   // The names in a folder, and the paths that match a shell pattern, sorted.
   absl::StatusOr<std::vector<std::string>> List(const std::string& folder) const;
-  absl::StatusOr<std::vector<std::string>> Match(const std::string& pattern) const;
+  absl::StatusOr<std::vector<std::string>> Match(const std::string& spelling) const;
 
-  // These four make missing parent folders.
+  // All but the last make missing parent folders.
   absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path) const;
   absl::Status Write(const std::string& path, std::string_view bytes) const;
   // Adds to a log: all the bytes or none, and never among those of another writer.
   absl::Status Append(const std::string& path, std::string_view bytes) const;
   absl::Status Rename(const std::string& from, const std::string& to) const;
-  // Gives a file a second name, in place of any file of that name.
+  // Gives a file a second name, in place of any file of that name. Where links fail, it is a copy.
   absl::Status Link(const std::string& from, const std::string& to) const;
   absl::Status Remove(const std::string& path) const;  // A file or an empty folder.
 
  private:
+  using Pinned = absl::StatusOr<std::shared_ptr<const std::string>>;
+  const Pinned* FindPinned(const std::string& path) const;
+
   FilePolicy policy_;
+  std::map<std::string, Pinned> pinned_;
 };
 
 }  // namespace runnel

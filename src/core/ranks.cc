@@ -25,10 +25,13 @@ Ranks& Ranks::OfProcess() {
   return ranks;
 }
 
-void Ranks::Join(Transport& transport) {
+absl::Status Ranks::Join(Transport& transport) {
   transport_ = &transport;
   answers_.resize(size());
   std::atexit([] { OfProcess().Leave(); });
+  ASSIGN_OR_RETURN(const Numbers counts, RollCall({}, "join the job", std::thread::hardware_concurrency()));
+  has_equal_processor_counts_ = std::count(counts.begin(), counts.end(), counts[0]) == size();
+  return absl::OkStatus();
 }
 
 // The last roll call tells any rank that still has work. A broken job must not wait: the launcher ends it

@@ -23,10 +23,11 @@ class Ranks {
   // The process's job. Without one, it is alone, and exchanges with itself.
   static Ranks& OfProcess();
   // Joins the job until the process exits. Call it once, before any exchange.
-  void Join(Transport& transport);
+  absl::Status Join(Transport& transport);
 
   int rank() const { return transport_ == nullptr ? 0 : transport_->rank(); }
   int size() const { return transport_ == nullptr ? 1 : transport_->size(); }
+  bool has_equal_processor_counts() const { return has_equal_processor_counts_; }
 
   // Hold it from a roll call until its data has been exchanged.
   std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
@@ -56,6 +57,7 @@ class Ranks {
   void Leave();
 
   Transport* transport_ = nullptr;
+  bool has_equal_processor_counts_ = true;
   std::mutex mutex_;
   absl::Status end_;        // Once the job is over.
   bool is_broken_ = false;  // The others do not know that.

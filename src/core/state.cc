@@ -4,9 +4,17 @@ namespace runnel {
 
 Handle State::Lookup(std::string_view kind, const std::string& name, FunctionRef<Handle()> create) {
   std::lock_guard lock(mutex_);
-  Handle& object = objects_[kind][name];
-  if (object == nullptr) object = create();
-  return object;
+  std::map<std::string, Handle>& named = objects_[kind];
+  const auto found = named.find(name);
+  return found != named.end() ? found->second : named.emplace(name, create()).first->second;
+}
+
+Handle State::Find(std::string_view kind, const std::string& name) const {
+  std::lock_guard lock(mutex_);
+  const auto named = objects_.find(kind);
+  if (named == objects_.end()) return nullptr;
+  const auto found = named->second.find(name);
+  return found == named->second.end() ? nullptr : found->second;
 }
 
 std::vector<std::pair<std::string, Handle>> State::List(std::string_view kind) const {

@@ -23,6 +23,10 @@ class State {
   std::shared_ptr<T> FindOrCreate(const std::string& name, const Create& create) {
     return std::static_pointer_cast<T>(Lookup(T::kKind, name, [&]() -> Handle { return create(); }));
   }
+  template <class T>
+  std::shared_ptr<T> Find(const std::string& name) const {  // Null if there is none.
+    return std::static_pointer_cast<T>(Find(T::kKind, name));
+  }
   // Every T, sorted by name.
   std::vector<std::pair<std::string, Handle>> List(std::string_view kind) const;
   void Erase(std::string_view kind, const std::string& name);
@@ -33,6 +37,7 @@ class State {
   const std::shared_ptr<std::atomic<int64_t>>& epoch_counter() const { return epoch_; }
 
  private:
+  Handle Find(std::string_view kind, const std::string& name) const;
   Handle Lookup(std::string_view kind, const std::string& name, FunctionRef<Handle()> create);
 
   mutable std::mutex mutex_;

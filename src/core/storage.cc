@@ -43,7 +43,7 @@ void DestroyOwned(internal::Buffer* buffer) {
     std::destroy_n(static_cast<Handle*>(owned->elements()), owned->count);
   }
   if (owned->allocator == nullptr) {
-    std::free(owned);
+    Allocator::SystemFree({owned, owned->block_size});
   } else {
     owned->allocator->Free({owned, owned->block_size});
   }
@@ -83,7 +83,7 @@ absl::StatusOr<Tensor> TensorStorage::Allocate(Allocator* allocator, DType dtype
     absl::StatusOr<Allocator::Block> granted = allocator->Allocate(block.size);
     if (!granted.ok()) return Within(Cat("a tensor of ", dtype, shape), granted.status());
     block = *granted;
-  } else if (block.memory = std::malloc(block.size); block.memory == nullptr) {
+  } else if (block.memory = Allocator::SystemAllocate(block.size); block.memory == nullptr) {
     return Exhausted("there is no memory for a tensor of ", dtype, shape);
   }
   auto* buffer = new (block.memory) OwnedBuffer;

@@ -3,6 +3,7 @@
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/task_arena.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <array>
@@ -11,10 +12,12 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "core/process_limits.h"
 #include "core/subnormals.h"
 
 #if defined(__SANITIZE_THREAD__)
@@ -34,6 +37,8 @@ namespace runnel {
 namespace {
 
 constexpr size_t kCacheLine = 64;
+
+std::atomic<int> fork_generation{0};
 
 // Spins until `done()`, for a bounded time. Returns whether it is done.
 template <class Done>
@@ -85,10 +90,10 @@ class alignas(kCacheLine) Share {
 // for the job before. The atomics also order memory in a way that ThreadSanitizer can see.
 class alignas(kCacheLine) Job {
  public:
+  void SetThreads(int threads) { shares_ = std::vector<Share>(threads); }
   bool Reserve() { return !reserved_.exchange(true, std::memory_order_acquire); }
 
   void Open(int threads, int64_t tasks, const FunctionRef<void(int64_t)>& body) {
-    if (shares_.empty()) shares_ = std::vector<Share>(threads);
     for (int seat = 0; seat < threads; ++seat) {
       const auto start = [&](int64_t index) { return (tasks * index + threads - 1) / threads; };
       shares_[seat].Set(start(seat), start(seat + 1));
@@ -149,7 +154,9 @@ class alignas(kCacheLine) Job {
 // Where callers post jobs. A helper is a oneTBB task that stays here between a run's kernels, which come
 // microseconds apart, and gives its worker back when there is a lull or background work.
 struct Board {
-  explicit Board(int threads) : seats(threads) {}
+  explicit Board(int threads) : seats(threads) {
+    for (Job& job : jobs) job.SetThreads(threads);
+  }
 
   Job* ReserveJob() {
     const auto found = std::find_if(jobs.begin(), jobs.end(), [](Job& job) { return job.Reserve(); });
@@ -235,55 +242,99 @@ struct BackgroundGate {
 }  // namespace
 
 struct Threads::Arena {
-  // Callers never enter the arena, so all of its slots are for workers.
-  explicit Arena(int count) : workers(WorkersFor(count), 0), board(std::make_shared<Board>(count)) {}
-  tbb::task_arena workers;
+  explicit Arena(int count) : board(std::make_shared<Board>(count)) {
+    // Callers never enter the arena, so all of its slots are for workers.
+    if (generation == 0) workers.emplace(WorkersFor(count), 0);
+  }
+
+  // False if there is no memory or no thread for it.
+  template <class Task>
+  bool Start(Task task) {
+    try {
+      if (workers) {
+        Enqueue(*workers, std::move(task));
+      } else {
+        std::thread([task = std::move(task)]() mutable {
+          const FlushSubnormals flush;
+          task();
+        }).detach();
+      }
+      return true;
+    } catch (const std::exception&) {
+      return false;
+    }
+  }
+
+  const int generation = ForkGeneration();
+  // In the child of a fork, oneTBB counts on workers that are gone, so each task gets a thread instead.
+  std::optional<tbb::task_arena> workers;
   std::shared_ptr<Board> board;
   std::shared_ptr<BackgroundGate> gate = std::make_shared<BackgroundGate>();
 };
 
-Threads::Threads(int count) : count_(count > 0 ? count : tbb::info::default_concurrency()) {
-  if (count_ > 1) arena_ = std::make_unique<Arena>(count_);
+int ForkGeneration() { return fork_generation.load(std::memory_order_relaxed); }
+
+Threads::Threads(int count)
+    : count_(count > 0 ? count
+                       : static_cast<int>(std::min<int64_t>(tbb::info::default_concurrency(),
+                                                            CgroupLimits::Read().processors))) {
+  if (count_ == 1) return;
+  [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { ++fork_generation; });
+  arena_ = new Arena(count_);
 }
 
-Threads::~Threads() { StopBackground(); }
+Threads::~Threads() {
+  StopBackground();
+  if (Arena* arena = arena_; arena != nullptr && arena->generation == ForkGeneration()) delete arena;
+}
+
+Threads::Arena* Threads::CurrentArena() {
+  Arena* arena = arena_.load(std::memory_order_acquire);
+  if (arena == nullptr || arena->generation == ForkGeneration()) return arena;
+  // The parent's is abandoned: its counts and locks are those of threads that this process lacks.
+  auto fresh = std::make_unique<Arena>(count_);
+  return arena_.compare_exchange_strong(arena, fresh.get()) ? fresh.release() : arena;
+}
 
 void Threads::Run(int64_t tasks, FunctionRef<void(int64_t)> body) {
-  const bool shared = arena_ != nullptr && tasks > 1 && tasks <= Share::kMaxTasks;
-  Job* job = shared ? arena_->board->ReserveJob() : nullptr;
+  Arena* arena = tasks > 1 && tasks <= Share::kMaxTasks ? CurrentArena() : nullptr;
+  Job* job = arena != nullptr ? arena->board->ReserveJob() : nullptr;
   if (job == nullptr) {
     for (int64_t task = 0; task < tasks; ++task) body(task);
     return;
   }
   job->Open(count_, tasks, body);
-  try {
-    while (arena_->board->Hire(std::min<int64_t>(tasks, count_) - 1)) {
-      Enqueue(arena_->workers, [board = arena_->board] { board->Help(); });
-    }
-  } catch (const std::bad_alloc&) {
-    --arena_->board->helpers;  // The job is open, so it must be finished, with less help.
+  while (arena->board->Hire(std::min<int64_t>(tasks, count_) - 1)) {
+    if (arena->Start([board = arena->board] { board->Help(); })) continue;
+    --arena->board->helpers;  // The job is open, so it must be finished, with less help.
+    break;
   }
   if (const std::exception_ptr failure = job->Finish()) std::rethrow_exception(failure);
 }
 
-void Threads::Background(std::function<void()> task) {
-  if (arena_ == nullptr) return;
-  ++arena_->board->waiting_background;
-  Enqueue(arena_->workers, [gate = arena_->gate, board = arena_->board, task = std::move(task)]() mutable {
-    --board->waiting_background;
-    std::unique_lock lock(gate->mutex);
-    if (gate->closed) return;
-    ++gate->running;
-    lock.unlock();
-    std::exchange(task, nullptr)();
-    lock.lock();
-    if (--gate->running == 0) gate->idle.notify_all();
-  });
+bool Threads::Background(std::function<void()> task) {
+  Arena* arena = CurrentArena();
+  if (arena == nullptr) return false;
+  ++arena->board->waiting_background;
+  const bool is_offered =
+      arena->Start([gate = arena->gate, board = arena->board, task = std::move(task)]() mutable {
+        --board->waiting_background;
+        std::unique_lock lock(gate->mutex);
+        if (gate->closed) return;
+        ++gate->running;
+        lock.unlock();
+        std::exchange(task, nullptr)();
+        lock.lock();
+        if (--gate->running == 0) gate->idle.notify_all();
+      });
+  if (!is_offered) --arena->board->waiting_background;
+  return is_offered;
 }
 
 void Threads::StopBackground() {
-  if (arena_ == nullptr) return;
-  BackgroundGate& gate = *arena_->gate;
+  const Arena* arena = arena_;
+  if (arena == nullptr || arena->generation != ForkGeneration()) return;
+  BackgroundGate& gate = *arena->gate;
   std::unique_lock lock(gate.mutex);
   gate.closed = true;
   gate.idle.wait(lock, [&] { return gate.running == 0; });

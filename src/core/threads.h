@@ -1,18 +1,21 @@
 // The one wrapper of oneTBB.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
-#include <memory>
 
 #include "runnel/extend/function_ref.h"
 
 namespace runnel {
 
+// How many forks lie between this process and the one that first started threads.
+int ForkGeneration();
+
 // A session's share of the process's oneTBB workers. With one thread it never touches oneTBB.
 class Threads {
  public:
-  explicit Threads(int count);  // 0 means one for each usable processor.
+  explicit Threads(int count);  // 0 means one for each usable processor, within any CPU quota.
   ~Threads();                   // Waits for background tasks.
 
   int count() const { return count_; }
@@ -21,16 +24,18 @@ class Threads {
   // runs no unrelated work meanwhile, so it may hold a lock. An exception is rethrown here.
   void Run(int64_t tasks, FunctionRef<void(int64_t)> body);
 
-  // Offers work to an idle worker. It may start late, and with one thread it is dropped, so nothing may wait
-  // for a task that has not started. The task must not throw.
-  void Background(std::function<void()> task);
+  // Offers work to an idle worker. It may start late, so nothing may wait for a task that has not started.
+  // With one thread, or without memory, it is dropped, and the result is false. The task must not throw.
+  bool Background(std::function<void()> task);
   // Drops the background tasks that have not started, and waits for the others.
   void StopBackground();
 
  private:
   struct Arena;
+  Arena* CurrentArena();  // Null with one thread.
+
   const int count_;
-  std::unique_ptr<Arena> arena_;
+  std::atomic<Arena*> arena_ = nullptr;
 };
 
 }  // namespace runnel

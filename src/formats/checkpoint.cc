@@ -8,6 +8,23 @@
 #include "core/status.h"
 
 namespace runnel {
+namespace {
+
+// Calls read(i) for each of `sizes`, which count elements, on several threads if that repays.
+void ReadLargestFirst(Context& context, const std::vector<int64_t>& sizes, FunctionRef<void(size_t)> read) {
+  // The largest go first, so that the threads finish together.
+  std::vector<size_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return sizes[a] > sizes[b]; });
+  constexpr int64_t kWorthThreads = 1 << 20;
+  if (std::accumulate(sizes.begin(), sizes.end(), int64_t{0}, AddDims) >= kWorthThreads) {
+    context.ParallelTasks(std::ssize(order), [&](int64_t task) { read(order[task]); });
+  } else {
+    for (const size_t i : order) read(i);
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::string& prefix, bool map) {
   Checkpoint checkpoint;
@@ -17,7 +34,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::
     return checkpoint;
   }
   for (const char* suffix : {".index", ".data-0"}) {
-    const std::string stem = prefix.substr(0, prefix.rfind(suffix));
+    const std::string stem = prefix.substr(0, prefix.find(suffix, prefix.rfind('/') + 1));
     if (files.Exists(stem + ".index")) return Invalid(prefix, ": give the checkpoint's prefix, ", stem);
   }
   if (files.IsFolder(prefix))
@@ -33,6 +50,26 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::
     return NotFound("there is no checkpoint at ", prefix, ": ", prefix, ".index does not exist");
   ASSIGN_OR_RETURN(checkpoint.entries_, ReadEntriesV1(files, paths));
   return checkpoint;
+}
+
+absl::Status Checkpoint::Load(Context& context) {
+  std::vector<Part*> parts;
+  std::vector<int64_t> sizes;
+  for (auto& [key, entry] : entries_) {
+    if (!entry.dtype.ok() || kHandles.contains(*entry.dtype)) continue;
+    for (Part& part : entry.parts) {
+      if (!part.read.ok() || part.is_mapped) continue;
+      parts.push_back(&part);
+      sizes.push_back(part.slice.shape().num_elements());
+    }
+  }
+  std::vector<absl::StatusOr<Tensor>> results(parts.size());
+  ReadLargestFirst(context, sizes, [&](size_t i) { results[i] = (*parts[i]->read)(context); });
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!absl::IsDataLoss(results[i].status())) RETURN_IF_ERROR(results[i].status());
+    *parts[i]->read = [values = std::move(results[i])](Context& /*context*/) { return values; };
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Checkpoint::Lookup> Checkpoint::Find(const CheckpointItem& item) const {
@@ -88,23 +125,12 @@ absl::StatusOr<Tensor> Checkpoint::Read(Context& context, const CheckpointItem& 
 absl::StatusOr<std::vector<Tensor>> Checkpoint::ReadAll(Context& context,
                                                         std::span<const CheckpointItem> items) const {
   std::vector<int64_t> sizes;
-  int64_t total = 0;
   for (const CheckpointItem& item : items) {
     ASSIGN_OR_RETURN(const Shape shape, ShapeOf(item));
-    total = AddDims(total, sizes.emplace_back(shape.num_elements()));
+    sizes.push_back(shape.num_elements());
   }
-  // The largest go first, so that the threads finish together.
-  std::vector<size_t> order(items.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](size_t a, size_t b) { return sizes[a] > sizes[b]; });
   std::vector<absl::StatusOr<Tensor>> results(items.size());
-  const auto read = [&](int64_t task) { results[order[task]] = Read(context, items[order[task]]); };
-  constexpr int64_t kWorthThreads = 1 << 20;  // Elements.
-  if (total >= kWorthThreads) {
-    context.ParallelTasks(std::ssize(items), read);
-  } else {
-    for (int64_t task = 0; task < std::ssize(items); ++task) read(task);
-  }
+  ReadLargestFirst(context, sizes, [&](size_t i) { results[i] = Read(context, items[i]); });
 
   std::vector<Tensor> tensors;
   for (absl::StatusOr<Tensor>& result : results) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "core/object.h"
 #include "formats/tensor_slice.h"
 #include "runnel/extend/context.h"
 
@@ -21,14 +22,18 @@ struct CheckpointItem {
   DType dtype = DType::kInvalid;
 };
 
-// An open checkpoint. It holds its files, so it is unaffected when they are replaced. Thread-safe.
+// An open checkpoint. It holds no descriptor, and a read fails if its file has changed since. Thread-safe.
 class Checkpoint {
  public:
   // `prefix` is what precedes ".index", or else a V1 checkpoint's file or pattern. NOT_FOUND if it is
   // neither.
-  // With `map`, large tensors of a V2 checkpoint borrow its files' pages instead of being copied.
+  // With `map`, a V2 checkpoint reads its files' pages, and its large tensors borrow them.
   static absl::StatusOr<Checkpoint> Open(const FileSystem& files, const std::string& prefix,
                                          bool map = false);
+
+  // Reads all that is not mapped into memory, after which the files do not matter. Damage stays the error of
+  // reading that tensor. Not thread-safe.
+  absl::Status Load(Context& context);
 
   const std::string& prefix() const { return prefix_; }
   bool Has(const std::string& key) const { return entries_.contains(key); }
@@ -44,10 +49,12 @@ class Checkpoint {
     TensorSlice slice;
     // The slice's values. An error in its place says why they are not there, such as a file cut short.
     absl::StatusOr<std::function<absl::StatusOr<Tensor>(Context&)>> read;
+    bool is_mapped = false;
   };
   struct Entry {
     absl::StatusOr<DType> dtype;
     Shape shape;
+    int stored_dtype = 0;  // TensorFlow's number, which tells a quantized dtype from its integers.
     std::vector<Part> parts = {};
   };
   using Entries = std::map<std::string, Entry>;
@@ -64,6 +71,15 @@ class Checkpoint {
   Entries entries_;
 };
 
+// While a session's state has one, its restore ops read that checkpoint in place of the files at its prefix.
+struct LoadedCheckpoint final : Object {
+  static constexpr std::string_view kKind = "a loaded checkpoint";
+  explicit LoadedCheckpoint(Checkpoint loaded) : checkpoint(std::move(loaded)) {}
+  std::string_view kind() const override { return kKind; }
+
+  const Checkpoint checkpoint;
+};
+
 // A tensor to save, which is the whole of `key` or that slice of it.
 struct SavedTensor {
   // Checks that `values` fill the slice, which is spelled as in CheckpointItem.
@@ -72,6 +88,7 @@ struct SavedTensor {
   std::string key;
   TensorSlice slice;
   Tensor values;
+  int stored_dtype = static_cast<int>(values.dtype());  // As in Checkpoint::Entry.
 };
 
 // Each file appears whole or not at all.

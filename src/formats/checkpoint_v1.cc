@@ -46,7 +46,8 @@ absl::Status AddEntries(const std::shared_ptr<const SortedTable>& table, Checkpo
       return DataLoss(table->path(), ": the record of ", tensor.name(), " is damaged");
     };
     const Checkpoint::Entry fresh{DTypeFromProto(tensor.type()),
-                                  ShapeFromProto(tensor.shape()).value_or(Shape::UnknownRank())};
+                                  ShapeFromProto(tensor.shape()).value_or(Shape::UnknownRank()),
+                                  tensor.type()};
     Checkpoint::Entry& entry = entries.emplace(tensor.name(), fresh).first->second;
     if (!fresh.shape.is_static() || fresh.shape != entry.shape || fresh.dtype != entry.dtype)
       return damaged();
@@ -122,8 +123,8 @@ absl::Status WriteCheckpointV1(const FileSystem& files, const std::string& path,
   contents.mutable_meta()->mutable_versions()->set_producer(1);
   std::map<std::string, proto::SavedTensorSlices::Meta::Tensor*> listed;
   std::map<std::string, std::string> records;
-  for (const auto& [key, slice, values] : tensors) {
-    const auto type = static_cast<proto::DataType>(values.dtype());
+  for (const auto& [key, slice, values, dtype] : tensors) {
+    const auto type = static_cast<proto::DataType>(dtype);
     auto& listing = listed[key];
     if (listing == nullptr) {
       listing = contents.mutable_meta()->add_tensor();

@@ -213,17 +213,17 @@ class EntryReader {
 
   absl::StatusOr<Checkpoint::Entry> Read(const std::string& key, const proto::BundleEntryProto& record) {
     Checkpoint::Entry entry{DTypeFromProto(record.dtype()),
-                            ShapeFromProto(record.shape()).value_or(Shape::UnknownRank())};
+                            ShapeFromProto(record.shape()).value_or(Shape::UnknownRank()), record.dtype()};
     if (!entry.shape.is_static()) return Damaged(key);
     if (!entry.dtype.ok()) return entry;
     if (record.slices().empty()) {
-      entry.parts.push_back({TensorSlice(entry.shape), Locate(key, *entry.dtype, entry.shape, record)});
+      entry.parts.push_back(PartOf(key, *entry.dtype, TensorSlice(entry.shape), record));
     }
     for (const proto::TensorSliceProto& listed : record.slices()) {
       const absl::StatusOr<TensorSlice> slice = TensorSlice::FromProto(listed, entry.shape);
       const auto stored = slice.ok() ? index_.records.find(slice->Key(key)) : index_.records.end();
       if (stored == index_.records.end()) return Damaged(key);
-      entry.parts.push_back({*slice, Locate(key, *entry.dtype, slice->shape(), stored->second)});
+      entry.parts.push_back(PartOf(key, *entry.dtype, *slice, stored->second));
     }
     return entry;
   }
@@ -234,8 +234,18 @@ class EntryReader {
   }
 
   absl::StatusOr<Shard> OpenShard(const std::string& path) const {
-    ASSIGN_OR_RETURN(std::unique_ptr<InputFile> file, files_.Open(path));
-    return Shard{std::move(file), map_ ? MappedFile::Open(path) : nullptr};
+    ASSIGN_OR_RETURN(std::unique_ptr<InputFile> file, files_.OpenDetached(path));
+    const std::shared_ptr<const MappedFile> mapped = map_ ? MappedFile::Open(path) : nullptr;
+    if (mapped == nullptr) return Shard{std::move(file), nullptr};
+    const std::string_view bytes(reinterpret_cast<const char*>(mapped->bytes().data()),
+                                 mapped->bytes().size());
+    return Shard{InputFile::InMemory(path, bytes, mapped), mapped};
+  }
+
+  Checkpoint::Part PartOf(const std::string& key, DType dtype, const TensorSlice& slice,
+                          const proto::BundleEntryProto& record) {
+    const absl::StatusOr<StoredValues> values = Locate(key, dtype, slice.shape(), record);
+    return {slice, values, values.ok() && values->shard.mapped != nullptr};
   }
 
   absl::StatusOr<StoredValues> Locate(const std::string& key, DType dtype, const Shape& shape,
@@ -291,7 +301,7 @@ absl::Status AppendValues(const Tensor& tensor, OutputFile& file, proto::BundleE
   return absl::OkStatus();
 }
 
-proto::BundleEntryProto RecordFor(DType dtype, const Shape& shape) {
+proto::BundleEntryProto RecordFor(int dtype, const Shape& shape) {
   proto::BundleEntryProto record;
   record.set_dtype(static_cast<proto::DataType>(dtype));
   ShapeToProto(shape, *record.mutable_shape());
@@ -318,14 +328,14 @@ absl::Status WriteCheckpointV2(const FileSystem& files, const std::string& prefi
   ASSIGN_OR_RETURN(index.shards, ShardsToClaim(files, prefix, 1));
   ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> shard, files.Create(ShardPath(prefix, 0, index.shards)));
   int64_t offset = 0;
-  for (const auto& [key, slice, values] : tensors) {
-    proto::BundleEntryProto record = RecordFor(values.dtype(), values.shape());
+  for (const auto& [key, slice, values, dtype] : tensors) {
+    proto::BundleEntryProto record = RecordFor(dtype, values.shape());
     record.set_offset(offset);
     RETURN_IF_ERROR(AppendValues(values, *shard, record));
     offset += record.size();
     RETURN_IF_ERROR(index.Add(slice.is_unbounded() ? key : slice.Key(key), record));
     if (slice.is_unbounded()) continue;
-    proto::BundleEntryProto whole = RecordFor(values.dtype(), slice.whole());
+    proto::BundleEntryProto whole = RecordFor(dtype, slice.whole());
     slice.ToProto(*whole.add_slices());
     RETURN_IF_ERROR(index.Add(key, whole));
   }

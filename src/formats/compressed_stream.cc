@@ -30,7 +30,7 @@ class InputStream::Decoder {
   virtual ~Decoder() = default;
   // Fills some of `out`, which is not empty, and none of it only at the end.
   virtual absl::StatusOr<size_t> Read(const InputFile& file, std::span<char> out) = 0;
-  virtual bool unfinished() const = 0;
+  virtual bool is_cut_short() const = 0;  // At the end.
 };
 
 namespace {
@@ -48,19 +48,26 @@ class Inflater final : public InputStream::Decoder {
     stream_.avail_out = room;
     while (stream_.avail_out == room) {
       RETURN_IF_ERROR(damage_);
+      bool has_ended = false;
       if (stream_.avail_in == 0) {
         ASSIGN_OR_RETURN(const size_t count, file.Read(position_, input_));
         position_ += static_cast<int64_t>(count);
         stream_.next_in = ZlibBytes(input_.data());
         stream_.avail_in = static_cast<uInt>(count);
-        if (count == 0 && !unfinished_) break;
+        has_ended = count == 0;
+        if (has_ended && !unfinished_) break;
       }
-      const int result = inflate(&stream_, Z_NO_FLUSH);
+      const int result = inflate(&stream_, Z_BLOCK);
       unfinished_ = result != Z_STREAM_END;
-      if (result == Z_BUF_ERROR) break;  // The file has ended.
+      if (result == Z_BUF_ERROR && has_ended) break;
+      constexpr int kInLastBlock = 64, kAfterBlock = 128;  // Bits of data_type.
+      if ((stream_.data_type & (kInLastBlock | kAfterBlock)) == kAfterBlock) {
+        block_end_ = position_ - stream_.avail_in;
+        output_at_block_end_ = stream_.total_out;
+      }
       if (result == Z_STREAM_END) {
         inflateReset(&stream_);  // Another member may follow.
-      } else if (result != Z_OK) {
+      } else if (result != Z_OK && result != Z_BUF_ERROR) {
         damage_ =
             DataLoss(file.path(), " is not valid ", compression_ == Compression::kGzip ? "gzip" : "zlib",
                      " data near offset ", position_ - stream_.avail_in, ": ",
@@ -70,7 +77,12 @@ class Inflater final : public InputStream::Decoder {
     return room - stream_.avail_out;
   }
 
-  bool unfinished() const override { return unfinished_; }
+  // A writer that has flushed but not closed leaves whole blocks, and then at most the bits of an empty one.
+  bool is_cut_short() const override {
+    constexpr int64_t kEmptyBlockBytes = 2;
+    return unfinished_ && (!block_end_ || stream_.total_out != output_at_block_end_ ||
+                           position_ - *block_end_ > kEmptyBlockBytes);
+  }
 
  private:
   const Compression compression_;
@@ -78,6 +90,8 @@ class Inflater final : public InputStream::Decoder {
   std::string input_ = std::string(kBlockSize / 4, '\0');
   int64_t position_ = 0;
   bool unfinished_ = false;
+  std::optional<int64_t> block_end_;  // In the file.
+  uLong output_at_block_end_ = 0;
   absl::Status damage_;
 };
 
@@ -90,7 +104,7 @@ class SnappyDecoder final : public InputStream::Decoder {
     return count;
   }
 
-  bool unfinished() const override { return false; }
+  bool is_cut_short() const override { return false; }
 
  private:
   absl::Status ReadBlock(const InputFile& file) {
@@ -154,10 +168,9 @@ absl::StatusOr<std::string_view> InputStream::Fill(uint64_t count) {
     const std::span<char> room = std::span(buffer_).subspan(end_);
     ASSIGN_OR_RETURN(const size_t more, decoder_ ? decoder_->Read(*file_, room)
                                                  : file_->Read(offset_ + static_cast<int64_t>(end_), room));
-    if (more == 0) {
-      truncated_ = decoder_ && decoder_->unfinished();
-      break;
-    }
+    if (more == 0 && decoder_ && decoder_->is_cut_short())
+      return DataLoss(file_->path(), " is cut short: its compressed data ends at offset ", offset_ + end_);
+    if (more == 0) break;
     end_ += more;
   }
   return buffered();

@@ -26,8 +26,6 @@ class InputStream {
   const InputFile& file() const { return *file_; }
   // Of the next byte, counted after decompression.
   int64_t offset() const { return offset_; }
-  // Whether the file ended in the middle of compressed data.
-  bool truncated() const { return truncated_; }
 
   // The bytes that are already at hand. Peek and Skip invalidate them.
   std::string_view buffered() const { return {buffer_.data() + begin_, end_ - begin_}; }
@@ -55,7 +53,6 @@ class InputStream {
   size_t begin_ = 0;
   size_t end_ = 0;
   int64_t offset_ = 0;
-  bool truncated_ = false;
 };
 
 // Like its OutputFile, it appears only at Commit.

@@ -1,16 +1,16 @@
 #include "runnel/dlpack.h"
 
-#include <dlpack/dlpack.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "core/dtypes.h"
+#include "core/exhaustion.h"
 #include "core/limits.h"
 #include "core/shapes.h"
 #include "core/status.h"
 #include "core/storage.h"
+#include "formats/dlpack_versioned.h"
 
 namespace runnel {
 namespace {
@@ -47,12 +47,51 @@ absl::StatusOr<DType> DTypeOf(DLDataType type) {
                  " lanes");
 }
 
+template <class Managed>
 struct Exported {
   Tensor tensor;
   Dims sizes;
   Dims strides;
-  DLManagedTensor managed = {};
+  Managed managed = {};
 };
+
+// The tensor, or a copy whose elements are aligned.
+absl::StatusOr<Tensor> Aligned(const Tensor& tensor) {
+  if (reinterpret_cast<uintptr_t>(tensor.bytes().data()) % Allocator::kAlignment == 0) return tensor;
+  const auto least = static_cast<int64_t>(Allocator::kAlignedSize / ElementSize(tensor.dtype()));
+  ASSIGN_OR_RETURN(Tensor copy,
+                   TensorStorage::Allocate(nullptr, tensor.dtype(), {std::max(tensor.size(), least)}));
+  std::copy(tensor.bytes().begin(), tensor.bytes().end(), copy.mutable_bytes().begin());
+  return copy.View(tensor.shape());
+}
+
+template <class Managed>
+absl::StatusOr<Managed*> Export(const Tensor& tensor) {
+  const auto* kind = std::find_if(kDlPackTypes.begin(), kDlPackTypes.end(),
+                                  [&](const DlPackType& each) { return each.dtype == tensor.dtype(); });
+  if (!tensor.has_value() || kind == kDlPackTypes.end())
+    return Invalid("DLPack cannot hold a ", tensor.dtype(), " tensor");
+  ASSIGN_OR_RETURN(Tensor aligned, Aligned(tensor));
+  auto* exported = new Exported<Managed>{
+      std::move(aligned), {tensor.shape().begin(), tensor.shape().end()}, RowMajorStrides(tensor.shape())};
+  Managed& managed = exported->managed;
+  managed.dl_tensor = {.data = exported->tensor.mutable_bytes().data(),
+                       .device = {kDLCPU, 0},
+                       .ndim = tensor.rank(),
+                       .dtype = {kind->code, BitsOf(tensor.dtype()), 1},
+                       .shape = exported->sizes.data(),
+                       .strides = exported->strides.data()};
+  managed.manager_ctx = exported;
+  managed.deleter = [](Managed* self) { delete static_cast<Exported<Managed>*>(self->manager_ctx); };
+  return &managed;
+}
+
+template <class Managed>
+std::shared_ptr<Managed> OwnerOf(Managed* managed) {
+  return {managed, [](Managed* self) {
+            if (self->deleter != nullptr) self->deleter(self);
+          }};
+}
 
 void Gather(const std::byte* from, const Dims& strides, Tensor& to) {
   const auto width = static_cast<int64_t>(ElementSize(to.dtype()));
@@ -64,33 +103,7 @@ void Gather(const std::byte* from, const Dims& strides, Tensor& to) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<DLManagedTensor*> ToDlPack(const Tensor& tensor) {
-  const auto* kind = std::find_if(kDlPackTypes.begin(), kDlPackTypes.end(),
-                                  [&](const DlPackType& each) { return each.dtype == tensor.dtype(); });
-  if (!tensor.has_value() || kind == kDlPackTypes.end())
-    return Invalid("DLPack cannot hold a ", tensor.dtype(), " tensor");
-  auto* exported =
-      new Exported{tensor, {tensor.shape().begin(), tensor.shape().end()}, RowMajorStrides(tensor.shape())};
-  exported->managed = {
-      .dl_tensor = {.data = exported->tensor.mutable_bytes().data(),
-                    .device = {kDLCPU, 0},
-                    .ndim = tensor.rank(),
-                    .dtype = {kind->code, BitsOf(tensor.dtype()), 1},
-                    .shape = exported->sizes.data(),
-                    .strides = exported->strides.data()},
-      .manager_ctx = exported,
-      .deleter = [](DLManagedTensor* self) { delete static_cast<Exported*>(self->manager_ctx); }};
-  return &exported->managed;
-}
-
-absl::StatusOr<Tensor> FromDlPack(DLManagedTensor* managed) {
-  if (managed == nullptr) return Invalid("the DLPack tensor is null");
-  const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
-    if (self->deleter != nullptr) self->deleter(self);
-  });
-  const DLTensor& given = managed->dl_tensor;
+absl::StatusOr<Tensor> Import(const DLTensor& given, const std::shared_ptr<const void>& owner) {
   if (given.device.device_type != kDLCPU && given.device.device_type != kDLCUDAHost) {
     return Invalid("the DLPack tensor is on device type ", static_cast<int>(given.device.device_type),
                    ", not in host memory");
@@ -114,6 +127,37 @@ absl::StatusOr<Tensor> FromDlPack(DLManagedTensor* managed) {
   ASSIGN_OR_RETURN(Tensor copy, TensorStorage::Allocate(nullptr, dtype, shape));
   Gather(first, strides, copy);
   return copy;
+}
+
+}  // namespace
+
+absl::StatusOr<DLManagedTensor*> ToDlPack(const Tensor& tensor) {
+  return CatchingBadAlloc([&] { return Export<DLManagedTensor>(tensor); });
+}
+
+absl::StatusOr<DLManagedTensorVersioned*> ToDlPackVersioned(const Tensor& tensor) {
+  ASSIGN_OR_RETURN(DLManagedTensorVersioned * managed,
+                   CatchingBadAlloc([&] { return Export<DLManagedTensorVersioned>(tensor); }));
+  managed->version = {kDlPackMajorVersion, 0};
+  managed->flags = managed->dl_tensor.data == tensor.bytes().data() ? kDlPackReadOnly : kDlPackIsCopied;
+  return managed;
+}
+
+absl::StatusOr<Tensor> FromDlPack(DLManagedTensor* managed) {
+  if (managed == nullptr) return Invalid("the DLPack tensor is null");
+  return CatchingBadAlloc([&] { return Import(managed->dl_tensor, OwnerOf(managed)); });
+}
+
+absl::StatusOr<Tensor> FromDlPackVersioned(DLManagedTensorVersioned* managed) {
+  if (managed == nullptr) return Invalid("the DLPack tensor is null");
+  return CatchingBadAlloc([&]() -> absl::StatusOr<Tensor> {
+    const std::shared_ptr<const void> owner = OwnerOf(managed);
+    // Another major version keeps only the deleter in its place.
+    if (managed->version.major != kDlPackMajorVersion)
+      return Unimplemented("the DLPack tensor has version ", managed->version.major, ", not ",
+                           kDlPackMajorVersion);
+    return Import(managed->dl_tensor, owner);
+  });
 }
 
 }  // namespace runnel

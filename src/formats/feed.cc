@@ -2,15 +2,17 @@
 
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <random>
 
 #include "absl/strings/ascii.h"
 #include "core/dtypes.h"
+#include "core/exhaustion.h"
 #include "core/files.h"
 #include "core/shapes.h"
 #include "core/storage.h"
 #include "formats/csv_feed.h"
-#include "formats/json_tensor.h"
+#include "formats/json_feed.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/numbers.h"
@@ -46,7 +48,14 @@ Tensor FitTable(const Tensor& table, const Shape& declared) {
   return table;
 }
 
-absl::StatusOr<Tensor> FromRawElements(std::string_view bytes, const TensorInfo& input) {
+// How many values each row of a table must have for an input of that shape.
+int64_t RowWidthOf(const Shape& declared) {
+  if (!declared.has_rank()) return Shape::kUnknown;
+  return declared.rank() <= 1 ? 1 : SubShape(declared, 1).num_elements();
+}
+
+absl::StatusOr<Tensor> FromRawElements(std::string_view bytes, const TensorInfo& input,
+                                       Allocator& allocator) {
   const auto misfit = [&] {
     return Invalid(bytes.size(), " raw bytes do not make one ", input.dtype, input.shape,
                    "; a .npy file has its shape");
@@ -60,49 +69,132 @@ absl::StatusOr<Tensor> FromRawElements(std::string_view bytes, const TensorInfo&
     if (shape.num_elements() > 0) shape[axis] = std::ssize(bytes) / width / shape.num_elements();
   }
   if (MultiplyDims(shape.num_elements(), width) != std::ssize(bytes)) return misfit();
-  ASSIGN_OR_RETURN(Tensor tensor,
-                   Tensor::Zeros(input.dtype == DType::kBool ? DType::kUInt8 : input.dtype, shape));
+  ASSIGN_OR_RETURN(
+      Tensor tensor,
+      TensorStorage::Allocate(&allocator, input.dtype == DType::kBool ? DType::kUInt8 : input.dtype, shape));
   std::memcpy(tensor.mutable_bytes().data(), bytes.data(), bytes.size());
   return tensor;
 }
 
-// `part` is what followed the path after a colon: an array of an archive, or a column of a table.
-absl::StatusOr<Tensor> FromFile(std::string bytes, const std::string& suffix, std::string_view part,
-                                const TensorInfo& input, Allocator& allocator) {
-  const bool is_table = suffix == ".csv" || suffix == ".tsv";
-  const bool is_known = is_table || suffix == ".json" || suffix == ".npy" || suffix == ".npz";
-  const std::string_view name = part.empty() ? input.name : part;
-  if (!is_known && input.dtype == DType::kString && !bytes.starts_with(kNpyMagic))
-    return OneString(std::move(bytes), input);
-  if (bytes.starts_with(kNpyMagic)) return TensorFromNpy(bytes, allocator);
-  if (suffix == ".bin" || suffix == ".raw") return FromRawElements(bytes, input);
-  if (bytes.starts_with(kZipMagic)) return TensorFromNpz(bytes, name, /*or_only=*/part.empty(), allocator);
-  if (const std::optional<std::string_view> other = DescribeForeignFile(bytes)) {
-    return Invalid("the model expects ", input.dtype, input.shape, ", but the file is ", *other);
+// What "@PATH:PART" asks for. The part is an array of an archive, a column of a table, or "header=yes|no".
+struct FileFeed {
+  static FileFeed Parse(std::string_view value, const TensorInfo& input) {
+    FileFeed feed{.path = std::string(value.substr(1)), .input = input};
+    const std::string lower = absl::AsciiStrToLower(feed.path);
+    for (const std::string_view suffix : {".npz:", ".csv:", ".tsv:", ".txt:", ":header="}) {
+      const size_t found = lower.find(suffix);
+      if (found == std::string::npos || FileSystem().Exists(feed.path)) continue;
+      const size_t colon = found + suffix.find(':');
+      feed.part = feed.path.substr(colon + 1);
+      feed.path.resize(colon);
+      break;
+    }
+    if (feed.part == "header=yes" || feed.part == "header=no")
+      feed.has_header = std::exchange(feed.part, "") == "header=yes";
+    return feed;
   }
-  if (suffix == ".npy" || suffix == ".npz") return Invalid("not a ", suffix, " file");
-  if (std::optional<std::string> decoded = DecodeMarkedText(bytes)) bytes = *std::move(decoded);
-  if (!LooksLikeText(bytes))
-    return Invalid("not .npy, .npz, or JSON or CSV in UTF-8; raw elements need the suffix .bin");
-  if (suffix == ".json" || (!is_table && LooksLikeJson(bytes))) return TensorFromJson(bytes, input.dtype);
-  ASSIGN_OR_RETURN(const Tensor table, TensorFromCsv(bytes, input.dtype, name, /*required=*/!part.empty()));
-  return FitTable(table, input.shape);
-}
 
-absl::StatusOr<Tensor> FromPath(std::string path, const TensorInfo& input, Allocator& allocator) {
-  const FileSystem files;
-  std::string part;
-  for (const std::string_view suffix : {".npz:", ".csv:", ".tsv:"}) {
-    const size_t found = path.find(suffix);
-    if (found == std::string::npos || files.Exists(path)) continue;
-    part = path.substr(found + suffix.size());
-    path.resize(found + suffix.size() - 1);
+  const std::string& name() const { return part.empty() ? input.name : part; }
+
+  std::string path;
+  std::string part = {};
+  std::optional<bool> has_header = {};
+  TensorInfo input;
+  size_t position = 0;  // Among all the feeds.
+};
+
+// One file, and the feeds that read it. They agree on `has_header`.
+class FeedFile {
+ public:
+  FeedFile(const std::vector<FileFeed>& feeds, Allocator& allocator)
+      : feeds_(feeds),
+        allocator_(allocator),
+        path_(feeds[0].path),
+        suffix_(absl::AsciiStrToLower(std::filesystem::path(path_).extension().native())) {}
+
+  // Sets each feed's place in `tensors`.
+  absl::Status Read(std::vector<Tensor>& tensors) {
+    std::error_code no_size;
+    const uintmax_t size = std::filesystem::file_size(path_, no_size);
+    RETURN_IF_ERROR(Within(path_, allocator_.CheckRoom(no_size ? 0 : size)));
+    ASSIGN_OR_RETURN(bytes_, FileSystem().Read(path_));
+    return Within(path_, Parse(tensors));
   }
-  ASSIGN_OR_RETURN(std::string bytes, files.Read(path));
-  const std::string suffix = absl::AsciiStrToLower(std::filesystem::path(path).extension().native());
-  absl::StatusOr<Tensor> tensor = FromFile(std::move(bytes), suffix, part, input, allocator);
-  return tensor.ok() ? tensor : Within(path, tensor.status());
-}
+
+ private:
+  bool is_table(const FileFeed& feed) const {
+    return suffix_ == ".csv" || suffix_ == ".tsv" || feed.has_header ||
+           (suffix_ == ".txt" && !feed.part.empty());
+  }
+
+  absl::Status Parse(std::vector<Tensor>& tensors) {
+    std::vector<const FileFeed*> of_text;
+    for (const FileFeed& feed : feeds_) {
+      ASSIGN_OR_RETURN(tensors[feed.position], FromBinary(feed));
+      if (!tensors[feed.position].has_value()) of_text.push_back(&feed);
+    }
+    if (of_text.empty()) return absl::OkStatus();
+    Reservation text;
+    RETURN_IF_ERROR(text.Add(allocator_, bytes_.size()));
+    RETURN_IF_ERROR(DecodeMarkedText(bytes_, &allocator_));
+    if (!LooksLikeText(bytes_))
+      return Invalid("not .npy, .npz, or JSON or CSV in UTF-8; raw elements need the suffix .bin");
+    // R starts a table with a quote, which would be the JSON of no numbers.
+    const bool is_json =
+        suffix_ == ".json" || (!is_table(*of_text[0]) && LooksLikeJson(bytes_) && !bytes_.starts_with('"'));
+    return is_json ? ParseJson(of_text, tensors) : ParseTable(of_text, tensors);
+  }
+
+  // No value if the file is to be parsed as text.
+  absl::StatusOr<Tensor> FromBinary(const FileFeed& feed) {
+    const TensorInfo& input = feed.input;
+    const bool is_numpy = suffix_ == ".npy" || suffix_ == ".npz";
+    if (bytes_.starts_with(kNpyMagic)) return TensorFromNpy(bytes_, allocator_);
+    if (input.dtype == DType::kString && !is_table(feed) && !is_numpy && suffix_ != ".json")
+      return OneString(feeds_.size() == 1 ? std::move(bytes_) : bytes_, input);
+    if (suffix_ == ".bin" || suffix_ == ".raw") return FromRawElements(bytes_, input, allocator_);
+    if (bytes_.starts_with(kZipMagic))
+      return TensorFromNpz(bytes_, feed.name(), /*or_only=*/feed.part.empty(), allocator_);
+    if (const std::optional<std::string_view> other = DescribeForeignFile(bytes_)) {
+      return Invalid("the model expects ", input.dtype, input.shape, ", but the file is ", *other);
+    }
+    if (is_numpy) return Invalid("not a ", suffix_, " file");
+    return Tensor();
+  }
+
+  absl::Status ParseJson(const std::vector<const FileFeed*>& feeds, std::vector<Tensor>& tensors) {
+    std::map<DType, Tensor> parsed;
+    for (const FileFeed* feed : feeds) {
+      Tensor& tensor = parsed[feed->input.dtype];
+      if (!tensor.has_value()) {
+        ASSIGN_OR_RETURN(tensor, TensorFromJson(bytes_, feed->input.dtype, &allocator_));
+      }
+      tensors[feed->position] = tensor;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseTable(const std::vector<const FileFeed*>& feeds, std::vector<Tensor>& tensors) {
+    std::vector<CsvInput> inputs;
+    inputs.reserve(feeds.size());
+    for (const FileFeed* feed : feeds) {
+      const Shape& shape = feed->input.shape;
+      inputs.push_back({feed->name(), feed->input.dtype, RowWidthOf(shape), !feed->part.empty(),
+                        shape.rank() == 1 ? shape[0] : Shape::kUnknown});
+    }
+    const CsvOptions options{suffix_ == ".tsv" ? '\t' : ',', feeds[0]->has_header};
+    ASSIGN_OR_RETURN(const std::vector<Tensor> tables, TensorsFromCsv(bytes_, options, inputs, allocator_));
+    for (size_t i = 0; i < feeds.size(); ++i)
+      tensors[feeds[i]->position] = FitTable(tables[i], feeds[i]->input.shape);
+    return absl::OkStatus();
+  }
+
+  const std::vector<FileFeed>& feeds_;
+  Allocator& allocator_;
+  const std::string& path_;
+  const std::string suffix_;
+  std::string bytes_;
+};
 
 absl::StatusOr<Tensor> FromArgument(std::string_view text, const TensorInfo& input) {
   if (input.dtype == DType::kString && !LooksLikeJson(text)) return OneString(std::string(text), input);
@@ -112,19 +204,51 @@ absl::StatusOr<Tensor> FromArgument(std::string_view text, const TensorInfo& inp
   return tensor;
 }
 
+absl::StatusOr<std::vector<Tensor>> ReadFeeds(std::span<const Feed> feeds, Allocator& allocator) {
+  const auto of_input = [](const TensorInfo& input, const absl::Status& status) {
+    return Within(Cat("input ", input.name), status);
+  };
+  std::vector<Tensor> tensors(feeds.size());
+  std::map<std::pair<std::string, std::optional<bool>>, std::vector<FileFeed>> by_file;
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    // Where the graph does not say, a file that has a dtype keeps it and plain numbers are float32.
+    TensorInfo typed = feeds[i].input;
+    if (typed.dtype == DType::kInvalid) typed.dtype = DType::kFloat32;
+    if (feeds[i].value.starts_with('@')) {
+      FileFeed feed = FileFeed::Parse(feeds[i].value, typed);
+      feed.position = i;
+      by_file[{feed.path, feed.has_header}].push_back(feed);
+    } else {
+      absl::StatusOr<Tensor> tensor = FromArgument(feeds[i].value, typed);
+      RETURN_IF_ERROR(of_input(typed, tensor.status()));
+      tensors[i] = *std::move(tensor);
+    }
+  }
+  for (const auto& [file, readers] : by_file) {
+    const absl::Status status = FeedFile(readers, allocator).Read(tensors);
+    RETURN_IF_ERROR(readers.size() == 1 ? of_input(readers[0].input, status) : status);
+  }
+  for (size_t i = 0; i < feeds.size(); ++i) {
+    if (feeds[i].input.dtype == DType::kInvalid) continue;
+    absl::StatusOr<Tensor> converted = ConvertTensor(tensors[i], feeds[i].input.dtype, &allocator);
+    RETURN_IF_ERROR(of_input(feeds[i].input, converted.status()));
+    tensors[i] = *std::move(converted);
+  }
+  return tensors;
+}
+
 }  // namespace
 
 FeedReader::FeedReader(int64_t max_memory) : allocator_(Allocator::Create(max_memory)) {}
 FeedReader::~FeedReader() = default;
 
 absl::StatusOr<Tensor> FeedReader::Read(std::string_view value, const TensorInfo& input) const {
-  // Where the graph does not say, a file that has a dtype keeps it and plain numbers are float32.
-  TensorInfo typed = input;
-  if (input.dtype == DType::kInvalid) typed.dtype = DType::kFloat32;
-  ASSIGN_OR_RETURN(const Tensor tensor, value.starts_with('@')
-                                            ? FromPath(std::string(value.substr(1)), typed, *allocator_)
-                                            : FromArgument(value, typed));
-  return input.dtype == DType::kInvalid ? tensor : ConvertTensor(tensor, input.dtype, allocator_.get());
+  ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, ReadAll(std::array{Feed{value, input}}));
+  return tensors[0];
+}
+
+absl::StatusOr<std::vector<Tensor>> FeedReader::ReadAll(std::span<const Feed> feeds) const {
+  return CatchingBadAlloc([&] { return ReadFeeds(feeds, *allocator_); });
 }
 
 absl::StatusOr<Tensor> FeedReader::Random(const TensorInfo& input) const {

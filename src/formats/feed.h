@@ -1,7 +1,9 @@
 // The values that users give on the command line.
 #pragma once
 
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/allocator.h"
@@ -10,8 +12,12 @@
 
 namespace runnel {
 
-// An archive, a file of empty strings or a declared shape can ask for far more memory than its own size, so
-// those that one reader makes share a budget.
+struct Feed {
+  std::string_view value;
+  TensorInfo input;
+};
+
+// The tensors that one reader makes share a budget with the text that it is parsing.
 class RUNNEL_API FeedReader {
  public:
   explicit FeedReader(int64_t max_memory = 0);  // As in SessionOptions.
@@ -19,6 +25,8 @@ class RUNNEL_API FeedReader {
 
   // Reads JSON in place, or "@file" in any format of docs/formats.md, as a tensor of the input's dtype.
   absl::StatusOr<Tensor> Read(std::string_view value, const TensorInfo& input) const;
+  // The same for several inputs, whose errors name them. A file is read and parsed once for all that use it.
+  absl::StatusOr<std::vector<Tensor>> ReadAll(std::span<const Feed> feeds) const;
   // Something to time a model on: floats in [0, 1), other numbers 0 or 1, short words, and unknown sizes
   // of 1.
   absl::StatusOr<Tensor> Random(const TensorInfo& input) const;

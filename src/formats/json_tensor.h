@@ -1,4 +1,4 @@
-// Tensors as JSON, in the form that docs/formats.md gives.
+// Writing tensors as JSON, in the form that docs/formats.md gives.
 #pragma once
 
 #include <string>
@@ -9,9 +9,6 @@
 #include "runnel/tensor.h"
 
 namespace runnel {
-
-// A scalar or nested lists, read as `dtype`; or {"dtype", "shape", "values"}, which has a dtype of its own.
-absl::StatusOr<Tensor> TensorFromJson(std::string_view text, DType dtype);
 
 // Appends {"dtype": ..., "shape": [...], "values": [...]}. Fails for resources and variants.
 RUNNEL_API absl::Status AppendJson(const Tensor& tensor, std::string& json);

@@ -14,6 +14,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "core/files.h"
 #include "core/status.h"
 #include "formats/byte_reader.h"
@@ -88,29 +89,12 @@ class FirstError : public pb::io::ErrorCollector {
   std::string text;
 };
 
-// Protobuf ends a comment at a line feed alone, and would silently drop the lines that follow a bare CR.
-std::string WithLineFeeds(std::string_view original) {
-  std::string text(original);
-  char closer = 0;  // Of the string or the comment that is open.
-  for (size_t i = 0; i < text.size(); ++i) {
-    char& c = text[i];
-    const bool in_string = closer != 0 && closer != '\n';
-    if (c == '\r' && !in_string && text[i + 1] != '\n') c = '\n';
-    if (in_string && c == '\\') {
-      ++i;
-    } else if (c == closer) {
-      closer = 0;
-    } else if (closer == 0 && (c == '#' || c == '"' || c == '\'')) {
-      closer = c == '#' ? '\n' : c;
-    }
-  }
-  return text;
-}
-
 absl::Status ParseText(std::string_view text, pb::Message& message) {
   constexpr int kMaxDepth = 100;  // The binary parser's.
+  // Protobuf ends a comment at a line feed alone, and would silently drop the lines that follow a bare CR.
   std::string mended;
-  if (text.find('\r') != std::string_view::npos) text = mended = WithLineFeeds(text);
+  if (text.find('\r') != std::string_view::npos)
+    text = mended = absl::StrReplaceAll(ToAbsl(text), {{"\r\n", "\n"}, {"\r", "\n"}});
   FirstError error;
   pb::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
@@ -207,9 +191,8 @@ std::string_view FormatName(ModelFormat format) {
                                              : "SavedModel";
 }
 
-absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const std::string> tags) {
-  const std::optional<std::string> decoded = DecodeMarkedText(bytes);
-  if (decoded) bytes = *decoded;
+absl::StatusOr<ModelFile> ParseModelFile(std::string bytes, std::span<const std::string> tags) {
+  RETURN_IF_ERROR(DecodeMarkedText(bytes));
   if (bytes.size() > INT_MAX) return TooLarge();
   const bool is_text = LooksLikeText(bytes);
   const std::optional<ModelFormat> format = is_text ? TextFormat(bytes) : BinaryFormat(bytes);
@@ -229,6 +212,12 @@ absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const
     ASSIGN_OR_RETURN(const auto model, Parse<proto::SavedModel>(bytes, is_text, *format));
     ASSIGN_OR_RETURN(const proto::MetaGraphDef* chosen, ChooseGraph(*model, tags));
     file.meta = {model, chosen};
+    // Text loses its unknown fields in parsing, and loading edits the nodes that have custom gradients.
+    if (is_text || !chosen->graph_def().library().registered_gradients().empty()) {
+      file.saved_model_bytes = [kept = std::make_shared<std::string>(std::move(bytes))] { return *kept; };
+    } else {
+      file.saved_model_bytes = [model] { return model->SerializeAsString(); };
+    }
   }
   if (file.graph == nullptr) file.graph = {file.meta, &file.meta->graph_def()};
   if (file.graph->node().empty()) return Invalid("the graph has no nodes");
@@ -236,13 +225,23 @@ absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const
 }
 
 absl::StatusOr<ModelFile> ReadModelFile(const std::string& path, std::span<const std::string> tags) {
-  ASSIGN_OR_RETURN(const std::string name, FileToRead(path));
-  std::error_code no_size;
-  if (std::filesystem::file_size(name, no_size) > INT_MAX && !no_size) return Within(name, TooLarge());
-  ASSIGN_OR_RETURN(const std::string bytes, FileSystem().Read(name));
-  absl::StatusOr<ModelFile> file = ParseModelFile(bytes, tags);
+  namespace fs = std::filesystem;
+  ASSIGN_OR_RETURN(const std::string local, LocalPath(path));
+  ASSIGN_OR_RETURN(const std::string name, FileToRead(local));
+  std::error_code error;
+  if (fs::file_size(name, error) > INT_MAX && !error) return Within(name, TooLarge());
+  const fs::path folder = fs::canonical((fs::path(".") / name).parent_path(), error);
+  std::shared_ptr<const InputFile> source;
+  std::string bytes;
+  if (fs::is_regular_file(name, error)) {
+    ASSIGN_OR_RETURN(source, FileSystem().OpenDetached(folder / fs::path(name).filename()));
+  }
+  ASSIGN_OR_RETURN(bytes, source != nullptr ? source->ReadAll() : FileSystem().Read(name));
+  absl::StatusOr<ModelFile> file = ParseModelFile(std::move(bytes), tags);
   if (!file.ok()) return Within(name, file.status());
   file->path = name;
+  file->folder = folder;
+  file->source = std::move(source);
   return file;
 }
 

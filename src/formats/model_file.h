@@ -1,12 +1,14 @@
 // The three kinds of file that hold a graph, each binary or text, told apart by content.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/input_file.h"
 
 namespace runnel {
 namespace proto {
@@ -21,11 +23,16 @@ struct ModelFile {
   ModelFormat format = ModelFormat::kGraphDef;
   std::shared_ptr<const proto::GraphDef> graph;
   std::shared_ptr<const proto::MetaGraphDef> meta;  // Never null: a GraphDef's is empty.
-  std::string path;                                 // Of the file itself, if it came from one.
+  std::function<std::string()> saved_model_bytes;   // Of a whole SavedModel, to write it again.
+
+  // The rest is for one that came from a file.
+  std::string path;
+  std::string folder;                       // Free of links, so that moving one cannot mix two models' files.
+  std::shared_ptr<const InputFile> source;  // Null for a pipe.
 };
 
 // `tags` choose among a SavedModel's graphs. Empty means the one tagged "serve", or else the only one.
-absl::StatusOr<ModelFile> ParseModelFile(std::string_view bytes, std::span<const std::string> tags = {});
+absl::StatusOr<ModelFile> ParseModelFile(std::string bytes, std::span<const std::string> tags = {});
 // `path` may also be a SavedModel's folder. Errors name the file.
 absl::StatusOr<ModelFile> ReadModelFile(const std::string& path, std::span<const std::string> tags = {});
 

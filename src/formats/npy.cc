@@ -147,6 +147,9 @@ std::string HeaderFor(const std::string& type, const Shape& shape) {
   std::string text = Cat("{'descr': '", type, "', 'fortran_order': False, 'shape': (");
   for (const int64_t size : shape) text += Cat(size, ", ");
   text += "), }";
+  // The header's length depends on neither the first size nor the type, so it can be rewritten in place.
+  constexpr size_t kMostDigits = 20;
+  text.append(2 * kMostDigits - type.size() - (shape.rank() > 0 ? Cat(shape[0]).size() : 0), ' ');
   text.append(kAlignment - 1 - (kPrefixSize + text.size()) % kAlignment, ' ');
   text += '\n';
   std::string header(kNpyMagic);
@@ -155,24 +158,30 @@ std::string HeaderFor(const std::string& type, const Shape& shape) {
   return header + text;
 }
 
-absl::Status WriteArray(const Tensor& tensor, OutputFile& file) {
+}  // namespace
+
+absl::StatusOr<size_t> NpyTextWidth(const Tensor& tensor) {
   size_t width = 1;
-  const auto texts =
-      tensor.dtype() == DType::kString ? tensor.values<std::string>() : std::span<const std::string>();
-  for (const std::string& text : texts) width = std::max(width, text.size());
-  ASSIGN_OR_RETURN(const std::string header, NpyHeader(tensor.dtype(), tensor.shape(), width));
-  RETURN_IF_ERROR(file.Append(header));
+  for (int64_t i = 0; tensor.dtype() == DType::kString && i < tensor.size(); ++i) {
+    const std::string& text = tensor.data<std::string>()[i];
+    if (text.ends_with('\0'))
+      return Invalid("string ", i,
+                     " ends in a zero byte, which a .npy file cannot hold; print it as JSON instead");
+    width = std::max(width, text.size());
+  }
+  return width;
+}
+
+absl::Status AppendNpyElements(const Tensor& tensor, size_t text_width, OutputFile& file) {
   if (tensor.dtype() != DType::kString) {
     return file.Append({reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()});
   }
-  for (std::string text : texts) {
-    text.resize(width);
+  for (std::string text : tensor.values<std::string>()) {
+    text.resize(text_width);
     RETURN_IF_ERROR(file.Append(text));
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t text_width) {
   if (dtype == DType::kString) return HeaderFor(Cat("|S", text_width), shape);
@@ -214,11 +223,15 @@ absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocato
   return tensor;
 }
 
-absl::Status WriteNpy(const std::string& path, const Tensor& tensor) {
+absl::StatusOr<std::unique_ptr<OutputFile>> DraftNpy(const std::string& path, const Tensor& tensor) {
   ASSIGN_OR_RETURN(const Tensor array, ConvertTensor(tensor, NpyDTypeFor(tensor.dtype())));
-  ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, FileSystem().Create(path));
-  RETURN_IF_ERROR(WriteArray(array, *file));
-  return file->Commit();
+  ASSIGN_OR_RETURN(const size_t width, NpyTextWidth(array));
+  ASSIGN_OR_RETURN(const std::string header, NpyHeader(array.dtype(), array.shape(), width));
+  ASSIGN_OR_RETURN(std::unique_ptr<OutputFile> file, FileSystem().Create(path));
+  RETURN_IF_ERROR(file->Append(header));
+  RETURN_IF_ERROR(AppendNpyElements(array, width, *file));
+  RETURN_IF_ERROR(file->Close());
+  return file;
 }
 
 }  // namespace runnel

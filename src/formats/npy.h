@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/allocator.h"
+#include "core/output_file.h"
 #include "runnel/export.h"
 #include "runnel/tensor.h"
 
@@ -20,9 +21,16 @@ absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocato
 // NumPy lacks bfloat16.
 constexpr DType NpyDTypeFor(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }
 
-// What comes before the elements. Strings are written as bytes, each padded to `text_width`.
+// What comes before the elements, with room for any size of the first axis. Strings are written as bytes,
+// each padded to `text_width`.
 absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t text_width);
+// The width that a tensor's strings need. NumPy drops zero bytes at a string's end, so those are an error.
+absl::StatusOr<size_t> NpyTextWidth(const Tensor& tensor);
+// Appends the elements of a tensor that has an NpyDTypeFor.
+absl::Status AppendNpyElements(const Tensor& tensor, size_t text_width, OutputFile& file);
 
-RUNNEL_API absl::Status WriteNpy(const std::string& path, const Tensor& tensor);
+// A closed draft of that file, for the caller to commit.
+RUNNEL_API absl::StatusOr<std::unique_ptr<OutputFile>> DraftNpy(const std::string& path,
+                                                                const Tensor& tensor);
 
 }  // namespace runnel

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
 #include "core/dtypes.h"
 #include "core/shapes.h"
 #include "core/status.h"
@@ -10,76 +9,62 @@
 #include "formats/numbers.h"
 
 namespace runnel {
-namespace {
-
-std::string SpoolOf(const std::string& path) { return path + ".rows"; }
-
-template <class T>
-std::string_view BytesOf(std::span<const T> values) {
-  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
-}
-
-absl::Status ReadWhole(const InputFile& file, int64_t& offset, std::span<char> buffer) {
-  ASSIGN_OR_RETURN(const size_t size, file.Read(offset, buffer));
-  offset += static_cast<int64_t>(size);
-  return size == buffer.size() ? absl::OkStatus() : DataLoss(file.path(), " was cut short");
-}
-
-}  // namespace
 
 absl::Status NpyRows::Append(const Tensor& rows) {
-  if (kHandles.contains(rows.dtype())) return Invalid("a ", rows.dtype(), " has no values to write");
   ASSIGN_OR_RETURN(const Tensor array, ConvertTensor(rows, NpyDTypeFor(rows.dtype())));
   const Shape shape = array.rank() == 0 ? Shape{1} : array.shape();
-  if (spool_ == nullptr) {
-    ASSIGN_OR_RETURN(spool_, FileSystem().Create(SpoolOf(path_)));
+  if (file_ == nullptr) {
     dtype_ = array.dtype();
     shape_ = Concatenate({0}, SubShape(shape, 1));
+    ASSIGN_OR_RETURN(const std::string header, NpyHeader(dtype_, shape_, text_width_));
+    header_size_ = std::ssize(header);
+    ASSIGN_OR_RETURN(file_, FileSystem().Create(path_));
+    RETURN_IF_ERROR(file_->Append(header));
   }
   if (array.dtype() != dtype_ || SubShape(shape, 1) != SubShape(shape_, 1)) {
     return Invalid("a batch of ", array.dtype(), shape, " cannot join the ", dtype_, shape_,
                    " before it in one array");
   }
+  ASSIGN_OR_RETURN(const int64_t longest, NpyTextWidth(array));
+  longest_text_ = std::max(longest_text_, longest);
+  // By an eighth at least, so that strings which keep growing take linear time.
+  if (longest > text_width_) RETURN_IF_ERROR(Repad(std::max(longest, text_width_ + text_width_ / 8)));
   shape_[0] += shape[0];
-  if (dtype_ != DType::kString) return spool_->Append(BytesOf(array.bytes()));
-  for (const std::string& text : array.values<std::string>()) {
-    const size_t size = text.size();
-    text_width_ = std::max(text_width_, size);
-    RETURN_IF_ERROR(spool_->Append(Cat(BytesOf(std::span(&size, 1)), text)));
-  }
-  return absl::OkStatus();
+  return AppendNpyElements(array, text_width_, *file_);
 }
 
-absl::Status NpyRows::Commit(DType dtype, const Shape& shape) {
-  if (spool_ == nullptr) {
+absl::StatusOr<std::unique_ptr<OutputFile>> NpyRows::Finish(DType dtype, const Shape& shape) {
+  if (file_ == nullptr) {
     Shape empty = {0};
     for (int axis = 1; axis < shape.rank(); ++axis) empty.push_back(std::max<int64_t>(shape[axis], 0));
     ASSIGN_OR_RETURN(const Tensor none, Tensor::Zeros(dtype, empty));
-    return WriteNpy(path_, none);
+    return DraftNpy(path_, none);
   }
-  RETURN_IF_ERROR(std::exchange(spool_, nullptr)->Commit());
-  const absl::Cleanup remove = [&] { FileSystem().Remove(SpoolOf(path_)).IgnoreError(); };
+  if (longest_text_ != text_width_) RETURN_IF_ERROR(Repad(longest_text_));
   ASSIGN_OR_RETURN(const std::string header, NpyHeader(dtype_, shape_, text_width_));
-  ASSIGN_OR_RETURN(const std::unique_ptr<OutputFile> file, FileSystem().Create(path_));
-  RETURN_IF_ERROR(file->Append(header));
-  RETURN_IF_ERROR(CopySpool(SpoolOf(path_), *file));
-  return file->Commit();
+  RETURN_IF_ERROR(file_->WriteAt(0, header));
+  RETURN_IF_ERROR(file_->Close());
+  return std::move(file_);
 }
 
-absl::Status NpyRows::CopySpool(const std::string& spool, OutputFile& file) const {
-  constexpr int64_t kBlock = 1 << 20;
-  ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> source, FileSystem().Open(spool));
-  std::string block;
-  for (int64_t offset = 0; offset < source->size();) {
-    size_t size = std::min(kBlock, source->size() - offset);
-    if (dtype_ == DType::kString)
-      RETURN_IF_ERROR(ReadWhole(*source, offset, {reinterpret_cast<char*>(&size), sizeof size}));
-    block.resize(size);
-    RETURN_IF_ERROR(ReadWhole(*source, offset, block));
-    if (dtype_ == DType::kString) block.resize(text_width_);
-    RETURN_IF_ERROR(file.Append(block));
+absl::Status NpyRows::Repad(int64_t width) {
+  constexpr int64_t kBlockBytes = 1 << 20;
+  const int64_t old_width = std::exchange(text_width_, width);
+  const int64_t count = shape_.num_elements(), at_once = CeilDiv(kBlockBytes, std::max(width, old_width));
+  const int64_t blocks = CeilDiv(count, at_once);
+  std::string before, after;
+  for (int64_t step = 0; step < blocks; ++step) {
+    // Wider strings move from the end, so that none is overwritten before it is read.
+    const int64_t first = (width > old_width ? blocks - 1 - step : step) * at_once;
+    const int64_t size = std::min(at_once, count - first);
+    before.resize(size * old_width);
+    RETURN_IF_ERROR(file_->ReadAt(header_size_ + first * old_width, before));
+    after.assign(size * width, '\0');
+    for (int64_t i = 0; i < size; ++i)
+      before.copy(&after[i * width], std::min(width, old_width), i * old_width);
+    RETURN_IF_ERROR(file_->WriteAt(header_size_ + first * width, after));
   }
-  return absl::OkStatus();
+  return file_->Resize(header_size_ + count * width);
 }
 
 }  // namespace runnel

@@ -20,7 +20,7 @@ absl::StatusOr<bool> ReadTfRecord(InputStream& stream, std::string_view& record)
     return DataLoss(stream.file().path(), ": the record at offset ", stream.offset(), ' ', what);
   };
   ASSIGN_OR_RETURN(std::string_view bytes, stream.Peek(kHeaderSize));
-  if (bytes.empty() && !stream.truncated()) return false;
+  if (bytes.empty()) return false;
   if (bytes.size() < kHeaderSize) return damage("is cut short in its header");
   ByteReader header(bytes);
   const auto length = header.Fixed<uint64_t>();

@@ -14,7 +14,7 @@ std::string SealedFormat::Seal(std::string_view payload) const {
   return bytes;
 }
 
-absl::StatusOr<std::string_view> SealedFormat::Unseal(std::string_view bytes) const {
+absl::StatusOr<Unsealed> SealedFormat::Unseal(std::string_view bytes) const {
   ByteReader reader(bytes);
   if (reader.Bytes(magic.size()) != magic) return DataLoss("this is not ", what);
   const auto found = reader.Fixed<uint32_t>();
@@ -26,7 +26,7 @@ absl::StatusOr<std::string_view> SealedFormat::Unseal(std::string_view bytes) co
   if (found > version) {
     return Unimplemented(what, " has version ", found, ", and this release reads up to version ", version);
   }
-  return payload;
+  return Unsealed{found, payload};
 }
 
 }  // namespace runnel

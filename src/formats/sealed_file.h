@@ -10,17 +10,22 @@
 
 namespace runnel {
 
+struct Unsealed {
+  uint32_t version;
+  std::string_view payload;
+};
+
 struct SealedFormat {
   std::string_view magic;
   uint32_t version;       // Written, and the newest that is read.
   std::string_view what;  // For errors.
 
   std::string Seal(std::string_view payload) const;
-  // The payload. Damage is DATA_LOSS, and a newer version UNIMPLEMENTED.
-  absl::StatusOr<std::string_view> Unseal(std::string_view bytes) const;
+  // Damage is DATA_LOSS, and a newer version UNIMPLEMENTED.
+  absl::StatusOr<Unsealed> Unseal(std::string_view bytes) const;
 };
 
-inline constexpr SealedFormat kIteratorStateFormat = {"RNLSTATE", 1, "an iterator's state"};
+inline constexpr SealedFormat kIteratorStateFormat = {"RNLSTATE", 2, "an iterator's state"};
 inline constexpr SealedFormat kCacheIndexFormat = {"RNLCACHE", 1, "a cache's index"};
 
 }  // namespace runnel

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <array>
 
+#include "core/allocator.h"
 #include "core/files.h"
+#include "core/status.h"
 
 namespace runnel {
 namespace {
@@ -38,15 +40,20 @@ constexpr std::array kMagics = {
 
 }  // namespace
 
-std::optional<std::string> DecodeMarkedText(std::string_view bytes) {
-  if (bytes.size() > INT32_MAX) return std::nullopt;
-  const auto size = static_cast<int32_t>(bytes.size());
+absl::Status DecodeMarkedText(std::string& bytes, const Allocator* budget) {
+  const auto size = static_cast<int32_t>(std::min<size_t>(bytes.size(), INT32_MAX));
   UErrorCode error = U_ZERO_ERROR;
   int32_t mark = 0;
   const char* encoding = ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error);
-  if (encoding == nullptr) return std::nullopt;
-  std::string text;
-  return icu::UnicodeString(bytes.data() + mark, size - mark, encoding).toUTF8String(text);
+  bytes.erase(0, mark);
+  if (encoding == nullptr || encoding == "UTF-8"sv) return absl::OkStatus();
+  if (size == INT32_MAX) return Exhausted("text in ", encoding, " must be under 2 GB; save it as UTF-8");
+  if (budget != nullptr) RETURN_IF_ERROR(budget->CheckRoom(2 * bytes.size()));
+  const icu::UnicodeString text(bytes.data(), size - mark, encoding);
+  if (text.isBogus() != 0) return Exhausted("there is no memory to decode its ", encoding);
+  bytes.clear();
+  text.toUTF8String(bytes);
+  return absl::OkStatus();
 }
 
 bool LooksLikeText(std::string_view bytes) {

@@ -5,12 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
+
 namespace runnel {
 
+class Allocator;
 class InputFile;
 
-// For bytes that start with a byte-order mark, as Windows saves text, that text in plain UTF-8.
-std::optional<std::string> DecodeMarkedText(std::string_view bytes);
+// Turns bytes that start with a byte-order mark, as Windows saves text, into plain UTF-8. Others stay.
+absl::Status DecodeMarkedText(std::string& bytes, const Allocator* budget = nullptr);
 
 // Whether the first bytes hold no control character that text would not.
 bool LooksLikeText(std::string_view bytes);

@@ -54,7 +54,7 @@ class BlockWriter {
 
 absl::StatusOr<SortedTable> SortedTable::Open(const FileSystem& files, const std::string& path) {
   SortedTable table;
-  ASSIGN_OR_RETURN(table.file_, files.Open(path));
+  ASSIGN_OR_RETURN(table.file_, files.OpenDetached(path));
   RETURN_IF_ERROR(table.ReadIndex());
   return table;
 }

@@ -27,6 +27,7 @@ class AttrConverter {
       if (IsHint(entry.key()) || entry.value().value_case() == proto::AttrValue::VALUE_NOT_SET) continue;
       try {
         attrs.emplace_back(entry.key(), Convert(entry.value()));
+        if (entry.key() == "T" || entry.key() == "dtypes") NoteQuantized(entry.value(), attrs);
       } catch (const BuildError& error) {
         Throw(Within(Cat("attribute ", entry.key()), error.status()));
       }
@@ -37,6 +38,15 @@ class AttrConverter {
  private:
   static DType Type(int number) {
     return number == proto::DT_INVALID ? DType::kInvalid : OrThrow(DTypeFromProto(number));
+  }
+  static void NoteQuantized(const proto::AttrValue& value, std::vector<Attrs::Entry>& attrs) {
+    const auto is_quantized = [](int number) { return proto::DataType_Name(number).starts_with("DT_Q"); };
+    const auto& listed = value.list().type();
+    if (value.has_type() && is_quantized(value.type())) {
+      attrs.emplace_back(kStoredDTypes, std::vector<int64_t>{value.type()});
+    } else if (std::any_of(listed.begin(), listed.end(), is_quantized)) {
+      attrs.emplace_back(kStoredDTypes, std::vector<int64_t>(listed.begin(), listed.end()));
+    }
   }
   static Shape Item(const proto::TensorShapeProto& shape) { return OrThrow(ShapeFromProto(shape)); }
   Tensor Item(const proto::TensorProto& tensor) const {

@@ -18,4 +18,8 @@ absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node, const SourceGra
 
 absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out);
 
+// Quantized dtypes become the integers that store them. A node whose "T" or "dtypes" has one gains this list
+// of TensorFlow's own numbers, for the ops that write them to files.
+inline constexpr const char* kStoredDTypes = "_stored_dtypes";
+
 }  // namespace runnel

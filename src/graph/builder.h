@@ -31,8 +31,10 @@ struct BuildOptions {
 using Recipe = std::function<Values(Builder&, const Values& args)>;
 
 // Runs `recipe` on arguments of those types. Pure nodes that no result needs are left out.
-absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context, std::span<const TensorType> args,
-                                                        const Recipe& recipe, const BuildOptions& options);
+RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context,
+                                                                   std::span<const TensorType> args,
+                                                                   const Recipe& recipe,
+                                                                   const BuildOptions& options);
 
 // What a piece of graph must know of its inputs before it can be built.
 struct Needs {

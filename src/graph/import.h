@@ -24,7 +24,7 @@ struct Cut {
 // A tensor's dtype, with a placeholder's or variable's declared shape. NOT_FOUND when there is no such
 // tensor. The dtype is kInvalid for an output of an op that TensorFlow does not have, if no consumer tells
 // it.
-absl::StatusOr<TensorType> DeclaredType(const SourceGraph& source, std::string_view tensor);
+RUNNEL_API absl::StatusOr<TensorType> DeclaredType(const SourceGraph& source, std::string_view tensor);
 // A node's number of outputs, or an error for an op that TensorFlow does not have.
 absl::StatusOr<int> OutputCount(const SourceGraph& source, std::string_view node);
 

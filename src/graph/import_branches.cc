@@ -5,8 +5,8 @@
 #include <set>
 #include <tuple>
 
-#include "absl/container/flat_hash_set.h"
 #include "core/elements.h"
+#include "core/hash_map.h"
 #include "graph/core_ops.h"
 #include "graph/importer.h"
 #include "graph/signature.h"
@@ -110,7 +110,7 @@ void Importer::BuildGuarded(const std::vector<int>& steps, const Guard& taken, c
     int waiting = 0;
     std::vector<int> dependents;
   };
-  absl::flat_hash_map<int, Progress> progress;
+  HashMap<int, Progress> progress;
   for (int id : steps) progress[id];
   // Steps outside any further branch go first, so that each fork gathers as many as it can.
   std::set<std::pair<int, int>> ready;
@@ -166,9 +166,9 @@ void Importer::BuildFork(const std::vector<int>& steps, const Turn& fork, const 
   };
   std::vector<std::vector<int>> members(fork.way_count());
   std::vector<std::vector<Result>> results(fork.way_count());
-  const absl::flat_hash_set<int> inside(steps.begin(), steps.end());
-  absl::flat_hash_map<int, size_t> slot_of_merge;
-  absl::flat_hash_set<std::pair<int, int>> merge_has_way;
+  const HashSet<int> inside(steps.begin(), steps.end());
+  HashMap<int, size_t> slot_of_merge;
+  HashSet<std::pair<int, int>> merge_has_way;
   size_t slot_count = 0;
   for (int id : steps) {
     const int way = NextTurn(outline_.steps[id].guard, taken)->way;

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
+#include "core/hash_map.h"
 #include "graph/attr_proto.h"
 #include "graph/core_ops.h"
 #include "graph/gradient/gradient.h"
+#include "graph/gradient_overrides.h"
 #include "graph/import.h"
 #include "graph/signature.h"
 #include "runnel/proto/graph.pb.h"
@@ -37,7 +38,7 @@ Values WithLibraryGradient(Builder& builder, const SourceFunction& function, con
 
 // The numbers below `count` that are not in `some`, in order.
 std::vector<int64_t> AllBut(const std::vector<int>& some, size_t count) {
-  const absl::flat_hash_set<int64_t> excluded(some.begin(), some.end());
+  const HashSet<int64_t> excluded(some.begin(), some.end());
   std::vector<int64_t> others;
   for (int64_t number = 0; number < static_cast<int64_t>(count); ++number) {
     if (!excluded.contains(number)) others.push_back(number);
@@ -76,6 +77,7 @@ Importer::Importer(Builder& builder, const SourceGraph& source, const SourceBody
                    std::string prefix, Attrs bound)
     : builder_(builder),
       source_(source),
+      body_(body),
       outline_(body, cut),
       prefix_(std::move(prefix)),
       bound_(std::move(bound)),
@@ -252,7 +254,9 @@ Values Importer::BuildNode(const Step& step, const Demand& demand, const Values&
     if (const auto* outputs = attrs.Get<std::vector<DType>>("Tout");
         outputs != nullptr && !demand.read.empty())
       attrs = attrs.With(kUnreadOutputs, AllBut(demand.read, outputs->size()));
-    if (source_.FindFunction(node.op()) == nullptr) return builder_.Lower(node.op(), inputs, attrs);
+    if (source_.FindFunction(node.op()) == nullptr)
+      return WithOverriddenGradient(body_, *step.node, attrs, inputs,
+                                    builder_.Lower(node.op(), inputs, attrs));
     std::vector<DType> arguments;
     for (const auto& argument : source_.FindFunction(node.op())->signature().input_arg()) {
       const size_t i = arguments.size();

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "core/hash_map.h"
 #include "graph/builder.h"
 #include "graph/outline.h"
 
@@ -26,7 +26,7 @@ class Importer {
     int step = kCaller;
     int index = 0;
   };
-  using Uses = absl::flat_hash_map<int, std::vector<Use>>;
+  using Uses = HashMap<int, std::vector<Use>>;
 
   // What the latest Evaluate to reach a step wants of it.
   struct Demand {
@@ -65,6 +65,7 @@ class Importer {
 
   Builder& builder_;
   const SourceGraph& source_;
+  const SourceBody& body_;
   const Outline outline_;
   const std::string prefix_;
   const Attrs bound_;

@@ -113,48 +113,44 @@ DeferredOp::DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe, E
   output_dtypes = std::move(outputs);
 }
 
+bool DeferredOp::Key::operator==(const Key& other) const {
+  return types == other.types &&
+         std::equal(constants.begin(), constants.end(), other.constants.begin(), Identical);
+}
+
 absl::StatusOr<std::shared_ptr<const Kernel>> DeferredOp::PlanFor(Inputs inputs, Context& context) const {
-  constexpr size_t kMostPlans = 32;
-  Built wanted;
+  Key wanted;
   for (const Tensor& input : inputs) {
     wanted.types.push_back({input.dtype(), needs_.shapes ? input.shape() : Shape::OfRank(input.rank())});
   }
   for (int input : needs_.constants) wanted.constants.push_back(inputs[PositionOf(input, inputs.size())]);
-
-  std::unique_lock lock(mutex_);
-  for (const Built& built : built_) {
-    if (built.types == wanted.types &&
-        std::equal(built.constants.begin(), built.constants.end(), wanted.constants.begin(), Identical)) {
-      return built.plan;
-    }
-  }
-  lock.unlock();
+  if (auto plan = plans_.Find([&](const Key& key, const Kernel& /*plan*/) { return key == wanted; }))
+    return plan;
 
   // A fed tensor may borrow memory that its owner changes after the run.
   for (Tensor& constant : wanted.constants) {
     ASSIGN_OR_RETURN(constant, MakeExclusive(context, constant));
   }
+  return plans_.FindOrBuild(wanted, context.run_options(), [&] { return Build(wanted, context); });
+}
+
+absl::StatusOr<std::shared_ptr<const Kernel>> DeferredOp::Build(const Key& key, Context& context) const {
   const auto with_constants = [&](Builder& builder, Values args) {
     const Builder::OriginScope origin(builder, origin_);
-    for (size_t i = 0; i < wanted.constants.size(); ++i) {
-      args[PositionOf(needs_.constants[i], args.size())] = builder.Const(wanted.constants[i]);
+    for (size_t i = 0; i < key.constants.size(); ++i) {
+      args[PositionOf(needs_.constants[i], args.size())] = builder.Const(key.constants[i]);
     }
     return recipe_(builder, args);
   };
   ASSIGN_OR_RETURN(
       const std::shared_ptr<const Graph> graph,
-      BuildGraph(context, wanted.types, with_constants, {context.environment().options().optimize}));
+      BuildGraph(context, key.types, with_constants, {context.environment().options().optimize}));
   const auto has_dtype = [&](Edge result, DType dtype) { return graph->type(result).dtype == dtype; };
   if (!std::equal(graph->results.begin(), graph->results.end(), output_dtypes.begin(), output_dtypes.end(),
                   has_dtype)) {
     return Internal("the op was built with other outputs than it declared");
   }
-  ASSIGN_OR_RETURN(wanted.plan, context.Compile(*graph));
-
-  lock.lock();
-  if (built_.size() == kMostPlans) built_.erase(built_.begin());
-  built_.push_back(wanted);
-  return wanted.plan;
+  return context.Compile(*graph);
 }
 
 absl::Status DeferredOp::Run(Context& context, std::span<Tensor> inputs, Outputs outputs) const {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "core/plan_cache.h"
 #include "graph/builder.h"
 #include "graph/op.h"
 
@@ -39,18 +39,20 @@ class DeferredOp final : public Op {
   void Grad(Backward& /*backward*/) const override {}
 
  private:
-  struct Built {
+  static constexpr size_t kMostPlans = 32;
+  struct Key {
+    bool operator==(const Key& other) const;
+
     std::vector<TensorType> types;
     std::vector<Tensor> constants;  // In the order of Needs::constants.
-    std::shared_ptr<const Kernel> plan;
   };
+  absl::StatusOr<std::shared_ptr<const Kernel>> Build(const Key& key, Context& context) const;
   absl::StatusOr<std::shared_ptr<const Kernel>> PlanFor(Inputs inputs, Context& context) const;
 
   const Needs needs_;
   const Recipe recipe_;
   const std::shared_ptr<const Origin> origin_;
-  mutable std::mutex mutex_;
-  mutable std::vector<Built> built_;  // The newest last.
+  mutable PlanCache<Key, Kernel> plans_{kMostPlans};
 };
 
 // The node that Builder::KeepErrors leaves in a graph, for a value that nothing else needs.

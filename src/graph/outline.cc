@@ -19,7 +19,7 @@ bool Is(const Step& step, std::string_view op) { return step.node != nullptr && 
 template <class Priority>
 std::vector<int> Order(const std::vector<Step>& steps, const std::vector<int>& members,
                        const Priority& priority) {
-  absl::flat_hash_map<int, int> slots;
+  HashMap<int, int> slots;
   slots.reserve(members.size());
   for (int member : members) slots.emplace(member, static_cast<int>(slots.size()));
   std::vector<int> waiting(members.size());
@@ -189,7 +189,7 @@ class FrameFinder {
 
 Outline::Outline(const SourceBody& body, const BodyCut& cut)
     : steps(body.nodes().size() + 1), frames(1), feeds(static_cast<int>(body.nodes().size())) {
-  absl::flat_hash_map<std::pair<int, int>, int> fed;
+  HashMap<std::pair<int, int>, int> fed;
   // A signature may have two keys for one tensor. The later feed counts.
   for (size_t i = 0; i < cut.feeds.size(); ++i)
     fed[{cut.feeds[i].node, cut.feeds[i].index}] = static_cast<int>(i);

@@ -102,7 +102,7 @@ std::shared_ptr<const Graph> Scope::Finish(Captures& captures) {
   for (Value captured : captures.values()) nodes.push_back({.op = "Arg", .outputs = {captured.type()}});
   graph->arg_count = static_cast<int>(nodes.size());
 
-  absl::flat_hash_map<const Draft*, int> constants;
+  HashMap<const Draft*, int> constants;
   const auto edge_of = [&](Value value) -> Edge {
     const Draft& draft = Builder::DraftOf(value);
     if (draft.scope == this) return {positions[draft.id], value.index()};

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "core/hash_map.h"
 #include "graph/builder.h"
 
 namespace runnel {
@@ -33,7 +33,7 @@ class Captures {
 
  private:
   Values values_;
-  absl::flat_hash_map<const TensorType*, int> indices_;  // A Value's type has an address of its own.
+  HashMap<const TensorType*, int> indices_;  // A Value's type has an address of its own.
 };
 
 // Constants all lie in the outermost scope, and each body that uses one gets a copy.

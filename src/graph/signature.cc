@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <mutex>
 
 #include "absl/strings/escaping.h"
@@ -35,8 +36,13 @@ Attr ParseDefault(std::string_view text) {
     return items;
   };
   if (kind.starts_with("bool")) return parse([](const std::string& item) { return item == "1"; });
-  if (kind.starts_with("float"))
-    return parse([](const std::string& item) { return std::strtof(item.c_str(), nullptr); });
+  if (kind.starts_with("float")) {
+    return parse([](const std::string& item) {
+      float number = 0;
+      std::from_chars(item.data(), item.data() + item.size(), number);  // Unlike strtof, in any locale.
+      return number;
+    });
+  }
   if (kind.starts_with("type")) {
     return parse([](const std::string& item) { return DTypeFromName(item).value_or(DType::kInvalid); });
   }

@@ -30,7 +30,7 @@ struct OpSignature {
 };
 
 // Null, or a BuildError, for an op that TensorFlow does not have.
-const OpSignature* FindSignature(std::string_view op);
+RUNNEL_API const OpSignature* FindSignature(std::string_view op);
 const OpSignature& SignatureOf(std::string_view op);
 
 // One dtype for each tensor that an argument stands for. These throw BuildError.

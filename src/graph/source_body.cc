@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "absl/container/flat_hash_set.h"
+#include "core/hash_map.h"
 #include "formats/tensor_proto.h"
 #include "graph/import.h"
 #include "graph/signature.h"
@@ -169,7 +169,7 @@ absl::StatusOr<BodyCut> SourceBody::Resolve(const Cut& cut) const {
 }
 
 std::vector<int> SourceBody::NeededNodes(const BodyCut& cut) const {
-  absl::flat_hash_set<std::pair<int, int>> fed;
+  HashSet<std::pair<int, int>> fed;
   for (Edge feed : cut.feeds) fed.emplace(feed.node, feed.index);
   std::vector<bool> seen(nodes_.size());
   std::vector<int> needed;

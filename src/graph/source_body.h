@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "core/hash_map.h"
 #include "graph/source_graph.h"
 #include "runnel/extend/graph.h"
 
@@ -53,7 +53,7 @@ class SourceBody {
   absl::StatusOr<Edge> FindFunctionTensor(std::string_view name, const SourceGraph& source) const;
 
   std::vector<BodyNode> nodes_;
-  absl::flat_hash_map<std::string_view, int> positions_;
+  HashMap<std::string_view, int> positions_;
   BodyCut call_;
 };
 
@@ -64,6 +64,7 @@ inline bool IsPlaceholder(std::string_view op) { return op.starts_with("Placehol
 Attrs TypeAttrs(const proto::NodeDef& node);
 
 // The dtypes that a node's op or function declares for its outputs. UNIMPLEMENTED for an unknown op.
-absl::StatusOr<std::vector<DType>> DeclaredOutputs(const proto::NodeDef& node, const SourceGraph& source);
+RUNNEL_API absl::StatusOr<std::vector<DType>> DeclaredOutputs(const proto::NodeDef& node,
+                                                              const SourceGraph& source);
 
 }  // namespace runnel

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 
-#include "absl/container/node_hash_map.h"
 #include "core/status.h"
 #include "graph/source_body.h"
 #include "runnel/proto/graph.pb.h"
@@ -26,7 +26,7 @@ struct SourceGraph::Index {
   };
 
   SourceBody main_body;
-  absl::node_hash_map<std::string_view, Function> functions;
+  std::unordered_map<std::string_view, Function> functions;
 };
 
 SourceGraph::SourceGraph(std::shared_ptr<const proto::GraphDef> graph)

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "runnel/export.h"
 
 namespace runnel {
 namespace proto {
@@ -16,7 +17,7 @@ class NodeDef;
 class SourceBody;
 
 // Immutable and thread-safe. Constants borrow the proto's bytes, and so keep it alive.
-class SourceGraph : public std::enable_shared_from_this<SourceGraph> {
+class RUNNEL_API SourceGraph : public std::enable_shared_from_this<SourceGraph> {
  public:
   // Refuses a graph that needs a newer reader, repeats a name, or has an input that names no node.
   static absl::StatusOr<std::shared_ptr<const SourceGraph>> Create(

@@ -4,7 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <climits>
+#include <cmath>
+#include <future>
 #include <numeric>
+#include <thread>
 #include <vector>
 
 #include "core/status.h"
@@ -33,20 +36,34 @@ absl::Status InPieces(std::span<std::byte> bytes, const Send& send) {
   return absl::OkStatus();
 }
 
+// MPI's own minimum and maximum drop a NaN or keep it, by its rank.
+template <bool kMaximum>
+void KeepExtremes(void* in, void* in_out, int* count,
+                  MPI_Datatype* type) {  // NOLINT(readability-non-const-parameter)
+  const auto combine = [&]<class T>(const T* others, T* kept) {
+    for (int i = 0; i < *count; ++i) {
+      if (std::isnan(others[i]) || (kMaximum ? others[i] > kept[i] : others[i] < kept[i]))
+        kept[i] = others[i];
+    }
+  };
+  *type == MPI_FLOAT ? combine(static_cast<float*>(in), static_cast<float*>(in_out))
+                     : combine(static_cast<double*>(in), static_cast<double*>(in_out));
+}
+
 class MpiTransport final : public Transport {
  public:
   absl::Status Start() {
     int is_started = 0, threading = 0;
     if (is_finalized()) return FailedPrecondition("the program has already finalized MPI");
     MPI_Initialized(&is_started);
-    owns_mpi_ = is_started == 0;
-    // A plan's nodes may run on any of a session's threads.
-    RETURN_IF_ERROR(StatusOf(owns_mpi_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading)
-                                       : MPI_Query_thread(&threading)));
+    if (is_started == 0) RETURN_IF_ERROR(StatusOf(Initialize()));
+    RETURN_IF_ERROR(StatusOf(MPI_Query_thread(&threading)));
     if (threading < MPI_THREAD_SERIALIZED)
       return FailedPrecondition("MPI must be started with MPI_THREAD_SERIALIZED or more");
     RETURN_IF_ERROR(StatusOf(MPI_Comm_dup(MPI_COMM_WORLD, &ranks_)));
     MPI_Comm_set_errhandler(ranks_, MPI_ERRORS_RETURN);
+    RETURN_IF_ERROR(StatusOf(MPI_Op_create(KeepExtremes<false>, /*commute=*/1, &real_minimum_)));
+    RETURN_IF_ERROR(StatusOf(MPI_Op_create(KeepExtremes<true>, /*commute=*/1, &real_maximum_)));
     MPI_Comm_rank(ranks_, &rank_);
     return StatusOf(MPI_Comm_size(ranks_, &size_));
   }
@@ -66,7 +83,9 @@ class MpiTransport final : public Transport {
   }
 
   absl::Status Reduce(std::span<std::byte> values, DType dtype, RankReduction reduction) override {
-    const std::array<MPI_Op, 4> ops = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX};
+    const bool is_real = dtype == DType::kFloat32 || dtype == DType::kFloat64;
+    const std::array<MPI_Op, 4> ops = {MPI_SUM, MPI_PROD, is_real ? real_minimum_ : MPI_MIN,
+                                       is_real ? real_maximum_ : MPI_MAX};
     MPI_Datatype type = dtype == DType::kFloat32   ? MPI_FLOAT
                         : dtype == DType::kFloat64 ? MPI_DOUBLE
                         : dtype == DType::kInt32   ? MPI_INT32_T
@@ -105,15 +124,34 @@ class MpiTransport final : public Transport {
   }
 
   void Finalize() override {
-    if (owns_mpi_) MPI_Finalize();
+    if (!main_thread_.joinable()) return;
+    may_finalize_.set_value();
+    main_thread_.join();
   }
 
  private:
+  // The thread that initializes MPI must finalize it, and the one that joins a job may be gone by then.
+  int Initialize() {
+    std::promise<int> outcome;
+    std::future<int> code = outcome.get_future();
+    main_thread_ = std::thread([outcome = std::move(outcome), end = may_finalize_.get_future()]() mutable {
+      int threading = 0;
+      // A plan's nodes may run on any of a session's threads.
+      outcome.set_value(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
+      end.wait();
+      MPI_Finalize();
+    });
+    return code.get();
+  }
+
+  std::thread main_thread_;  // None if the host program has started MPI.
+  std::promise<void> may_finalize_;
+  MPI_Op real_minimum_ = MPI_OP_NULL;
+  MPI_Op real_maximum_ = MPI_OP_NULL;
   MPI_Comm ranks_ = MPI_COMM_NULL;
   MPI_Request gather_ = MPI_REQUEST_NULL;
   int rank_ = 0;
   int size_ = 1;
-  bool owns_mpi_ = false;
 };
 
 }  // namespace

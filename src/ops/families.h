@@ -1,12 +1,14 @@
 // The op set.
 #pragma once
 
+#include "runnel/export.h"
+
 namespace runnel {
 
 class OpRegistry;
 
 // Every built-in op. Families register by these calls, so that a static link cannot drop one.
-const OpRegistry& BuiltinOps();
+RUNNEL_API const OpRegistry& BuiltinOps();
 void RegisterBuiltinOps(OpRegistry& ops);
 
 void RegisterArrayOps(OpRegistry& ops);

@@ -28,7 +28,10 @@ std::string ShortArguments(const data::Dataset& dataset) {
 
 std::vector<ComponentType> ComponentsOf(const data::Dataset& dataset) {
   std::vector<ComponentType> components;
-  for (const TensorType& type : dataset.types()) components.push_back({type.dtype, type.shape});
+  std::vector<std::string> names = dataset.ComponentNames();
+  if (names.size() != dataset.types().size()) names.assign(dataset.types().size(), "");
+  for (const TensorType& type : dataset.types())
+    components.push_back({type.dtype, type.shape, names[components.size()]});
   return components;
 }
 

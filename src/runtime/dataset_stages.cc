@@ -242,8 +242,10 @@ Dataset Dataset::MapWith(Lambda function, int64_t parallel_calls) const {
 Dataset Dataset::MapWith(GraphFunction function, int64_t parallel_calls) const {
   return Dataset(
       After(impl_, [=, recipe = Trace::RecipeOf(std::move(function))](Context& context, Types given) {
-        auto traced = std::make_shared<data::Function>(recipe);
-        return MapCall(traced, OrThrow(traced->ResultTypes(context, std::move(given), {})), parallel_calls);
+        bool is_pure = false;
+        Types types = OrThrow(data::Function(recipe).ResultTypes(context, std::move(given), {}, &is_pure));
+        const data::StateUse use{.draws = !is_pure, .has_seeds = !is_pure};
+        return MapCall(std::make_shared<data::Function>(recipe, use), std::move(types), parallel_calls);
       }));
 }
 

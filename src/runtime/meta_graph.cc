@@ -1,7 +1,6 @@
 #include "runtime/meta_graph.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "core/shapes.h"
@@ -80,8 +79,7 @@ void AddAssets(const ModelFile& file, Namespace& names) {
   for (const auto& packed : Collection(*file.meta, "saved_model_assets").any_list().value()) {
     if (proto::AssetFileDef asset; asset.ParseFromString(packed.value())) assets.push_back(asset);
   }
-  std::error_code ignored;
-  const std::string folder = std::filesystem::absolute(file.path, ignored).replace_filename("assets/");
+  const std::string folder = file.folder + "/assets/";
   for (const proto::AssetFileDef& asset : assets) {
     const std::string tensor = WithOutputIndex(asset.tensor_info().name());
     // Tools that prune a graph leave its list of assets as it was.

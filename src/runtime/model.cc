@@ -23,7 +23,7 @@ absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& op
 absl::StatusOr<Model> Model::Parse(std::string_view bytes, const LoadOptions& options,
                                    const RunOptions& run) {
   return CatchingBadAlloc([&]() -> absl::StatusOr<Model> {
-    ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(bytes, options.tags));
+    ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(std::string(bytes), options.tags));
     ASSIGN_OR_RETURN(std::shared_ptr<Impl> impl, Impl::Create(std::move(file), options, run));
     return Model(std::move(impl));
   });
@@ -80,7 +80,8 @@ ModelInfo Model::Describe() const {
 absl::StatusOr<RequestInfo> Model::Describe(const Request& request) const {
   return CatchingBadAlloc([&]() -> absl::StatusOr<RequestInfo> {
     ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl_->Resolve(request));
-    return RequestInfo{resolved.inputs, resolved.outputs, resolved.survey.ops, resolved.survey.missing_ops};
+    return RequestInfo{resolved.inputs, resolved.outputs, resolved.survey.ops, resolved.survey.missing_ops,
+                       impl_->MissingData(resolved)};
   });
 }
 

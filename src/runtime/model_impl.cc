@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "absl/cleanup/cleanup.h"
+#include "core/interruption.h"
+#include "core/variable.h"
 #include "runnel/proto/graph.pb.h"
 #include "runtime/callable.h"
 #include "runtime/custom_gradients.h"
@@ -24,9 +27,9 @@ bool MayHoldState(const SourceGraph& source, const proto::NodeDef& node) {
 
 SessionOptions WithOwnFilesReadable(const ModelFile& file, const LoadOptions& options) {
   SessionOptions session = options.session;
-  for (const std::string& path : {file.path, options.checkpoint}) {
-    if (!path.empty()) session.allow_read.push_back((std::filesystem::path(".") / path).parent_path());
-  }
+  if (!file.folder.empty()) session.allow_read.push_back(file.folder);
+  if (const absl::StatusOr<std::string> prefix = LocalPath(options.checkpoint); prefix.ok())
+    session.allow_read.push_back((std::filesystem::path(".") / *prefix).parent_path());
   return session;
 }
 
@@ -47,6 +50,9 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   model->names_ = *std::move(names);
   Context context(model->session_->environment(), run);
   ASSIGN_OR_RETURN(model->weights_, Weights::Open(file, *model->source(), options, context));
+  ASSIGN_OR_RETURN(model->side_files_, SideFiles::Read(file, model->names_, options.read_on_demand, context));
+  // If the whole folder was replaced meanwhile, those may be another model's.
+  if (file.source != nullptr) RETURN_IF_ERROR(file.source->CheckUnchanged());
   RETURN_IF_ERROR(at_file(model->FindInitializers()));
   return model;
 }
@@ -56,7 +62,8 @@ absl::StatusOr<Model::Impl::Initializer> Model::Impl::Examine(const std::string&
   ASSIGN_OR_RETURN(const ResolvedRequest request, names_.Resolve({.feeds = feeds, .targets = {node}},
                                                                  session_->environment().ops(), Keys::kNone));
   if (request.inputs.size() > feeds.size()) return Invalid(node, " needs ", ListTensors(request.inputs));
-  Initializer initializer{.node = node, .missing_ops = request.survey.missing_ops};
+  Initializer initializer{
+      .node = node, .nodes = request.survey.nodes, .missing_ops = request.survey.missing_ops};
   for (const int position : request.survey.nodes) {
     if (MayHoldState(*source(), source()->proto().node(position))) initializer.resources.push_back(position);
   }
@@ -75,10 +82,12 @@ absl::Status Model::Impl::FindInitializers() {
     ASSIGN_OR_RETURN(Initializer initializer, Examine(node, {}));
     if (initializer.missing_ops.empty()) {
       init_nodes_.push_back(node);
+      init_work_.insert(init_work_.end(), initializer.nodes.begin(), initializer.nodes.end());
     } else {
       blocked_.push_back(std::move(initializer));
     }
   }
+  std::sort(init_work_.begin(), init_work_.end());
   for (const std::string& node : GroupedNodes(*source(), "init_all_tables")) {
     // One that needs a feed is left for the caller to run.
     absl::StatusOr<Initializer> filler = Examine(node, {});
@@ -99,11 +108,62 @@ absl::StatusOr<ResolvedRequest> Model::Impl::Resolve(const Request& request) con
   return resolved;
 }
 
+absl::Status Model::Impl::MissingData(const ResolvedRequest& request) const {
+  RETURN_IF_ERROR(weights_.damage());
+  RETURN_IF_ERROR(MissingAssets(request));
+  // A request with targets may be the one that initializes the variables.
+  if (!request.cut.targets.empty()) return absl::OkStatus();
+  Context context(session_->environment());
+  RETURN_IF_ERROR(weights_.RequireValues(*source(), request.survey.nodes, context));
+  return UnsetVariables(request);
+}
+
+absl::Status Model::Impl::MissingAssets(const ResolvedRequest& request) const {
+  for (const auto& [tensor, path] : names_.assets) {
+    const absl::Status status = side_files_.StatusOf(*path.data<std::string>());
+    const auto is_asset = [&tensor = tensor](const std::string& input) {
+      return WithOutputIndex(input) == tensor;
+    };
+    const auto reads_it = [&](int node) {
+      const auto& inputs = source()->proto().node(node).input();
+      return std::any_of(inputs.begin(), inputs.end(), is_asset);
+    };
+    if (!status.ok() && (std::any_of(init_work_.begin(), init_work_.end(), reads_it) ||
+                         std::any_of(request.survey.nodes.begin(), request.survey.nodes.end(), reads_it))) {
+      return Within("an asset", status);
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Those that no checkpoint, init op or assignment of the request's own would give a value.
+absl::Status Model::Impl::UnsetVariables(const ResolvedRequest& request) const {
+  const std::vector<std::string>& ops = request.survey.ops;
+  const auto may_set_or_test = [](const std::string& op) {
+    return op == "Assign" || op == "AssignVariableOp" || op.find("Initialized") != std::string::npos;
+  };
+  if (weights_.saver_to_run() || std::any_of(ops.begin(), ops.end(), may_set_or_test))
+    return absl::OkStatus();
+  for (const int node : request.survey.nodes) {
+    const std::optional<VariableNode> variable = VariableNode::From(source()->proto().node(node));
+    if (!variable || bindings().contains(variable->name) ||
+        std::binary_search(init_work_.begin(), init_work_.end(), node))
+      continue;
+    const auto held = session_->environment().state().Find<Variable>(variable->name);
+    if (held != nullptr && held->initialized()) continue;
+    if (!weights_.prefix().empty())
+      RETURN_IF_ERROR(Within(Cat("variable ", variable->name), weights_.checkpoint().status()));
+    return FailedPrecondition("variable ", variable->name, " needs a checkpoint or an initializer");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Model::Impl::Prepare(const ResolvedRequest& request, const RunOptions& run) {
+  RETURN_IF_ERROR(weights_.damage());
   RETURN_IF_ERROR(request.survey.RequireRunnable(session_->environment().options()));
   if (!request.unfed.empty()) return Invalid("not fed: ", ListTensors(request.unfed));
   Context context(session_->environment(), run);
-  const std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(mutex_, run));
   RETURN_IF_ERROR(Start(context));
   RETURN_IF_ERROR(weights_.Restore(*source(), request.survey.nodes, context));
   // A request with targets may be the one that initializes the variables.
@@ -116,6 +176,11 @@ absl::Status Model::Impl::Start(Context& context) {
   if (started_) return absl::OkStatus();
   if (const std::optional<Saver>& saver = weights_.saver_to_run(); saver && can_run_saver_) {
     const Tensor prefix = Tensor::Scalar(weights_.prefix());
+    State& state = context.environment().state();
+    state.FindOrCreate<LoadedCheckpoint>(weights_.prefix(),
+                                         [&] { return std::make_shared<LoadedCheckpoint>(*checkpoint()); });
+    // Later restores read what the graph may have saved there since.
+    const absl::Cleanup forget = [&] { state.Erase(LoadedCheckpoint::kKind, weights_.prefix()); };
     RETURN_IF_ERROR(
         RunOnce({.feeds = {saver->prefix_tensor}, .targets = {saver->restore_op}}, {&prefix, 1}, context));
   }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <queue>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/container/inlined_vector.h"
+#include "core/hash_map.h"
 #include "core/status.h"
 #include "graph/types.h"
 
@@ -41,7 +41,7 @@ absl::StatusOr<Contracted> Contract(Graph graph, const std::vector<Cluster>& clu
     out.ranks.push_back(static_cast<int>(out.ranks.size()));
     out.is_root.push_back(node.op == "Arg" || MustRun(node.effect));
   }
-  absl::flat_hash_map<std::pair<int, int>, Edge> suppliers;
+  HashMap<std::pair<int, int>, Edge> suppliers;
   std::vector<Node> added;
   for (const Cluster& cluster : clusters) {
     RETURN_IF_ERROR(Validate(graph, cluster));

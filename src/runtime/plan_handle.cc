@@ -51,6 +51,17 @@ absl::StatusOr<std::vector<Tensor>> InOrder(const std::vector<TensorInfo>& input
   return ordered;
 }
 
+// Without `shapes`, the declared ones.
+absl::StatusOr<std::vector<TensorType>> InputTypes(const Plan& plan, std::span<const Shape> shapes) {
+  if (!shapes.empty()) RETURN_IF_ERROR(CheckCount(plan.inputs(), shapes.size()));
+  std::vector<TensorType> types;
+  for (const TensorInfo& input : plan.inputs()) {
+    types.push_back({.dtype = input.dtype, .shape = shapes.empty() ? input.shape : shapes[types.size()]});
+    RETURN_IF_ERROR(CheckShape(input, types.back().shape));
+  }
+  return types;
+}
+
 }  // namespace
 
 std::string TensorInfo::ToString() const {
@@ -99,15 +110,22 @@ absl::StatusOr<NamedTensors> Plan::Run(const NamedTensors& feeds, const RunOptio
   });
 }
 
+absl::Status Plan::Prepare(std::span<const Shape> shapes, const RunOptions& options) const {
+  return CatchingBadAlloc([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<TensorType> types, InputTypes(*this, shapes));
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (!types[i].shape.has_rank())
+        return Invalid("input ", inputs()[i].name, " needs a shape with a rank");
+    }
+    Context context(impl_->session->environment(), options);
+    return impl_->callable.Prepare(types, context);
+  });
+}
+
 absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan, std::span<const Shape> shapes,
                                                            const RunOptions& options) {
   return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
-    if (!shapes.empty()) RETURN_IF_ERROR(CheckCount(plan.inputs(), shapes.size()));
-    std::vector<TensorType> types;
-    for (const TensorInfo& input : plan.inputs()) {
-      types.push_back({.dtype = input.dtype, .shape = shapes.empty() ? input.shape : shapes[types.size()]});
-      RETURN_IF_ERROR(CheckShape(input, types.back().shape));
-    }
+    ASSIGN_OR_RETURN(const std::vector<TensorType> types, InputTypes(plan, shapes));
     Context context(plan.impl().session->environment(), options);
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> built, plan.impl().callable.Build(types, context));
     return plan.impl().session->Place(*built, context);

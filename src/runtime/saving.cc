@@ -2,7 +2,6 @@
 #include <filesystem>
 #include <map>
 #include <random>
-#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/elements.h"
@@ -16,11 +15,6 @@ namespace runnel {
 namespace {
 
 namespace fs = std::filesystem;
-
-absl::Status FileError(const fs::path& path, const std::error_code& error) {
-  if (!error) return absl::OkStatus();
-  return absl::ErrnoToStatus(error.value(), path.string());
-}
 
 // The session's value of a variable; none if no request has needed it.
 Tensor ValueOf(const VariableNode& node, Context& context) {
@@ -58,10 +52,10 @@ absl::StatusOr<std::vector<SavedTensor>> TensorsToSave(const Model& model, Conte
   };
   ASSIGN_OR_RETURN(const VariableBindings bindings, BindingsToSave(model, context));
   std::map<std::pair<std::string, std::string>, std::pair<CheckpointItem, Tensor>>
-      parts;  // By key and slice.
-  std::set<std::string> keys;
+      parts;                                 // By key and slice.
+  std::map<std::string, int> stored_dtypes;  // By key.
   for (const auto& [name, binding] : bindings) {
-    keys.insert(binding.item.key);
+    stored_dtypes[binding.item.key] = binding.variable.stored_dtype;
     auto& [item, kept] = parts[{binding.item.key, binding.item.slice}];
     item = binding.item;
     const Tensor value = ValueOf(binding.variable, context);
@@ -71,7 +65,7 @@ absl::StatusOr<std::vector<SavedTensor>> TensorsToSave(const Model& model, Conte
   }
   static const Checkpoint::Entries kNone;
   for (const auto& [key, entry] : old.ok() ? old->entries() : kNone) {
-    if (keys.contains(key)) continue;
+    if (!stored_dtypes.emplace(key, entry.stored_dtype).second) continue;
     RETURN_IF_ERROR(Within(key, entry.dtype.status()));
     parts[{key, ""}].first = {.key = key, .dtype = *entry.dtype};
   }
@@ -81,23 +75,10 @@ absl::StatusOr<std::vector<SavedTensor>> TensorsToSave(const Model& model, Conte
     const auto& [item, kept] = entry.second;
     ASSIGN_OR_RETURN(Tensor value, kept.has_value() ? absl::StatusOr<Tensor>(kept) : stored(item));
     ASSIGN_OR_RETURN(SavedTensor saved, SavedTensor::Create(item.key, item.slice, std::move(value)));
+    saved.stored_dtype = stored_dtypes[item.key];
     tensors.push_back(std::move(saved));
   }
   return tensors;
-}
-
-// The fingerprint is left out, as it covers the variables.
-absl::Status CopyGraphAndAssets(const fs::path& file, const fs::path& to) {
-  std::error_code error;
-  const char* graph_name = file.extension() == ".pbtxt" ? "saved_model.pbtxt" : "saved_model.pb";
-  fs::copy_file(file, to / graph_name, error);
-  RETURN_IF_ERROR(FileError(file, error));
-  for (const char* name : {"keras_metadata.pb", "assets", "assets.extra"}) {
-    const fs::path from = fs::path(file).replace_filename(name);
-    if (fs::exists(from, error)) fs::copy(from, to / name, fs::copy_options::recursive, error);
-    RETURN_IF_ERROR(FileError(from, error));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -121,15 +102,19 @@ absl::Status SaveModel(const Model& model, const std::string& folder, const RunO
     if (file.format != ModelFormat::kSavedModel || file.path.empty())
       return FailedPrecondition(
           "the model was not loaded from a SavedModel's folder; save a checkpoint instead");
-    const fs::path place = (fs::path(folder) / "").parent_path();
+    ASSIGN_OR_RETURN(const std::string local, LocalPath(folder));
+    const fs::path place = (fs::path(local) / "").parent_path();
     std::error_code error;
     if (fs::exists(place, error) && !(fs::is_directory(place, error) && fs::is_empty(place, error)))
       return absl::AlreadyExistsError(Cat(folder, " already exists"));
 
     const fs::path draft = Cat(place.string(), ".draft-", std::random_device()());
     const absl::Cleanup discard = [&] { fs::remove_all(draft, error); };
+    // The fingerprint is left out, as it covers the variables.
+    RETURN_IF_ERROR(model.impl()->side_files().WriteTo(draft));
+    const char* graph_name = file.path.ends_with(".pbtxt") ? "saved_model.pbtxt" : "saved_model.pb";
+    RETURN_IF_ERROR(FileSystem().Write(draft / graph_name, file.saved_model_bytes()));
     RETURN_IF_ERROR(SaveCheckpoint(model, draft / "variables/variables", run));
-    RETURN_IF_ERROR(CopyGraphAndAssets(file.path, draft));
     return FileSystem().Rename(draft, place);
   });
 }

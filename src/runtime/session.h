@@ -13,7 +13,7 @@ namespace runnel {
 // The state, threads and devices that a model's plans share. Thread-safe.
 class Session {
  public:
-  static absl::StatusOr<std::shared_ptr<Session>> Create(SessionOptions options);
+  RUNNEL_API static absl::StatusOr<std::shared_ptr<Session>> Create(SessionOptions options);
   ~Session();
 
   Environment& environment() { return *environment_; }

@@ -63,7 +63,8 @@ void Symbol::RequireDType(DType dtype) const {
 std::vector<Symbol> CallOp(std::string_view op, const std::vector<Symbol>& inputs, const OpAttrs& attrs) {
   Require(!inputs.empty(), op, " needs an input, to tell which graph it is in");
   Trace& trace = Trace::Of(inputs[0]);
-  const Builder::OriginScope origin(trace.builder(), std::make_shared<Origin>(Origin{"", std::string(op)}));
+  const Builder::OriginScope origin(
+      trace.builder(), std::make_shared<Origin>(Origin{trace.builder().origin()->name, std::string(op)}));
   std::vector<Attrs::Entry> entries;
   for (const auto& [name, attr] : attrs) {
     entries.emplace_back(name, std::visit([](const auto& value) { return Attr(value); }, attr));

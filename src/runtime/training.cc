@@ -11,37 +11,13 @@
 #include "core/variable.h"
 #include "graph/gradient/gradient.h"
 #include "ops/state/optimizer_rules.h"
-#include "runnel/proto/meta_graph.pb.h"
+#include "runnel/proto/graph.pb.h"
 #include "runtime/model_impl.h"
 #include "runtime/plan_impl.h"
 #include "runtime/trace.h"
 
 namespace runnel {
 namespace {
-
-// The nodes of the variables that the file marks trainable, or nothing if it does not say.
-std::optional<std::set<std::string>> MarkedTrainable(const Model::Impl& model) {
-  const proto::MetaGraphDef& meta = *model.file().meta;
-  std::set<std::string> nodes;
-  if (const auto& objects = meta.object_graph_def().nodes(); !objects.empty()) {
-    for (const CapturedVariable& captured : CapturedVariables(*model.source(), meta)) {
-      if (captured.object >= 0 && captured.object < objects.size() &&
-          objects[captured.object].variable().trainable())
-        nodes.insert(captured.node->name());
-    }
-    return nodes;
-  }
-  bool lists_variables = false;
-  for (const auto& collection : meta.collection_def()) {
-    lists_variables |= collection.key().ends_with("variables");
-    if (collection.key() != "trainable_variables") continue;
-    for (const std::string& tensor : collection.value().node_list().value()) nodes.emplace(NodeOf(tensor));
-    for (const std::string& bytes : collection.value().bytes_list().value()) {
-      if (proto::VariableDef def; def.ParseFromString(bytes)) nodes.emplace(NodeOf(def.variable_name()));
-    }
-  }
-  return lists_variables ? std::optional(std::move(nodes)) : std::nullopt;
-}
 
 // Those that are asked for and that the request reads, each once.
 absl::StatusOr<std::vector<TensorInfo>> ChooseVariables(const Model& model,
@@ -211,16 +187,6 @@ Recipe LossRecipe(Recipe model, int64_t input_count, const std::optional<GraphFu
 }
 
 }  // namespace
-
-std::vector<TensorInfo> TrainableVariables(const Model& model) {
-  const std::optional<std::set<std::string>> marked = MarkedTrainable(*model.impl());
-  std::vector<TensorInfo> variables = model.Describe().variables;
-  std::erase_if(variables, [&](const TensorInfo& variable) {
-    return !(kFloating | kHalves).contains(variable.dtype) ||
-           (marked && !marked->contains(std::string(NodeOf(variable.tensor))));
-  });
-  return variables;
-}
 
 absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptions& options,
                                          const RunOptions& run) {

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "core/hash_map.h"
 #include "core/status.h"
 #include "runnel/proto/graph.pb.h"
 #include "runtime/request.h"
@@ -22,12 +21,12 @@ const proto::NodeDef* ProducerOf(const SourceGraph& source, std::string_view inp
 }
 
 // How many loops surround the outputs of each node that is in one.
-absl::flat_hash_map<const proto::NodeDef*, int> LoopDepths(const SourceGraph& source) {
+HashMap<const proto::NodeDef*, int> LoopDepths(const SourceGraph& source) {
   const auto& nodes = source.proto().node();
   const auto enters = [](const proto::NodeDef& node) { return IsFlowOp(node, "Enter"); };
   if (std::none_of(nodes.begin(), nodes.end(), enters)) return {};
-  absl::flat_hash_map<const proto::NodeDef*, std::vector<const proto::NodeDef*>> readers;
-  absl::flat_hash_map<const proto::NodeDef*, int> depths;
+  HashMap<const proto::NodeDef*, std::vector<const proto::NodeDef*>> readers;
+  HashMap<const proto::NodeDef*, int> depths;
   std::vector<const proto::NodeDef*> reached;
   for (const proto::NodeDef& node : nodes) {
     for (const std::string& input : node.input()) readers[ProducerOf(source, input)].push_back(&node);
@@ -56,11 +55,11 @@ bool IsPivot(const SourceGraph& source, const proto::NodeDef& node) {
 }  // namespace
 
 std::vector<std::string> UnconsumedOutputs(const SourceGraph& source) {
-  absl::flat_hash_set<std::string> consumed;
+  HashSet<std::string> consumed;
   for (const proto::NodeDef& node : source.proto().node()) {
     for (const std::string& input : node.input()) consumed.insert(WithOutputIndex(input));
   }
-  const absl::flat_hash_map<const proto::NodeDef*, int> depths = LoopDepths(source);
+  const HashMap<const proto::NodeDef*, int> depths = LoopDepths(source);
   std::vector<std::string> outputs;
   for (const proto::NodeDef& node : source.proto().node()) {
     if (const auto depth = depths.find(&node); depth != depths.end() && depth->second > 0) continue;

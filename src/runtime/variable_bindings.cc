@@ -4,9 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/numbers.h"
+#include "core/hash_map.h"
 #include "core/status.h"
 #include "formats/tensor_proto.h"
 #include "runnel/proto/checkpoint.pb.h"
@@ -39,7 +38,7 @@ class RestoreReader {
 
   std::optional<VariableBindings> Read(const proto::NodeDef& restore) {
     std::vector<const proto::NodeDef*> pending = {&restore};
-    absl::flat_hash_set<const proto::NodeDef*> seen = {&restore, prefix_};
+    HashSet<const proto::NodeDef*> seen = {&restore, prefix_};
     while (!pending.empty()) {
       const proto::NodeDef& node = *pending.back();
       pending.pop_back();
@@ -146,21 +145,21 @@ class RestoreReader {
 
   const SourceGraph& source_;
   const proto::NodeDef* const prefix_;
-  absl::flat_hash_map<std::string_view, std::string_view> arguments_;  // Of the function being read.
-  absl::flat_hash_map<std::string_view, const proto::NodeDef*> body_;
+  HashMap<std::string_view, std::string_view> arguments_;  // Of the function being read.
+  HashMap<std::string_view, const proto::NodeDef*> body_;
   VariableBindings bindings_;
 };
 
 // The checkpoint's object for each of the model's that the same path of names leads to.
-absl::flat_hash_map<int, const proto::TrackableObjectGraph::Object*> MatchObjects(
+HashMap<int, const proto::TrackableObjectGraph::Object*> MatchObjects(
     const proto::SavedObjectGraph& model, const proto::TrackableObjectGraph& saved) {
-  absl::flat_hash_map<int, const proto::TrackableObjectGraph::Object*> matches;
+  HashMap<int, const proto::TrackableObjectGraph::Object*> matches;
   std::vector<std::pair<int, int>> pairs = {{0, 0}};
   for (size_t next = 0; next < pairs.size(); ++next) {
     const auto [own, other] = pairs[next];
     if (own < 0 || own >= model.nodes_size() || other < 0 || other >= saved.nodes_size()) continue;
     if (!matches.emplace(own, &saved.nodes(other)).second) continue;
-    absl::flat_hash_map<std::string_view, int> children;
+    HashMap<std::string_view, int> children;
     for (const auto& child : saved.nodes(other).children()) children[child.local_name()] = child.node_id();
     for (const auto& child : model.nodes(own).children()) {
       if (const auto match = children.find(child.local_name()); match != children.end()) {
@@ -184,7 +183,7 @@ std::optional<VariableNode> VariableNode::From(const proto::NodeDef& node) {
   const std::string& name = shared_name.empty() ? node.name() : shared_name;
   const std::string& container = AttrOf(node, "container").s();
   return VariableNode{container.empty() || container == "localhost" ? name : Cat(container, "::", name),
-                      *dtype, *shape};
+                      *dtype, *shape, AttrOf(node, "dtype").type()};
 }
 
 std::optional<Saver> Saver::Find(const SourceGraph& source, const proto::MetaGraphDef& meta) {
@@ -214,7 +213,7 @@ VariableBindings BindByName(const SourceGraph& source, const Checkpoint& checkpo
 }
 
 std::vector<CapturedVariable> CapturedVariables(const SourceGraph& source, const proto::MetaGraphDef& meta) {
-  absl::flat_hash_map<std::string_view, const proto::SavedObjectGraph::ConcreteFunction*> functions;
+  HashMap<std::string_view, const proto::SavedObjectGraph::ConcreteFunction*> functions;
   for (const auto& entry : meta.object_graph_def().concrete_functions())
     functions[entry.key()] = &entry.value();
   std::vector<CapturedVariable> captured;

@@ -22,6 +22,7 @@ struct VariableNode {
   std::string name;  // In the session's state, as SharedName in ops/state/resources.h gives it.
   DType dtype = DType::kInvalid;
   Shape shape;
+  int stored_dtype = 0;  // As in Checkpoint::Entry.
 };
 
 struct VariableBinding {

@@ -11,11 +11,9 @@ namespace runnel {
 namespace {
 
 std::string OwnPrefix(const ModelFile& file) {
-  std::filesystem::path path = file.path;
-  if (file.format == ModelFormat::kMetaGraph && path.extension() == ".meta") return path.replace_extension();
-  if (file.format == ModelFormat::kSavedModel && !path.empty())
-    return path.replace_filename("variables/variables");
-  return "";
+  const std::filesystem::path path = file.path;
+  if (file.format == ModelFormat::kMetaGraph && path.extension() == ".meta") return file.folder / path.stem();
+  return file.format == ModelFormat::kSavedModel && !path.empty() ? file.folder + "/variables/variables" : "";
 }
 
 std::shared_ptr<Variable> VariableOf(const VariableBinding& binding, Context& context) {
@@ -40,34 +38,42 @@ absl::StatusOr<Weights> Weights::Open(const ModelFile& file, const SourceGraph& 
   Weights weights;
   weights.prefix_ = options.checkpoint.empty() ? OwnPrefix(file) : options.checkpoint;
   if (weights.prefix_.empty()) return weights;
+  weights.damage_ = weights.Bind(file, source, options, context);
+  if (options.read_on_demand) return weights;
+  RETURN_IF_ERROR(weights.damage_);
+  if (weights.checkpoint_.ok()) RETURN_IF_ERROR(weights.checkpoint_->Load(context));
+  return weights;
+}
+
+absl::Status Weights::Bind(const ModelFile& file, const SourceGraph& source, const LoadOptions& options,
+                           Context& context) {
   const std::optional<Saver> saver = Saver::Find(source, *file.meta);
   const std::optional<VariableBindings> copies = saver ? BindBySaver(source, *saver) : std::nullopt;
-  if (copies) weights.bindings_ = *copies;
+  if (copies) bindings_ = *copies;
 
-  weights.checkpoint_ =
-      Checkpoint::Open(FileSystem(), weights.prefix_, options.map_weights && options.session.max_memory == 0);
+  checkpoint_ =
+      Checkpoint::Open(FileSystem(), prefix_, options.map_weights && options.session.max_memory == 0);
   // Models do ship without a checkpoint, and some need none.
-  if (options.checkpoint.empty() && absl::IsNotFound(weights.checkpoint_.status())) return weights;
-  RETURN_IF_ERROR(weights.checkpoint_.status());
-  const Checkpoint& checkpoint = *weights.checkpoint_;
-  if (!saver) weights.bindings_ = BindByName(source, checkpoint);
-  if (!copies) weights.saver_to_run_ = saver;
-  RETURN_IF_ERROR(BindByObjectGraph(source, *file.meta, checkpoint, context, weights.bindings_));
-  for (const auto& [name, binding] : weights.bindings_) RETURN_IF_ERROR(CheckFit(binding, checkpoint));
+  if (options.checkpoint.empty() && absl::IsNotFound(checkpoint_.status())) return absl::OkStatus();
+  RETURN_IF_ERROR(checkpoint_.status());
+  const Checkpoint& checkpoint = *checkpoint_;
+  if (!saver) bindings_ = BindByName(source, checkpoint);
+  if (!copies) saver_to_run_ = saver;
+  RETURN_IF_ERROR(BindByObjectGraph(source, *file.meta, checkpoint, context, bindings_));
+  for (const auto& [name, binding] : bindings_) RETURN_IF_ERROR(CheckFit(binding, checkpoint));
 
   for (const proto::FunctionDef& function : source.proto().library().function()) {
     for (const proto::NodeDef& node : function.node_def()) {
       if (std::optional<VariableNode> variable = VariableNode::From(node))
-        weights.named_in_functions_.insert(variable->name);
+        named_in_functions_.insert(variable->name);
     }
   }
-  return weights;
+  return absl::OkStatus();
 }
 
 std::vector<const VariableBinding*> Weights::Unset(const SourceGraph& source, std::span<const int> nodes,
                                                    Context& context) const {
   std::vector<const VariableBinding*> unset;
-  if (restored_.size() == bindings_.size()) return unset;
   std::set<std::string> names = named_in_functions_;
   for (const int node : nodes) {
     if (std::optional<VariableNode> variable = VariableNode::From(source.proto().node(node)))
@@ -75,7 +81,7 @@ std::vector<const VariableBinding*> Weights::Unset(const SourceGraph& source, st
   }
   for (const std::string& name : names) {
     const auto found = bindings_.find(name);
-    if (found == bindings_.end() || restored_.contains(name)) continue;
+    if (found == bindings_.end()) continue;
     if (!VariableOf(found->second, context)->initialized()) unset.push_back(&found->second);
   }
   return unset;
@@ -83,7 +89,10 @@ std::vector<const VariableBinding*> Weights::Unset(const SourceGraph& source, st
 
 absl::Status Weights::Restore(const SourceGraph& source, std::span<const int> nodes, Context& context) {
   if (!checkpoint_.ok()) return absl::OkStatus();
-  const std::vector<const VariableBinding*> unset = Unset(source, nodes, context);
+  if (restored_.size() == bindings_.size()) return absl::OkStatus();
+  std::vector<const VariableBinding*> unset = Unset(source, nodes, context);
+  std::erase_if(unset,
+                [&](const VariableBinding* binding) { return restored_.contains(binding->variable.name); });
   std::vector<CheckpointItem> items;
   items.reserve(unset.size());
   for (const VariableBinding* binding : unset) items.push_back(binding->item);

@@ -12,14 +12,16 @@
 
 namespace runnel {
 
-// Each variable is read when a request first needs it, so an optimizer's slots cost nothing to a model that
-// only predicts. Not thread-safe.
+// Each variable gets its value when a request first needs it. Not thread-safe, but for the const methods.
 class Weights {
  public:
-  // Opens the checkpoint that the options name, or else the model's own, and checks that it fits the model.
+  // Opens the checkpoint that the options name, or else the model's own, checks that it fits the model, and
+  // reads it unless they say otherwise.
   static absl::StatusOr<Weights> Open(const ModelFile& file, const SourceGraph& source,
                                       const LoadOptions& options, Context& context);
 
+  // With read_on_demand, what would have failed the load.
+  const absl::Status& damage() const { return damage_; }
   const std::string& prefix() const { return prefix_; }
   const absl::StatusOr<Checkpoint>& checkpoint() const { return checkpoint_; }
   const VariableBindings& bindings() const { return bindings_; }
@@ -33,10 +35,13 @@ class Weights {
   absl::Status RequireValues(const SourceGraph& source, std::span<const int> nodes, Context& context) const;
 
  private:
+  absl::Status Bind(const ModelFile& file, const SourceGraph& source, const LoadOptions& options,
+                    Context& context);
   std::vector<const VariableBinding*> Unset(const SourceGraph& source, std::span<const int> nodes,
                                             Context& context) const;
 
   std::string prefix_;
+  absl::Status damage_;
   absl::StatusOr<Checkpoint> checkpoint_;
   VariableBindings bindings_;
   std::optional<Saver> saver_to_run_;

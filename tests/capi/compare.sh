@@ -18,6 +18,8 @@ flags=(-I"$root/src" -DC_API_HEADER='"capi/c_api.h"')
 [[ $# == 1 ]] || flags=(-I"$2/include" -DC_API_HEADER='"tensorflow/c/c_api.h"')
 cc -std=c11 -Wall -Werror "${flags[@]}" "$here/session.c" -L"$library" -ltensorflow -o "$scratch/session"
 check "$library"
+cc -Wall -Werror -I"$root/src" "$here/reload.c" -ldl -o "$scratch/reload"
+"$scratch/reload" "$library/libtensorflow.so.2" "$library/../librunnel.so" "$root/examples/fashion/model"
 if [[ $# == 2 ]]; then
   # The package holds the C API in its C++ library.
   cc -std=c11 "${flags[@]}" "$here/session.c" -L"$2" -l:libtensorflow_cc.so.2 -l:libtensorflow_framework.so.2 \

@@ -149,7 +149,7 @@ class CommandTest(unittest.TestCase):
 
     def test_a_stream_that_fails_leaves_no_file(self):
         self.assertIn("cannot join", self.runnel(*self.stream(5, "--fetch", "row", "--out", "out"), status=1).stderr)
-        self.assertIn("nothing fills n", self.runnel(*self.stream(5, "--fetch", "scaled", "--out", "out"), status=1).stderr)
+        self.assertIn("nothing fills", self.runnel(*self.stream(5, "--fetch", "scaled", "--out", "out"), status=1).stderr)
         self.assertEqual(list(self.folder.glob("out/*")), [])
 
     def test_limits(self):

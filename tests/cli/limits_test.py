@@ -107,6 +107,24 @@ class LimitsTest(unittest.TestCase):
     def times_out(self, graph, command="run"):
         self.refuses(graph, "DEADLINE_EXCEEDED", "deadline", "--timeout=0.3", command=command)
 
+    def test_stages_that_remember_stay_within_the_budget(self):
+        for name in "endless_unique.pb", "endless_groups.pb":
+            self.file = pathlib.Path(__file__).resolve().parents[1] / "exports" / name
+            self.stays_within_budget(None, "--count", command="data")
+
+    def test_text_feeds_take_only_their_text_and_their_tensor(self):
+        row = ",".join(["0.1234567"] * 100)
+        # Line by line, since a child's peak starts at its parent's.
+        with (self.folder / "x.csv").open("w") as table, (self.folder / "x.json").open("w") as lists:
+            table.writelines(["\ufeff"] + [f"{row}\n"] * 50_000)
+            lists.writelines(["["] + [f"[{row}],"] * 49_999 + [f"[{row}]]"])
+        for name in "x.csv", "x.json":
+            feed = ["--feed", f"x=@{name}", "--fetch", "x"]
+            # Its shape is wrong, which shows only once it has been read.
+            peak = self.refuses(placeholder("x", FLOAT), "INVALID_ARGUMENT", "[50000,100]", *feed, f"--max-memory={BUDGET}")
+            self.assertLess(peak, 1.5 * BUDGET)
+            self.refuses(None, "RESOURCE_EXHAUSTED", name, *feed, f"--max-memory={BUDGET // 2}")
+
     def test_an_empty_file(self):
         self.refuses("", "INVALID_ARGUMENT", "empty")
 

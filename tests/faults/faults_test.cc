@@ -1,5 +1,5 @@
 // Fails each allocation, read and write of a small job in turn. The linker sends Runnel's calls of the C
-// library through the wrappers here.
+// library through the wrappers here, and operator new is replaced.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "core/elements.h"
 #include "formats/checkpoint.h"
 #include "runnel/training.h"
 #include "runtime/model_impl.h"
@@ -16,10 +17,10 @@
 namespace runnel {
 namespace {
 
-enum class Fault { kNone, kAllocation, kRead, kWrite, kKill };
+enum class Fault { kNone, kAllocation, kNew, kRead, kWrite, kKill };
 
-Fault armed = Fault::kNone;
-int calls_left = 0;
+std::atomic<Fault> armed = Fault::kNone;
+std::atomic<int> calls_left = 0;
 
 bool Strikes(Fault fault, int error) {
   if (armed == Fault::kKill && fault == Fault::kWrite && calls_left-- == 0) raise(SIGKILL);
@@ -45,8 +46,20 @@ RUNNEL_WRAP(int, fflush, kWrite, ENOSPC, EOF, (FILE* file), (file))
 RUNNEL_WRAP(int, fsync, kWrite, ENOSPC, -1, (int file), (file))
 RUNNEL_WRAP(int, rename, kWrite, ENOSPC, -1, (const char* from, const char* to), (from, to))
 RUNNEL_WRAP(int, link, kWrite, ENOSPC, -1, (const char* from, const char* to), (from, to))
+RUNNEL_WRAP(int, linkat, kWrite, ENOSPC, -1, (int a, const char* from, int b, const char* to, int flags), (a, from, b, to, flags))
 // clang-format on
 
+}  // namespace runnel
+
+void* operator new(size_t size) {
+  void* memory = runnel::Strikes(runnel::Fault::kNew, ENOMEM) ? nullptr : runnel::__real_malloc(size);
+  if (memory == nullptr) throw std::bad_alloc();
+  return memory;
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+
+namespace runnel {
 namespace {
 
 constexpr const char* kModel = "examples/fashion/model";
@@ -159,8 +172,79 @@ TEST(Faults, InAPipeline) {
   }
 }
 
+// Fails one `new` after another, in steps that grow, since there are many.
+void FailEachNew(const std::function<absl::Status()>& job) {
+  ASSERT_EQ(job(), absl::OkStatus());  // The process's tables are built.
+  for (int call = 0; !testing::Test::HasFailure(); call += 1 + call / 200) {
+    absl::Status status;
+    calls_left = call;
+    armed = Fault::kNew;
+    status = job();
+    armed = Fault::kNone;
+    EXPECT_TRUE(status.ok() || absl::IsResourceExhausted(status)) << call << ": " << status;
+    if (calls_left >= 0) return;
+  }
+}
+
+TEST(Faults, OfNewInALoadAndItsRuns) {
+  const std::string path = kModel;
+  const Request request = {.signature = "logits"};
+  const Tensor pixels = RandomTensor(DType::kFloat32, {4, 28, 28, 1}, 1);
+  for (const int threads : {1, 2}) {
+    const LoadOptions options = {.session = {.threads = threads}};
+    const Plan kept = Model::Load(path, options)->Compile(request).value();
+    const Tensor expected = kept.RunInOrder({&pixels, 1}).value()[0];
+    const auto run = [&](const Plan& plan) -> absl::Status {
+      ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, plan.RunInOrder({&pixels, 1}));
+      return Identical(outputs[0], expected) ? absl::OkStatus() : Internal("another answer");
+    };
+    FailEachNew([&] { return run(kept); });
+    FailEachNew([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const Model model, Model::Load(path, options));
+      ASSIGN_OR_RETURN(const Plan plan, model.Compile(request));
+      return run(plan);
+    });
+  }
+}
+
+TEST(Faults, OfNewInWorkAhead) {
+  for (const char* name : {"seeded_map", "seeded_interleave"}) {
+    const Dataset dataset =
+        Dataset::Load(Cat("tests/exports/", name, ".pb"), {.threads = 3})->Batch(4).Prefetch();
+    FailEachNew([&]() -> absl::Status {
+      ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
+      // It must end, although it goes on after each error.
+      for (absl::Status first_error;;) {
+        const absl::StatusOr<std::optional<Element>> next = iterator.Next();
+        first_error.Update(next.status());
+        if (next.ok() && !*next) return first_error;
+      }
+    });
+  }
+}
+
+TEST(Faults, InCommittingFilesTogether) {
+  const ScratchFolder folder;
+  const auto write_all = [&](std::string_view text) -> absl::Status {
+    std::vector<std::unique_ptr<OutputFile>> files;
+    for (const char* name : {"a", "b", "c"}) {
+      ASSIGN_OR_RETURN(files.emplace_back(), FileSystem().Create(folder / name));
+      RETURN_IF_ERROR(files.back()->Append(text));
+    }
+    return OutputFile::CommitTogether(files);
+  };
+  ASSERT_EQ(write_all("old"), absl::OkStatus());
+  const auto check = [&](bool ok) {
+    EXPECT_EQ(folder.Read("a") + folder.Read("b") + folder.Read("c"), ok ? "newnewnew" : "oldoldold");
+    EXPECT_EQ(CountEntries(folder.path()), 3);
+  };
+  EXPECT_GT(FailEach(
+                Fault::kWrite, [&] { return write_all("new"); }, check),
+            10);
+}
+
 TEST(Faults, InSavingAModel) {
-  const Model model = Model::Load(kModel, {.session = {.threads = 1}}).value();
+  const Model model = Model::Load(kModel, {.session = {.threads = 1}, .read_on_demand = true}).value();
   const ScratchFolder folder;
   for (const Fault fault : {Fault::kAllocation, Fault::kRead, Fault::kWrite}) {
     const auto check = [&](bool ok) {

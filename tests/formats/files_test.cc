@@ -1,8 +1,12 @@
 // File access, and checkpoints. The conformance suites read the checkpoints that TensorFlow wrote.
 #include "core/files.h"
 
+#include <sys/resource.h>
+
 #include <numeric>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/escaping.h"
 #include "core/elements.h"
 #include "formats/checkpoint.h"
 #include "formats/crc32c.h"
@@ -38,6 +42,72 @@ TEST(Files, AnUnfinishedWriteLeavesTheOldFile) {
   ASSERT_TRUE(FileSystem().Create(path).value()->Append("new").ok());
   EXPECT_EQ(folder.Read("file"), "old");
   EXPECT_THAT(*FileSystem().List(folder.path()), ElementsAre("file"));
+}
+
+TEST(Files, AFileUrlIsItsPath) {
+  const ScratchFolder folder;
+  const FileSystem files({.confine_writes = true, .writable = {folder / "inside"}});
+  const std::string url = "file://" + folder / "inside/a";
+  ASSERT_EQ(files.Write(url, "text"), absl::OkStatus());
+  EXPECT_EQ(files.Read("file://localhost" + folder / "inside/a").value(), "text");
+  EXPECT_THAT(files.Match(url + "*").value(), ElementsAre(url));
+  EXPECT_THAT(files.Write("file://" + folder / "a", ""), IsError(StatusCode::kPermissionDenied));
+  EXPECT_THAT(FileSystem().Write("gs://bucket/a", ""), IsError(StatusCode::kUnimplemented, "gs://"));
+}
+
+TEST(Files, NoneTakesThePlaceOfAClosedStandardStream) {
+  const ScratchFolder folder;
+  const auto write_while_printing = [&] {
+    close(STDOUT_FILENO);
+    const std::unique_ptr<OutputFile> file = FileSystem().Create(folder / "a").value();
+    _exit(write(STDOUT_FILENO, "printed", 7) < 0 && file->Commit().ok() ? 0 : 1);
+  };
+  EXPECT_EXIT(write_while_printing(), testing::ExitedWithCode(0), "");
+  EXPECT_EQ(folder.Read("a"), "");
+}
+
+TEST(Files, AFlushedStreamEndsWellAndACutOneDoesNot) {
+  const ScratchFolder folder;
+  // TensorFlow's writer has been given three records, and flushed.
+  const std::string flushed = absl::HexStringToBytes(
+      "1f8b08000000000000036261800027d72096c4a46483639f6b8c5850c50c05af37e8a08919156c9d210010");
+  const auto count = [&](std::string_view bytes) -> absl::StatusOr<int> {
+    int records = 0;
+    for (const absl::StatusOr<Element>& element : Dataset::TfRecords({folder.Write("a", bytes)}, "GZIP")) {
+      RETURN_IF_ERROR(element.status());
+      ++records;
+    }
+    return records;
+  };
+  EXPECT_EQ(count(flushed).value(), 3);
+  for (size_t size = 14; size < flushed.size() - 2; ++size)
+    EXPECT_THAT(count(flushed.substr(0, size)).status(), IsError(StatusCode::kDataLoss)) << size;
+}
+
+TEST(CheckpointShards, MayHaveMoreShardsThanFilesMayBeOpen) {
+  constexpr int kShards = 40;
+  const ScratchFolder folder;
+  std::vector<std::string> parts;
+  for (int i = 0; i < kShards; ++i) {
+    const SavedTensor tensor = SavedTensor::Create(Cat(i), "", Tensor::Scalar(i)).value();
+    ASSERT_TRUE(
+        WriteCheckpointV2(FileSystem(), parts.emplace_back(folder / Cat("part", i)), {&tensor, 1}).ok());
+    ASSERT_TRUE(WriteCheckpointV1(FileSystem(), folder / Cat("v1-", i, "-of-", kShards), {&tensor, 1}).ok());
+  }
+  ASSERT_TRUE(MergeCheckpointsV2(FileSystem(), parts, folder / "v2").ok());
+  rlimit before{};
+  getrlimit(RLIMIT_NOFILE, &before);
+  const rlimit few{kShards / 2, before.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  const absl::Cleanup restore = [&] { setrlimit(RLIMIT_NOFILE, &before); };
+  for (const char* name : {"v1", "v2"}) {
+    const std::shared_ptr<Session> session = MakeSession({.threads = 1});
+    Context context(session->environment());
+    const Checkpoint checkpoint = Checkpoint::Open(FileSystem(), folder / name).value();
+    for (int i = 0; i < kShards; ++i)
+      EXPECT_THAT(checkpoint.Read(context, {.key = Cat(i), .dtype = DType::kInt32}).value(),
+                  TensorEq(Tensor::Scalar(i)));
+  }
 }
 
 TEST(Crc32c, MatchesTheStandardAtEveryLength) {

@@ -28,7 +28,7 @@ std::optional<std::string> Iterate(const Model& model, const std::string& payloa
   const absl::StatusOr<std::string> state = iterator->Save(run);
   if (state.ok()) iterator->Restore(*state, run).IgnoreError();
   for (int i = 0; i < 12; ++i) iterator->Next(run).IgnoreError();
-  return state.ok() ? std::optional<std::string>(*kIteratorStateFormat.Unseal(*state)) : std::nullopt;
+  return state.ok() ? std::optional<std::string>(kIteratorStateFormat.Unseal(*state)->payload) : std::nullopt;
 }
 
 void RunRequest(const Model& model, proto::GraphDef& graph, proto::NodeDef& flags, const RunOptions& run) {

@@ -4,6 +4,7 @@
 #include "formats/checkpoint.h"
 #include "formats/crc32c.h"
 #include "formats/csv_feed.h"
+#include "formats/json_feed.h"
 #include "formats/json_tensor.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
@@ -90,7 +91,11 @@ void FuzzJson(std::string_view input) {
 }
 
 void FuzzCsv(std::string_view input) {
-  for (const DType dtype : kFeedDTypes) TensorFromCsv(input, dtype, "x", /*required=*/false).IgnoreError();
+  for (const DType dtype : kFeedDTypes) {
+    const CsvInput column{"x", dtype};
+    for (const CsvOptions& options : {CsvOptions(), CsvOptions{.has_header = false}})
+      TensorsFromCsv(input, options, {&column, 1}, *Allocator::Create(0)).IgnoreError();
+  }
 }
 
 void FuzzRecords(std::string_view input) {

@@ -1,9 +1,11 @@
 // What every rank of a job runs. jobs_test.py starts it, and gives each Ending test a job of its own.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
+#include <thread>
 
 #include "runnel/runnel.h"
 #include "runnel/testing.h"
@@ -125,6 +127,25 @@ TEST(Collectives, Reduce) {
   EXPECT_THAT(Reduce(Tensor::Scalar<float>(mine), "Add", "Div").value()[0],
               TensorEq(Tensor::Scalar((count + 1) / 2.0F)));
   EXPECT_THAT(value, TensorEq(Tensor::Vector<int64_t>({mine, 2})));
+}
+
+TEST(Collectives, AnyRanksNanIsTheMinimumAndTheMaximum) {
+  std::vector<float> values(Ranks(), 1);
+  values[Rank()] = NAN;
+  for (const char* merge : {"Min", "Max"})
+    EXPECT_THAT(Reduce(Tensor::Vector(values), merge).value()[0],
+                TensorEq(Tensor::Vector(std::vector<float>(Ranks(), NAN))));
+}
+
+// MPI must be finalized by the thread that initialized it, so that can be neither this one nor the main one.
+TEST(Joining, LeavesMpiToAThreadOfItsOwn) {
+  std::thread([] {
+    ASSERT_TRUE(Job::Join().ok());
+    int is_main = 1;
+    reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Is_thread_main"))(&is_main);
+    EXPECT_EQ(is_main, 0);
+  }).join();
+  EXPECT_TRUE(Job::Join()->Agree(absl::OkStatus()).ok());
 }
 
 TEST(Collectives, Gather) {

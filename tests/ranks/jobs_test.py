@@ -78,7 +78,10 @@ class JobTest(unittest.TestCase):
     def test_training_and_collectives(self):
         for ranks in 1, 2, 4:
             with self.subTest(ranks=ranks):
-                self.run_program(ranks, "Training.*:Collectives.*", 7)
+                self.run_program(ranks, "Training.*:Collectives.*", 8)
+
+    def test_a_thread_that_is_gone_may_have_joined_the_job(self):
+        self.run_program(2, "Joining.*", 1)
 
     def test_a_fault_on_one_rank_reaches_all(self):
         for test in "ShapesDiffer", "OneRanksInputFails", "OneRankExits", "TheCheckpointIsOfFewerRanks":
@@ -102,7 +105,7 @@ class JobTest(unittest.TestCase):
     def test_after_a_kill_only_what_is_missing_is_done(self):
         (self.folder / "b.txt").write_bytes(b"7\n" * 50_000_000)
         job = self.start("-n", "1", *SHARDED, ":", "-n", "1", "sh", "-c", 'echo $$ > pid; exec "$@"', "sh", *SHARDED)
-        while job.poll() is None and not ((self.out / "shard-00000-of-00002").exists() and any(self.out.glob(".draft*1-of-*/*"))):
+        while job.poll() is None and not ((self.out / "shard-00000-of-00002").exists() and any(self.out.glob(".draft*1-of-*"))):
             time.sleep(0.01)
         os.kill(int((self.folder / "pid").read_text()), signal.SIGKILL)
         self.finish(job, succeeds=False)
@@ -125,11 +128,39 @@ class JobTest(unittest.TestCase):
         self.assertIn("another model, pipeline or flags", self.infer(2, "--fetch", "numbers", succeeds=False))
         self.assertEqual(self.shards(), [list(range(7)), [7, 8, 9]])
 
-    def test_what_version_1_stored_goes_on(self):
-        shutil.copytree(FIXTURES / "shards_v1", self.out)
-        (self.folder / "a.txt").unlink()
+    def test_a_shard_without_its_output_is_made_again(self):
+        self.infer(2)
+        (self.out / "shard-00001-of-00002/numbers_0.npy").unlink()
         self.infer(2)
         self.assertEqual(self.shards(), [list(range(7)), [7, 8, 9]])
+
+    def test_a_rerun_on_other_data_is_refused(self):
+        self.infer(2)
+        self.write("a.txt", reversed(range(7)))
+        self.assertIn("a.txt has changed", self.infer(2, succeeds=False))
+
+    def test_a_rerun_on_other_weights_or_assets_is_refused(self):
+        model, newer = self.folder / "model", FIXTURES.parents[1] / "exports/lookup_2"
+        command = ["-n", "2", RUNNEL, "run", str(model / "saved_model.pb"), *SHARDED[3:]]
+        for part in "variables", "assets":
+            shutil.copytree(newer.with_name("lookup_1"), model, dirs_exist_ok=True)
+            self.finish(self.start(*command))
+            shutil.copytree(newer / part, model / part, dirs_exist_ok=True)
+            self.assertIn("another model", self.finish(self.start(*command), succeeds=False))
+
+    def test_a_shard_of_version_1_is_made_again_from_the_present_data(self):
+        shutil.copytree(FIXTURES / "shards_v1", self.out)
+        self.write("a.txt", [5])
+        self.infer(2)
+        self.assertEqual(self.shards(), [[5], [7, 8, 9]])
+
+    def test_what_each_version_stored_goes_on(self):
+        (self.folder / "a.txt").unlink()
+        for version in "shards_v1", "shards_v2":
+            shutil.copytree(FIXTURES / version, self.out)
+            self.infer(2)
+            self.assertEqual(self.shards(), [list(range(7)), [7, 8, 9]])
+            shutil.rmtree(self.out)
         self.run_program(2, "Released.*", 1)
 
 

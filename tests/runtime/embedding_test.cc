@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "formats/dlpack_versioned.h"
 #include "runnel/runnel.h"
 #include "support/graphs.h"
 
@@ -100,7 +101,7 @@ TEST(CustomOps, FaultyCodeIsAnError) {
 TEST(DlPack, SharesElementsBothWays) {
   for (const DType dtype :
        {DType::kBool, DType::kInt8, DType::kUInt64, DType::kBFloat16, DType::kFloat32, DType::kComplex128}) {
-    const Tensor original = RandomTensor(dtype, {2, 3}, 1, 0, 9);
+    const Tensor original = RandomTensor(dtype, {400, 3}, 1, 0, 9);
     {
       const Tensor back = FromDlPack(ToDlPack(original).value()).value();
       EXPECT_THAT(back, TensorEq(original));
@@ -111,6 +112,23 @@ TEST(DlPack, SharesElementsBothWays) {
   }
   EXPECT_THAT(ToDlPack(Tensor::Scalar<std::string>("text")).status(),
               IsError(StatusCode::kInvalidArgument, "string"));
+}
+
+TEST(DlPack, ExportsAreAlignedAndSayWhetherTheyAreCopies) {
+  const Tensor whole = RandomTensor(DType::kFloat32, {1000}, 1);
+  for (int offset = 0; offset < 20; ++offset) {
+    const Tensor view = whole.View({3}, offset);
+    DLManagedTensor* plain = ToDlPack(view).value();
+    EXPECT_EQ(reinterpret_cast<uintptr_t>(plain->dl_tensor.data) % 64, 0);
+    EXPECT_THAT(FromDlPack(plain).value(), TensorEq(view));
+    DLManagedTensorVersioned* versioned = ToDlPackVersioned(view).value();
+    EXPECT_EQ(versioned->flags, offset % 16 == 0 ? kDlPackReadOnly : kDlPackIsCopied);
+    EXPECT_THAT(FromDlPackVersioned(versioned).value(), TensorEq(view));
+  }
+  DLManagedTensorVersioned* newer = ToDlPackVersioned(whole).value();
+  ++newer->version.major;
+  EXPECT_THAT(FromDlPackVersioned(newer).status(), IsError(StatusCode::kUnimplemented, "version 2"));
+  EXPECT_TRUE(whole.is_exclusive());
 }
 
 TEST(DlPack, CopiesStridedElementsAndReleasesWhatItRefuses) {

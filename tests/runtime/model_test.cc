@@ -92,7 +92,7 @@ TEST_F(Models, EndACommentAtABareCarriageReturn) {
       "{ type: DT_FLOAT } } }\r"
       "# The output.\rnode { name: 'y' op: 'Neg' input: 'x' attr { key: 'T' value { type: DT_FLOAT } } }\r\n"
       "node { name: 's' op: 'Const' attr { key: 'dtype' value { type: DT_STRING } }\r"
-      "  attr { key: 'value' value { tensor { dtype: DT_STRING string_val: '\\'#\r' } } } }";
+      "  attr { key: 'value' value { tensor { dtype: DT_STRING string_val: '\\'#\\r' } } } }";
   const Plan plan = Model::Parse(text)->Compile().value();
   EXPECT_THAT(plan.Run({{"x", Tensor::Vector<float>({3})}})->ToVector<std::string>("s:0").value(),
               ElementsAre("'#\r"));

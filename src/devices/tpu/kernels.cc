@@ -1,9 +1,9 @@
 #include "devices/tpu/kernels.h"
 
 #include <algorithm>
-#include <list>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/plan_cache.h"
 #include "devices/tpu/wire.h"
 #include "runnel/extend/device.h"
 
@@ -69,22 +69,17 @@ class WaitingKernel final : public Kernel {
  private:
   absl::StatusOr<std::shared_ptr<const Kernel>> PlanFor(std::span<const Tensor> inputs,
                                                         Context& context) const {
-    constexpr size_t kMostPlans = 32;
     std::string key;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const std::span<const std::byte> bytes = inputs[i].bytes();
       key += inputs[i].shape().ToString();
       if (group_.deciding[i]) key.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
     }
-    std::unique_lock lock(mutex_);
-    const auto found =
-        std::find_if(plans_.begin(), plans_.end(), [&](const auto& plan) { return plan.first == key; });
-    if (found != plans_.end()) {
-      plans_.splice(plans_.begin(), plans_, found);
-      return found->second;
-    }
-    lock.unlock();
+    return plans_.FindOrBuild(key, context.run_options(), [&] { return Build(inputs, context); });
+  }
 
+  absl::StatusOr<std::shared_ptr<const Kernel>> Build(std::span<const Tensor> inputs,
+                                                      Context& context) const {
     std::vector<TensorType> types;
     std::vector<Tensor> constants(inputs.size());
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -96,16 +91,12 @@ class WaitingKernel final : public Kernel {
     }
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph,
                      Specialize(group_.graph, types, constants, context));
-    ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> plan, context.Compile(*graph));
-    lock.lock();
-    if (plans_.size() == kMostPlans) plans_.pop_back();
-    plans_.emplace_front(std::move(key), plan);
-    return plan;
+    return context.Compile(*graph);
   }
 
+  static constexpr size_t kMostPlans = 32;
   const Group group_;
-  mutable std::mutex mutex_;
-  mutable std::list<std::pair<std::string, std::shared_ptr<const Kernel>>> plans_;  // The latest first.
+  mutable PlanCache<std::string, Kernel> plans_{kMostPlans};
 };
 
 // TensorFlow's TopologyProto, for one host.

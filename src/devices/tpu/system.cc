@@ -136,7 +136,8 @@ absl::Status System::Start() {
     client_ = created.client;
     ASSIGN_OR_RETURN(const auto named, library_.Call(pjrt::ClientPlatformName{client_}));
     platform_.assign(named.platform_name, named.platform_name_size);
-    for (char& letter : platform_) letter = static_cast<char>(std::toupper(letter));
+    for (char& letter : platform_)
+      letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
     ASSIGN_OR_RETURN(const auto listed, library_.Call(pjrt::ClientAddressableDevices{client_}));
     for (void* device : std::span(listed.addressable_devices, listed.num_addressable_devices)) {
       ASSIGN_OR_RETURN(const auto described, library_.Call(pjrt::DeviceGetDescription{device}));

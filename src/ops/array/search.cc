@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "absl/container/flat_hash_map.h"
 #include "core/environment.h"
+#include "core/hash_map.h"
 #include "graph/define.h"
 #include "ops/array/parts.h"
 #include "ops/array/rules.h"
@@ -49,11 +49,11 @@ struct WhereOp {
 absl::StatusOr<Tensor> NumberKeys(Context& context, int64_t count,
                                   FunctionRef<std::string_view(int64_t)> key) {
   ASSIGN_OR_RETURN(Tensor ids, context.Allocate(DType::kInt64, {count}));
-  absl::flat_hash_map<std::string_view, int64_t> seen;
+  HashMap<std::string_view, int64_t> seen;
   for (int64_t i = 0; i < count; ++i) {
-    if (seen.size() == seen.capacity() / 2) {
+    if (seen.size() == seen.bucket_count() / 2) {
       RETURN_IF_ERROR(
-          context.environment().allocator().CheckRoom(3 * seen.capacity() * sizeof(*seen.begin())));
+          context.environment().allocator().CheckRoom(4 * seen.bucket_count() * sizeof(*seen.begin())));
     }
     ids.mutable_data<int64_t>()[i] =
         seen.try_emplace(key(i), static_cast<int64_t>(seen.size())).first->second;

@@ -4,6 +4,7 @@
 
 #include "core/environment.h"
 #include "formats/checkpoint.h"
+#include "graph/attr_proto.h"
 #include "graph/define.h"
 #include "ops/families.h"
 
@@ -54,8 +55,10 @@ struct Restore {
 
   absl::Status Run(Context& context, Inputs inputs, Outputs outputs) const {
     ASSIGN_OR_RETURN(const Places places, Places::Read(inputs, inputs.size() > 2, dtypes.size()));
+    const auto loaded = context.environment().state().Find<LoadedCheckpoint>(places.path);
     ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                     Checkpoint::Open(context.environment().files(), places.path));
+                     loaded != nullptr ? loaded->checkpoint
+                                       : Checkpoint::Open(context.environment().files(), places.path));
     std::vector<CheckpointItem> items(dtypes.size());
     for (size_t i = 0; i < items.size(); ++i) items[i] = {places.keys[i], places.slice(i), dtypes[i]};
     ASSIGN_OR_RETURN(std::vector<Tensor> tensors, checkpoint.ReadAll(context, items));
@@ -68,10 +71,13 @@ struct Restore {
 struct Save {
   bool has_slices;
   bool is_v2;
+  std::vector<int64_t> stored_dtypes;
 
   static Save Parse(NodeSpec& node) {
     node.NoOutputs();
-    return {.has_slices = node.op() != "Save", .is_v2 = node.op() == "SaveV2"};
+    return {.has_slices = node.op() != "Save",
+            .is_v2 = node.op() == "SaveV2",
+            .stored_dtypes = node.GetOr<std::vector<int64_t>>(kStoredDTypes, {})};
   }
 
   absl::Status Run(Context& context, Inputs inputs) const {
@@ -80,6 +86,7 @@ struct Save {
     std::vector<SavedTensor> tensors;
     for (size_t i = 0; i < values.size(); ++i) {
       ASSIGN_OR_RETURN(SavedTensor tensor, SavedTensor::Create(places.keys[i], places.slice(i), values[i]));
+      if (i < stored_dtypes.size()) tensor.stored_dtype = static_cast<int>(stored_dtypes[i]);
       tensors.push_back(std::move(tensor));
     }
     return (is_v2 ? WriteCheckpointV2 : WriteCheckpointV1)(context.environment().files(), places.path,

@@ -26,8 +26,11 @@ std::shared_ptr<const SourceGraph> LibraryOf(const Stage& stage) {
 
 }  // namespace
 
-Archive::Archive(Turn& turn, const Dataset& root, std::optional<std::string_view> saved)
-    : turn_(turn), restoring_(saved.has_value()), reader_(saved.value_or("")) {
+Archive::Archive(Turn& turn, const Dataset& root, std::optional<Unsealed> saved)
+    : turn_(turn),
+      restoring_(saved.has_value()),
+      version_(saved ? saved->version : kIteratorStateFormat.version),
+      reader_(saved ? saved->payload : "") {
   Include(root);
   for (std::vector<const Dataset*> pending = {&root}; !pending.empty();) {
     const Dataset& dataset = *pending.back();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "formats/byte_reader.h"
+#include "formats/sealed_file.h"
 #include "ops/data/iterator.h"
 
 namespace runnel {
@@ -25,9 +26,10 @@ namespace runnel::data {
 class Archive {
  public:
   // Saves a pass over `root`, or restores one from `saved`.
-  Archive(Turn& turn, const Dataset& root, std::optional<std::string_view> saved = std::nullopt);
+  Archive(Turn& turn, const Dataset& root, std::optional<Unsealed> saved = std::nullopt);
 
   bool restoring() const { return restoring_; }
+  uint32_t version() const { return version_; }  // docs/datasets.md says what each has added.
   Turn& turn() const { return turn_; }
 
   void Field(std::string_view name, int64_t& value, int64_t min, int64_t max);
@@ -94,6 +96,7 @@ class Archive {
 
   Turn& turn_;
   const bool restoring_;
+  const uint32_t version_;
   std::string written_;
   ByteReader reader_;
   int nesting_ = 0;

@@ -18,9 +18,9 @@ struct CacheIndex {
 
   static absl::StatusOr<CacheIndex> Read(const FileSystem& files, const std::string& prefix) {
     ASSIGN_OR_RETURN(const std::string bytes, files.Read(PathOf(prefix)));
-    const absl::StatusOr<std::string_view> payload = kCacheIndexFormat.Unseal(bytes);
-    RETURN_IF_ERROR(Within(PathOf(prefix), payload.status()));
-    ByteReader reader(*payload);
+    const absl::StatusOr<Unsealed> contents = kCacheIndexFormat.Unseal(bytes);
+    RETURN_IF_ERROR(Within(PathOf(prefix), contents.status()));
+    ByteReader reader(contents->payload);
     CacheIndex index{reader.Fixed<int64_t>(), reader.Fixed<int64_t>(), reader.Fixed<int64_t>()};
     index.run = reader.rest();
     if (reader.ok() && index.elements >= 0 && index.parts >= 0 && index.parts <= PartWriter::kMaxParts)
@@ -145,8 +145,18 @@ class Cache final : public Alias {
       const absl::Status opened = Open(files);
       failed_ = !opened.ok();
       RETURN_IF_ERROR(opened);
-      return mode_ == kReading ? ReadElement(turn, *parts_, stage().types().size(), out)
-                               : ReadTensorFlows(turn, out);
+      return mode_ == kReading ? ReadOwn(turn, out) : ReadTensorFlows(turn, out);
+    }
+
+    absl::StatusOr<bool> ReadOwn(Turn& turn, Element& out) {
+      absl::StatusOr<bool> more = ReadElement(turn, *parts_, stage().types(), out);
+      if (more.ok() && read_ != kUncounted &&
+          (*more ? read_++ == index_.elements : read_ != index_.elements)) {
+        more = DataLoss("the cache ", prefix(), " should have ", index_.elements,
+                        " elements, but its parts hold ", *more ? "more" : Cat(read_), "; delete it");
+      }
+      failed_ = !more.ok() && !turn.Interrupted(more.status());
+      return more;
     }
 
     absl::Status Open(const FileSystem& files) {
@@ -184,6 +194,7 @@ class Cache final : public Alias {
         input_ = stage().input().Begin();
         index_ = {.components = std::ssize(stage().types()), .run = NewRunId()};
       }
+      if (std::exchange(is_resumed_, false) && !failed_) RETURN_IF_ERROR(BeginOwnRun(turn));
       ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
       if (failed_) return more;
       const absl::Status status = more ? Append(turn, out) : Complete(turn);
@@ -191,6 +202,17 @@ class Cache final : public Alias {
       failed_ = !status.ok();
       RETURN_IF_ERROR(status);
       return more;
+    }
+
+    absl::Status BeginOwnRun(Context& context) {
+      failed_ = true;
+      // Then there is nothing left to write.
+      if (context.environment().files().Exists(CacheIndex::PathOf(prefix()))) return absl::OkStatus();
+      const std::string earlier = index_.PartPrefix(prefix());
+      index_.run = NewRunId();
+      RETURN_IF_ERROR(writer_.LinkParts(context, earlier, index_.PartPrefix(prefix())));
+      failed_ = false;
+      return absl::OkStatus();
     }
 
     absl::Status Append(Context& context, const Element& element) {
@@ -202,7 +224,7 @@ class Cache final : public Alias {
       const FileSystem& files = context.environment().files();
       // Another pass may have finished first, and be read already.
       if (files.Exists(CacheIndex::PathOf(prefix()))) return absl::OkStatus();
-      RETURN_IF_ERROR(writer_.Finish(context, index_.PartPrefix(prefix())));
+      RETURN_IF_ERROR(writer_.EndPart());
       index_.parts = writer_.parts();
       return index_.Write(files, prefix());
     }
@@ -216,8 +238,19 @@ class Cache final : public Alias {
         archive.Field("run", index_.run);
         writer_.Checkpoint(archive);
         archive.Child("input", input_, stage().input());
+        is_resumed_ |= archive.restoring();
       } else if (mode_ == kReading && !failed_) {
         OrThrow(Open(archive.turn().environment().files()));
+        std::string run = index_.run;
+        if (archive.version() >= 2) {
+          archive.Field("run", run);
+          archive.Field("read", read_, kUncounted, INT64_MAX - 1);
+        } else {
+          read_ = kUncounted;
+        }
+        if (run != index_.run)
+          Throw(FailedPrecondition("the cache ", prefix(),
+                                   " has been written again since the state was saved"));
         parts_->Checkpoint(archive);
       }
     }
@@ -225,7 +258,9 @@ class Cache final : public Alias {
     const std::string& prefix() const { return stage().prefix_; }
 
     int64_t mode_ = kUndecided;
-    bool failed_ = false;
+    bool failed_ = false;  // While writing, it goes on without.
+    bool is_resumed_ = false;
+    int64_t read_ = 0;
     CacheIndex index_;  // Its count of elements is also the position in TensorFlow's files.
     IteratorPtr input_;
     PartWriter writer_;

@@ -124,6 +124,16 @@ class Zip final : public Dataset {
   explicit Zip(Arguments& args) : Dataset(args), inputs_(args.Inputs("input_datasets")) {}
   IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
 
+  std::vector<std::string> ComponentNames() const override {
+    std::vector<std::string> names;
+    for (const DatasetPtr& input : inputs_) {
+      std::vector<std::string> own = input->ComponentNames();
+      if (own.size() != input->types().size()) own.assign(input->types().size(), "");
+      names.insert(names.end(), own.begin(), own.end());
+    }
+    return names;
+  }
+
  private:
   Cardinality Count(Context& context) const override {
     Cardinality size = Cardinality::kInfinite;

@@ -5,7 +5,9 @@
 #include "graph/define.h"
 #include "graph/import.h"
 #include "graph/signature.h"
+#include "ops/data/function_state.h"
 #include "ops/data/stages.h"
+#include "ops/random/counter.h"
 
 namespace runnel::data {
 namespace {
@@ -180,6 +182,15 @@ absl::Status Dataset::Blame(const absl::Status& status) const {
   return AtNode(stage_->name, stage_->op, status);
 }
 
+std::vector<std::string> Dataset::ComponentNames() const {
+  const auto may_rearrange = [](const auto& function) {
+    return function.first != "predicate" && function.first != "shard_func" && function.first != "reader_func";
+  };
+  if (!has_input() || std::any_of(stage_->functions.begin(), stage_->functions.end(), may_rearrange))
+    return {};
+  return input().ComponentNames();
+}
+
 Cardinality Dataset::Size(Context& context) const {
   if (size_.load(std::memory_order_relaxed) == kNotCounted) size_ = Count(context).value();
   return size_.load(std::memory_order_relaxed);
@@ -289,10 +300,13 @@ Attrs TypeAttrs(std::span<const TensorType> types) {
 
 std::shared_ptr<const Function> FunctionOf(const SourceFunction& source, std::string_view caller) {
   auto origin = std::make_shared<const Origin>(Origin{std::string(caller), source.name});
-  return std::make_shared<Function>(Recipe([source, origin](Builder& builder, const Values& args) {
+  const Recipe recipe = [source, origin](Builder& builder, const Values& args) {
     const Builder::OriginScope scope(builder, origin);
     return ImportFunction(builder, source, args);
-  }));
+  };
+  StateUse use = StateUseOf(source);
+  use.has_seeds |= caller.starts_with(kAgreedPrefix) && (use.draws || use.makes_seeded_stages);
+  return std::make_shared<Function>(recipe, use);
 }
 
 void StageTable::Add(std::initializer_list<std::string_view> ops, Stage::Maker maker) {

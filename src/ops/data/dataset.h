@@ -102,6 +102,10 @@ class Dataset : public Object, public std::enable_shared_from_this<Dataset> {
   // `status` with the stage's name, unless it has that of a node further in.
   absl::Status Blame(const absl::Status& status) const;
 
+  // Of the components, where the pipeline records them; or none. No name outlasts a function that makes new
+  // elements.
+  virtual std::vector<std::string> ComponentNames() const;
+
   // Never false, and found without iterating.
   Cardinality Size(Context& context) const;
   // The rows of the first `count` elements, which must exist, if they follow from the graph and are the same

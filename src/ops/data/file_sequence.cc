@@ -4,11 +4,30 @@
 #include <random>
 
 #include "core/environment.h"
+#include "formats/crc32c.h"
 #include "formats/record_file.h"
 #include "graph/build_error.h"
 #include "ops/data/graph_def.h"
 
 namespace runnel::data {
+namespace {
+
+// Of a file's size, its two ends and the bytes around a position in it. Any other change leaves records where
+// they were, and a compressed file ends in a checksum of all the rest.
+absl::StatusOr<std::string> DigestOf(const InputFile& file, int64_t offset) {
+  constexpr int64_t kSample = 64 << 10;
+  std::string sample(std::min(kSample, file.size()), '\0');
+  uint32_t sum = 0;
+  for (const int64_t start : {int64_t{0}, offset - kSample / 2, file.size()}) {
+    ASSIGN_OR_RETURN(const size_t count,
+                     file.Read(std::clamp<int64_t>(start, 0, file.size() - std::ssize(sample)), sample));
+    sum = Crc32c({sample.data(), count}, sum);
+  }
+  RETURN_IF_ERROR(file.CheckUnchanged());
+  return Cat(file.size(), ' ', sum);
+}
+
+}  // namespace
 
 absl::StatusOr<bool> FileSequence::Next(Turn& turn, FunctionRef<absl::Status(InputStream&)> start,
                                         Step read) {
@@ -40,13 +59,24 @@ absl::Status FileSequence::Open(Context& context, FunctionRef<absl::Status(Input
 }
 
 void FileSequence::Checkpoint(Archive& archive) {
-  if (stream_) restored_offset_ = stream_->offset();
+  int64_t offset = stream_ ? stream_->offset() : restored_offset_;
+  std::string digest = stream_ ? OrThrow(DigestOf(stream_->file(), offset)) : restored_digest_;
   archive.Field("file", index_, 0, std::ssize(paths_));
-  archive.Field("offset", restored_offset_, kNotStarted, INT64_MAX);
-  if (stream_) restored_offset_ = kNotStarted;
+  archive.Field("offset", offset, kNotStarted, INT64_MAX);
+  if (offset != kNotStarted && archive.version() >= 2) archive.Field("digest", digest);
+  if (!archive.restoring()) return;
+  restored_offset_ = offset;
+  restored_digest_ = digest;
+  if (digest.empty()) return;
+  archive.Check(index_ < std::ssize(paths_), "it has a position in no file");
+  if (OrThrow(DigestOf(*OrThrow(archive.turn().environment().files().Open(paths_[index_])), offset)) !=
+      digest)
+    Throw(FailedPrecondition(paths_[index_], " has changed since the state was saved"));
 }
 
-absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, size_t components, Element& out) {
+absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<const TensorType> types,
+                                 Element& out) {
+  const size_t components = types.size();
   const auto read = [&](InputStream& stream) -> absl::StatusOr<bool> {
     out.clear();
     for (std::string_view record; out.size() < components;) {
@@ -57,6 +87,11 @@ absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, size_t compone
       absl::StatusOr<Tensor> tensor = DecodeTensor(turn, record);
       if (absl::IsInvalidArgument(tensor.status())) tensor = DataLoss(tensor.status().message());
       RETURN_IF_ERROR(Within(stream.file().path(), tensor.status()));
+      if (tensor->dtype() != types[out.size()].dtype) {
+        return FailedPrecondition(stream.file().path(), " holds ", tensor->dtype(), " for component ",
+                                  out.size(), ", which is ", types[out.size()].dtype,
+                                  ", so it is another pipeline's");
+      }
       out.push_back(*std::move(tensor));
     }
     return true;
@@ -90,12 +125,9 @@ absl::Status PartWriter::EndPart() {
   return std::exchange(stream_, nullptr)->Commit();
 }
 
-absl::Status PartWriter::Finish(Context& context, const std::string& prefix) {
-  RETURN_IF_ERROR(EndPart());
-  const FileSystem& files = context.environment().files();
-  for (int64_t stale = parts_; files.Exists(PathOf(prefix, stale)); ++stale) {
-    RETURN_IF_ERROR(files.Remove(PathOf(prefix, stale)));
-  }
+absl::Status PartWriter::LinkParts(Context& context, const std::string& from, const std::string& to) const {
+  for (int64_t part = 0; part < parts_; ++part)
+    RETURN_IF_ERROR(context.environment().files().Link(PathOf(from, part), PathOf(to, part)));
   return absl::OkStatus();
 }
 

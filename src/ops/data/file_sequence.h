@@ -9,8 +9,12 @@
 #include "formats/compressed_stream.h"
 #include "ops/data/archive.h"
 #include "runnel/extend/function_ref.h"
+#include "runnel/extend/graph.h"
 
 namespace runnel::data {
+
+// The elements read so far, after a state of version 1, which does not say.
+inline constexpr int64_t kUncounted = -1;
 
 class FileSequence {
  public:
@@ -24,6 +28,7 @@ class FileSequence {
   // as it is opened. Any error but an INVALID_ARGUMENT of `read` gives up the rest of its file.
   absl::StatusOr<bool> Next(Turn& turn, FunctionRef<absl::Status(InputStream&)> start, Step read);
   int64_t file_index() const { return index_; }
+  // Restoring a position in a file that has changed is FAILED_PRECONDITION.
   void Checkpoint(Archive& archive);
 
  private:
@@ -34,13 +39,17 @@ class FileSequence {
   const Compression compression_;
   int64_t index_ = 0;
   int64_t restored_offset_ = kNotStarted;
+  std::string restored_digest_;  // Empty in a state of version 1.
   std::unique_ptr<InputStream> stream_;
 };
 
 // Element files are TFRecord files with a TensorProto for each component, as TensorFlow's snapshots are.
-absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, size_t components, Element& out);
+absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<const TensorType> types,
+                                 Element& out);
 
 // Writes elements to numbered files. A saved state ends a file, so that all it counts on is on the disk.
+// No file is ever replaced: a state may be restored many times, so each writer that goes on from one needs a
+// prefix of its own.
 class PartWriter {
  public:
   static constexpr int64_t kMaxParts = 1'000'000;
@@ -48,14 +57,13 @@ class PartWriter {
 
   absl::Status Append(Context& context, const std::string& prefix, Compression compression,
                       const Element& element);
-  // Ends the last file, and removes any later ones that a run from the same saved state left.
-  absl::Status Finish(Context& context, const std::string& prefix);
+  absl::Status EndPart();
+  // Gives the files so far names under another prefix too.
+  absl::Status LinkParts(Context& context, const std::string& from, const std::string& to) const;
   int64_t parts() const { return parts_; }
   void Checkpoint(Archive& archive);
 
  private:
-  absl::Status EndPart();
-
   int64_t parts_ = 0;
   std::unique_ptr<OutputStream> stream_;
 };

@@ -4,6 +4,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "core/environment.h"
+#include "core/interruption.h"
 #include "core/shapes.h"
 
 namespace runnel::data {
@@ -44,7 +45,8 @@ struct Function::Plan {
   std::atomic<const Plan*> next{nullptr};
 };
 
-Function::Function(Recipe recipe) : recipe_(std::move(recipe)), may_take_blocks_(true) {}
+Function::Function(Recipe recipe, const StateUse& state_use)
+    : recipe_(std::move(recipe)), state_use_(state_use), may_take_blocks_(true) {}
 Function::Function(Native native) : native_(std::move(native)), may_take_blocks_(false) {}
 Function::~Function() = default;
 
@@ -98,7 +100,7 @@ absl::StatusOr<const Function::Plan*> Function::PlanFor(Context& context, std::s
     return plan;
   };
   if (const Plan* plan = find()) return plan;
-  std::lock_guard lock(mutex_);
+  ASSIGN_OR_RETURN(const auto lock, LockUnlessInterrupted(mutex_, context.run_options()));
   if (const Plan* plan = find()) return plan;
 
   auto plan = std::make_unique<Plan>();
@@ -146,13 +148,25 @@ absl::Status Function::Compile(Context& context, Plan& plan, size_t components) 
 }
 
 absl::StatusOr<std::vector<TensorType>> Function::ResultTypes(Context& context, std::vector<TensorType> args,
-                                                              std::span<const Tensor> captured) const {
+                                                              std::span<const Tensor> captured,
+                                                              bool* is_pure) const {
   if (native_) return Unimplemented("a C++ function has no graph");
   for (const Tensor& value : captured) args.push_back({value.dtype(), value.shape()});
   ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, BuildGraph(context, args, recipe_, {}));
+  if (is_pure != nullptr) *is_pure = IsPure(*graph);
   std::vector<TensorType> types;
   for (Edge result : graph->results) types.push_back(graph->type(result));
   return types;
+}
+
+std::shared_ptr<const Function> Function::Renamed(const std::string& name) const {
+  if (native_) return nullptr;
+  const auto recipe = [inner = recipe_, origin = std::make_shared<const Origin>(Origin{name, ""})](
+                          Builder& builder, const Values& args) {
+    const Builder::OriginScope scope(builder, origin);
+    return inner(builder, args);
+  };
+  return std::make_shared<Function>(recipe, state_use_);
 }
 
 std::shared_ptr<const Function> Function::After(const std::shared_ptr<const Function>& earlier,
@@ -180,7 +194,8 @@ std::shared_ptr<const Function> Function::After(const std::shared_ptr<const Func
     for (Value value : element) builder.KeepErrors(value);
     return results;
   };
-  return joined_.emplace_back(earlier, std::make_shared<Function>(std::move(recipe))).second;
+  const StateUse use{.has_seeds = is_sequential() || earlier->is_sequential()};
+  return joined_.emplace_back(earlier, std::make_shared<Function>(std::move(recipe), use)).second;
 }
 
 absl::Status RequireScalarResult(std::span<const Tensor> results, DType dtype, std::string_view what) {

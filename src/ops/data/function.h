@@ -14,12 +14,21 @@
 
 namespace runnel::data {
 
+// What a function does with the session's state, besides reading it.
+struct StateUse {
+  bool draws = false;                // It has stateful random ops,
+  bool has_seeds = false;            // whose streams are meant to repeat.
+  bool makes_seeded_stages = false;  // Such as a shuffle.
+  bool writes = false;               // To a variable, a table or an iterator.
+  bool names_variables = false;      // Other than those that it captures.
+};
+
 // Thread-safe, and for one session. Its arguments are an element's components and then the captured values.
 class Function {
  public:
   using Native = std::function<absl::StatusOr<Element>(std::span<const Tensor>)>;
 
-  explicit Function(Recipe recipe);
+  explicit Function(Recipe recipe, const StateUse& state_use = {});
   explicit Function(Native native);
   ~Function();
 
@@ -33,9 +42,16 @@ class Function {
   // Whether calls so far show that it touches no state, so that their order does not matter.
   bool known_pure() const;
 
-  // An error for a C++ callable.
+  const StateUse& state_use() const { return state_use_; }
+  // Whether calls must come one at a time and in order, for their results to repeat from run to run.
+  bool is_sequential() const { return state_use_.has_seeds || state_use_.writes; }
+  // The same graph, with its nodes under that name. Null for a C++ callable.
+  std::shared_ptr<const Function> Renamed(const std::string& name) const;
+
+  // An error for a C++ callable. Sets `is_pure`, if it is given.
   absl::StatusOr<std::vector<TensorType>> ResultTypes(Context& context, std::vector<TensorType> args,
-                                                      std::span<const Tensor> captured) const;
+                                                      std::span<const Tensor> captured,
+                                                      bool* is_pure = nullptr) const;
 
   // One graph that calls `earlier` and then this, on the captured values of both, the last `captured` its
   // own. For a predicate, the results are the element and then the verdict. Null when they cannot be joined.
@@ -52,6 +68,7 @@ class Function {
 
   const Recipe recipe_;
   const Native native_;
+  const StateUse state_use_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Plan>> plans_;
   mutable std::atomic<const Plan*> first_plan_{nullptr};  // A list that only grows, read without the lock.

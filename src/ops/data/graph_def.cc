@@ -52,21 +52,6 @@ void ForEachCallee(const proto::NodeDef& node, FunctionRef<void(const std::strin
   }
 }
 
-// The function and all that it calls, each once, in an order that no name affects.
-std::vector<const proto::FunctionDef*> Reachable(const SourceFunction& function) {
-  std::vector<const proto::FunctionDef*> found;
-  std::set<const proto::FunctionDef*> seen;
-  const auto add = [&](const std::string& name) {
-    const proto::FunctionDef* callee = function.library->FindFunction(name);
-    if (callee != nullptr && seen.insert(callee).second) found.push_back(callee);
-  };
-  add(function.name);
-  for (size_t next = 0; next < found.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows.
-    for (const proto::NodeDef& node : found[next]->node_def()) ForEachCallee(node, add);
-  }
-  return found;
-}
-
 class GraphWriter {
  public:
   explicit GraphWriter(Context& context) : context_(context) {}
@@ -109,7 +94,7 @@ class GraphWriter {
 
   void AddFunctions(const SourceFunction& function) {
     graph_.mutable_versions()->set_producer(function.library->proto().versions().producer());
-    for (const proto::FunctionDef* reached : Reachable(function)) {
+    for (const proto::FunctionDef* reached : ReachableFunctions(function)) {
       if (functions_.insert(reached->signature().name()).second)
         *graph_.mutable_library()->add_function() = *reached;
     }
@@ -175,6 +160,8 @@ class GraphWriter {
 
 class Hasher {
  public:
+  // With a context, it also reads the captured state.
+  explicit Hasher(Context* context = nullptr) : context_(context) {}
   uint64_t value() const { return value_; }
 
   void Add(const Dataset& dataset) {
@@ -205,6 +192,8 @@ class Hasher {
       Add(std::string_view(reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()));
     } else if (tensor.dtype() == DType::kString) {
       for (const std::string& text : tensor.values<std::string>()) Add(text);
+    } else if (tensor.dtype() == DType::kResource && context_ != nullptr) {
+      for (const Handle& resource : tensor.values<Handle>()) AddState(resource.get());
     } else if (tensor.dtype() == DType::kVariant) {
       for (int64_t i = 0; i < tensor.size(); ++i) {
         if (const auto* dataset = dynamic_cast<const Dataset*>(tensor.data<Handle>()[i].get())) {
@@ -216,9 +205,26 @@ class Hasher {
     }
   }
 
+  void AddState(const Object* resource) {
+    if (const auto* variable = dynamic_cast<const Variable*>(resource);
+        variable != nullptr && variable->initialized())
+      Add(OrThrow(variable->Read()));
+    const auto* table = dynamic_cast<const Table*>(resource);
+    if (table == nullptr || !table->initialized()) return;
+    Tensor keys, values;
+    OrThrow(table->Export(*context_, keys, values));
+    // A sum, since each export of a pipeline may list the entries in another order.
+    for (int64_t row = 0; row < keys.dim(0); ++row) {
+      Hasher entry;
+      entry.Add(runnel::RowOf(keys, row));
+      entry.Add(runnel::RowOf(values, row));
+      value_ += entry.value();
+    }
+  }
+
   // Names within a function are the same in each export, unlike the names of functions.
   void Add(const SourceFunction& function) {
-    for (const proto::FunctionDef* reached : Reachable(function)) {
+    for (const proto::FunctionDef* reached : ReachableFunctions(function)) {
       for (const proto::NodeDef& node : reached->node_def()) {
         if (function.library->FindFunction(node.op()) == nullptr) Add(node.op());
         for (const std::string& input : node.input()) Add(input);
@@ -236,6 +242,7 @@ class Hasher {
     }
   }
 
+  Context* context_;
   uint64_t value_ = 0;
 };
 
@@ -279,6 +286,20 @@ struct FingerprintOp {
 
 }  // namespace
 
+std::vector<const proto::FunctionDef*> ReachableFunctions(const SourceFunction& function) {
+  std::vector<const proto::FunctionDef*> found;
+  std::set<const proto::FunctionDef*> seen;
+  const auto add = [&](const std::string& name) {
+    const proto::FunctionDef* callee = function.library->FindFunction(name);
+    if (callee != nullptr && seen.insert(callee).second) found.push_back(callee);
+  };
+  add(function.name);
+  for (size_t next = 0; next < found.size(); ++next) {  // NOLINT(modernize-loop-convert): it grows.
+    for (const proto::NodeDef& node : found[next]->node_def()) ForEachCallee(node, add);
+  }
+  return found;
+}
+
 std::optional<std::string> PipelineResult(const SourceGraph& source) {
   for (const proto::NodeDef& node : source.proto().node()) {
     if (node.op() == "_Retval") return node.name();
@@ -314,8 +335,14 @@ uint64_t Fingerprint(const Dataset& dataset) {
   return hasher.value();
 }
 
+uint64_t FingerprintWithState(Context& context, const Dataset& dataset) {
+  Hasher hasher(&context);
+  hasher.Add(dataset);
+  return hasher.value();
+}
+
 bool FunctionUses(const SourceFunction& function, FunctionRef<bool(std::string_view op)> test) {
-  for (const proto::FunctionDef* reached : Reachable(function)) {
+  for (const proto::FunctionDef* reached : ReachableFunctions(function)) {
     for (const proto::NodeDef& node : reached->node_def()) {
       if (test(node.op())) return true;
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "graph/source_graph.h"
 #include "ops/data/dataset.h"
 
 namespace runnel::data {
@@ -17,7 +18,11 @@ absl::StatusOr<std::string> DatasetToGraph(Context& context, const Dataset& data
 
 // Of the stages, their arguments and their functions' bodies, but not of any name. The same in every release.
 uint64_t Fingerprint(const Dataset& dataset);
+// The same with what the captured variables and tables hold.
+uint64_t FingerprintWithState(Context& context, const Dataset& dataset);
 
+// The function and all that it calls, each once, in an order that no name affects.
+std::vector<const proto::FunctionDef*> ReachableFunctions(const SourceFunction& function);
 // Whether the function, or one that it calls, has a node whose op passes the test.
 bool FunctionUses(const SourceFunction& function, FunctionRef<bool(std::string_view op)> test);
 

@@ -3,8 +3,11 @@
 #include <deque>
 #include <thread>
 
+#include "core/files.h"
+#include "core/ranks.h"
 #include "ops/data/lookahead.h"
 #include "ops/data/stages.h"
+#include "ops/random/counter.h"
 
 namespace runnel::data {
 namespace {
@@ -68,10 +71,18 @@ class Interleave final : public Dataset {
     if (args.Has("buffer_output_elements")) args.PositiveOrAutotune("buffer_output_elements");
     if (args.Has("prefetch_input_elements")) args.Int("prefetch_input_elements", kAutotune);
     depth_ = args.Has("num_parallel_calls") || is_legacy_ ? kAutotune : 0;
+    if (cycle_length_ == kAutotune && args.stage().name.starts_with(kAgreedPrefix)) {
+      Require(Ranks::OfProcess().has_equal_processor_counts(),
+              "a cycle_length of AUTOTUNE gives another order on each kind of machine in this job; give it a "
+              "number");
+      ReadObserver::Notify(ReadObserver::Kind::kProcessors, "");
+    }
   }
   IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
 
  private:
+  // Inner datasets that draw from one stream must be read in their turns.
+  bool reads_ahead() const { return depth_ != 0 && !function_.function->is_sequential(); }
   // As TensorFlow's, which goes by the machine and not by the session, so that threads do not change the
   // order.
   int64_t CycleLength() const {
@@ -101,7 +112,7 @@ class Interleave final : public Dataset {
             return true;
           }
           if (stage().is_legacy_) RETURN_IF_ERROR(FindSuccessor(turn));
-          if (stage().depth_ != 0) eager_ = LookaheadOf(inner).worthwhile();
+          if (stage().reads_ahead()) eager_ = LookaheadOf(inner).worthwhile();
           inner.Close();
           --open_;
         }
@@ -139,7 +150,7 @@ class Interleave final : public Dataset {
       RETURN_IF_ERROR(next.status);
       inner = std::move(next.inner);
       ++open_;
-      if (stage().depth_ != 0 && turn.crew() != nullptr && eager_) OpenAhead(turn);
+      if (stage().reads_ahead() && turn.crew() != nullptr && eager_) OpenAhead(turn);
       return absl::OkStatus();
     }
 
@@ -221,16 +232,32 @@ absl::Status InnerPass::Open(Context& context, const Closure& function, Element&
   RETURN_IF_ERROR(RequireScalarResult(results, DType::kVariant, "a function that gives a dataset"));
   ASSIGN_OR_RETURN(dataset_, DatasetOf(results[0]));
   args_ = std::move(args);
-  iterator_ = dataset_->Begin();
-  if (depth != 0) iterator_ = std::make_unique<Prefetcher>(*dataset_, std::move(iterator_), depth);
+  Begin(function, depth);
   return absl::OkStatus();
+}
+
+void InnerPass::Begin(const Closure& function, int64_t depth) {
+  iterator_ = dataset_->Begin();
+  if (depth == 0) return;
+  // One that may not read ahead is there all the same, as its fields are in a saved state.
+  iterator_ = std::make_unique<Prefetcher>(*dataset_, std::move(iterator_),
+                                           function.function->is_sequential() ? 0 : depth);
 }
 
 void InnerPass::Checkpoint(Archive& archive, const Closure& function, int64_t depth) {
   if (!archive.Flag("open", is_open())) return;
-  Element args = args_;
-  archive.Field("arguments", args);
-  if (archive.restoring()) OrThrow(Open(archive.turn(), function, args, depth));
+  const StateUse& use = function.function->state_use();
+  if (archive.version() >= 2 && (use.draws || use.writes)) {
+    // Another call would give another dataset.
+    Tensor dataset = archive.restoring() ? Tensor() : DatasetTensor(dataset_);
+    archive.Field("dataset", dataset);
+    dataset_ = OrThrow(DatasetOf(dataset));
+    if (archive.restoring()) Begin(function, depth);
+  } else {
+    Element args = args_;
+    archive.Field("arguments", args);
+    if (archive.restoring()) OrThrow(Open(archive.turn(), function, args, depth));
+  }
   iterator_->Checkpoint(archive);
   archive.Include(*dataset_);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/environment.h"
 #include "core/exhaustion.h"
 #include "core/shapes.h"
@@ -48,17 +49,27 @@ void Crew::Announce() {
   if (workers_ >= environment_.threads().count() - 1) return;
   const auto has_work = [](Lookahead* member) { return member->WaitingChunk() || member->MayPull(true); };
   if (std::none_of(members_.begin(), members_.end(), has_work)) return;
-  ++workers_;
-  environment_.threads().Background([crew = shared_from_this()] { crew->WorkInBackground(); });
+  try {
+    if (!environment_.threads().Background([crew = shared_from_this()] { crew->WorkInBackground(); })) return;
+    ++workers_;
+    workers_generation_ = ForkGeneration();
+  } catch (const std::bad_alloc&) {
+    // The reader does the work itself.
+  }
 }
 
 void Crew::WorkInBackground() {
   const Clock::time_point end = Clock::now() + kShift;
   Lock lock(mutex_);
-  while (StepAny(lock, nullptr) && Clock::now() < end) {
+  bool has_memory = true;
+  try {
+    while (StepAny(lock, nullptr) && Clock::now() < end) {
+    }
+  } catch (const std::bad_alloc&) {
+    has_memory = false;  // No step has lost anything, so the reader can go on.
   }
-  --workers_;
-  Announce();
+  if (--workers_ == 0) workers_generation_ = kNoWorkers;
+  if (has_memory) Announce();
 }
 
 Lookahead::Lookahead(Iterator& input, Work work, int64_t depth, int64_t width)
@@ -191,6 +202,8 @@ absl::Status Lookahead::Collect(Turn& turn) {
     if (!chunks_.empty() && chunks_.front().state == Chunk::State::kDone) break;
     RETURN_IF_ERROR(chunks_.empty() && Clock::now() >= patience ? turn.Poll() : turn.CheckInterrupt());
   }
+  const size_t needed = ready_.size() + chunks_.front().outcomes.size();
+  if (needed > ready_.capacity()) ready_.reserve(2 * needed);
   Chunk chunk = std::move(chunks_.front());
   chunks_.pop_front();
   held_ -= chunk.size;
@@ -249,13 +262,28 @@ void Lookahead::Pull(Lock& lock, const Context& context) {
   const int64_t max_bytes = std::min(kMaxChunkBytes, context.environment().allocator().budget() / 32);
   // Room is kept for what the work will make of each element.
   const int64_t least_bytes = work_ ? result_bytes_ : 0;
+  // All that holding the elements takes is allocated before any is read.
+  std::list<Chunk> fresh(1);
+  Chunk& chunk = fresh.front();
+  chunk.outcomes.reserve(wanted);
+  if (work_) chunk.inputs.reserve(wanted);
+  if (!work_) chunk.state = Chunk::State::kDone;
+  bool ended = false, interrupted = false;
   pulling_ = true;
   lock.unlock();
+  const absl::Cleanup hand_over = [&] {
+    lock.lock();
+    pulling_ = false;
+    exhausted_ = ended;
+    stalled_ = interrupted;
+    held_ += chunk.size;
+    held_bytes_ += chunk.bytes;
+    if (chunk.size > 0) chunks_.splice(chunks_.end(), fresh);
+    crew_->Announce();
+  };
 
   Turn turn = Turn::Speculative(context, crew_.get());
   const Clock::time_point start = Clock::now();
-  Chunk chunk;
-  bool ended = false, interrupted = false;
   input_.Expect(surely_needed);
   for (; chunk.size < wanted && (chunk.size == 0 || chunk.bytes < max_bytes); ++chunk.size) {
     Element element;
@@ -267,30 +295,27 @@ void Lookahead::Pull(Lock& lock, const Context& context) {
     chunk.bytes += std::max(BytesOf(element), least_bytes);
     (work_ ? chunk.inputs : chunk.outcomes).push_back({count.status(), std::move(element)});
   }
-  if (!work_) {
-    chunk.state = Chunk::State::kDone;
-    Measure(start, chunk.size);
-  }
-
-  lock.lock();
-  pulling_ = false;
-  exhausted_ = ended;
-  stalled_ = interrupted;
-  held_ += chunk.size;
-  held_bytes_ += chunk.bytes;
-  if (chunk.size > 0) chunks_.push_back(std::move(chunk));
-  crew_->Announce();
+  if (!work_) Measure(start, chunk.size);
 }
 
 void Lookahead::Compute(Lock& lock, const Context& context, Chunk& chunk) {
   chunk.state = Chunk::State::kRunning;
   ++computing_;
   lock.unlock();
+  const absl::Cleanup hand_over = [&] {
+    int64_t bytes = 0;
+    for (const Outcome& outcome : chunk.outcomes) bytes += BytesOf(outcome.element);
+    lock.lock();
+    --computing_;
+    if (!chunk.outcomes.empty()) result_bytes_ = bytes / std::ssize(chunk.outcomes);
+    held_bytes_ += bytes - std::exchange(chunk.bytes, bytes);
+    chunk.state = chunk.worked == chunk.inputs.size() ? Chunk::State::kDone : Chunk::State::kWaiting;
+    crew_->Announce();
+  };
 
   Turn turn(context, nullptr);
   const Clock::time_point start = Clock::now();
   const size_t first = chunk.worked;
-  chunk.outcomes.reserve(chunk.inputs.size());
   for (; chunk.worked < chunk.inputs.size(); ++chunk.worked) {
     Outcome& next = chunk.inputs[chunk.worked];
     if (next.status.ok()) {
@@ -303,22 +328,16 @@ void Lookahead::Compute(Lock& lock, const Context& context, Chunk& chunk) {
     chunk.outcomes.push_back(std::move(next));
   }
   Measure(start, static_cast<int64_t>(chunk.worked - first));
-  int64_t bytes = 0;
-  for (const Outcome& outcome : chunk.outcomes) bytes += BytesOf(outcome.element);
-
-  lock.lock();
-  --computing_;
-  if (!chunk.outcomes.empty()) result_bytes_ = bytes / std::ssize(chunk.outcomes);
-  held_bytes_ += bytes - std::exchange(chunk.bytes, bytes);
-  chunk.state = chunk.worked == chunk.inputs.size() ? Chunk::State::kDone : Chunk::State::kWaiting;
-  crew_->Announce();
 }
 
 Prefetcher::Prefetcher(const Dataset& dataset, IteratorPtr input, int64_t depth)
-    : Iterator(dataset), input_(std::move(input)), lookahead_(*input_, nullptr, depth, 1) {}
+    : Iterator(dataset),
+      input_(std::move(input)),
+      reads_ahead_(depth != 0),
+      lookahead_(*input_, nullptr, depth, 1) {}
 
 absl::StatusOr<int64_t> Prefetcher::Read(Turn& turn, Want want, Element& out) {
-  if (turn.crew() == nullptr) return input_->Get(turn, want, out);
+  if (turn.crew() == nullptr || !reads_ahead_) return input_->Get(turn, want, out);
   return want.block ? Gather(turn, want.rows, out) : absl::StatusOr<int64_t>(lookahead_.Next(turn, out));
 }
 

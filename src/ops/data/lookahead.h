@@ -14,6 +14,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/threads.h"
 #include "ops/data/iterator.h"
 
 namespace runnel::data {
@@ -25,13 +26,20 @@ class Crew : public std::enable_shared_from_this<Crew> {
  public:
   explicit Crew(Environment& environment) : environment_(environment) {}
 
+  // Whether this process is the child of a fork that came while background tasks were at work.
+  bool lost_workers() const {
+    const int generation = workers_generation_.load(std::memory_order_relaxed);
+    return generation != kNoWorkers && generation != ForkGeneration();
+  }
+
  private:
+  static constexpr int kNoWorkers = -1;
   friend class Lookahead;
   using Lock = std::unique_lock<std::mutex>;
 
   // Does one step of any member, for a reader that is waiting or, without one, in the background.
   bool StepAny(Lock& lock, const Turn* reader);
-  // Tells waiting readers, and idle workers, that there may be work.
+  // Tells waiting readers, and idle workers, that there may be work. It never throws.
   void Announce();
   void WorkInBackground();
 
@@ -41,6 +49,7 @@ class Crew : public std::enable_shared_from_this<Crew> {
   std::vector<Lookahead*> members_;
   size_t next_member_ = 0;
   int workers_ = 0;  // Background tasks, started or not.
+  std::atomic<int> workers_generation_ = kNoWorkers;
 };
 
 // Reads `input` ahead, in order and by one thread at a time, and applies `work` to the elements on many.
@@ -137,10 +146,11 @@ class Prefetcher final : public Iterator {
  private:
   absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override;
   void Fields(Archive& archive) override { input_->Checkpoint(archive); }
-  void Anticipate(int64_t count) override { lookahead_.Expect(count); }
+  void Anticipate(int64_t count) override { reads_ahead_ ? lookahead_.Expect(count) : input_->Expect(count); }
   absl::StatusOr<std::vector<Outcome>> Settle(Turn& turn) override { return lookahead_.Settle(turn); }
 
   const IteratorPtr input_;
+  const bool reads_ahead_;
   Lookahead lookahead_;
 };
 

@@ -51,6 +51,18 @@ class Transform final : public Dataset {
   }
   IteratorPtr Begin() const override { return std::make_unique<Pass>(*this); }
 
+  std::vector<std::string> ComponentNames() const override {
+    const Attrs& attrs = stage()->attrs;
+    if (attrs.Find("dense_keys") == nullptr) return Dataset::ComponentNames();
+    std::vector<std::string> names;
+    for (const char* kind : {"dense_keys", "sparse_keys", "ragged_keys"}) {
+      if (const auto* keys = attrs.Get<std::vector<std::string>>(kind))
+        names.insert(names.end(), keys->begin(), keys->end());
+    }
+    std::sort(names.begin(), names.end());
+    return names;
+  }
+
  private:
   static Closure ParseExampleClosure(const Arguments& args) {
     const std::span<const Tensor> defaults = args.List("dense_defaults");
@@ -155,7 +167,10 @@ class Transform final : public Dataset {
       const auto work = [this](Context& context, Element& element) {
         return stage().Apply(context, *function_, element);
       };
-      lookahead_.emplace(*source_, work, stage().calls_, stage().calls_ == 0 ? kAutotune : stage().calls_);
+      const int64_t width = function_->function->is_sequential() ? 1
+                            : stage().calls_ == 0                ? kAutotune
+                                                                 : stage().calls_;
+      lookahead_.emplace(*source_, work, stage().calls_, width);
     }
 
     absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {

@@ -3,6 +3,7 @@
 #include "core/shapes.h"
 #include "core/subnormals.h"
 #include "formats/sealed_file.h"
+#include "ops/data/function_state.h"
 #include "ops/data/graph_def.h"
 #include "ops/data/lookahead.h"
 
@@ -13,7 +14,19 @@ Pipeline::Pipeline(Context& context, DatasetPtr dataset)
       crew_(context.threads() > 1 ? std::make_shared<Crew>(context.environment()) : nullptr),
       iterator_(dataset_->Begin()) {}
 
+Pipeline::~Pipeline() {
+  // Destroying it would wait for the threads that are gone.
+  if (crew_ != nullptr && crew_->lost_workers()) static_cast<void>(iterator_.release());
+}
+
+absl::Status Pipeline::CheckUsable() const {
+  if (crew_ == nullptr || !crew_->lost_workers()) return absl::OkStatus();
+  return FailedPrecondition(
+      "the iterator was working ahead when the process forked; begin a new one in the child");
+}
+
 absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
+  RETURN_IF_ERROR(CheckUsable());
   RETURN_IF_ERROR(context.CheckInterrupt());
   const FlushSubnormals flush;
   Turn turn(context, crew_.get());
@@ -24,21 +37,24 @@ absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
 }
 
 absl::StatusOr<std::string> Pipeline::Save(Context& context) {
+  RETURN_IF_ERROR(CheckUsable());
   return Catching([&]() -> absl::StatusOr<std::string> {
     Turn turn(context, crew_.get());
     Archive archive(turn, *dataset_);
     auto fingerprint = static_cast<int64_t>(Fingerprint(*dataset_));
     archive.Field("pipeline", fingerprint);
     iterator_->Checkpoint(archive);
+    CheckpointFunctionState(archive, *dataset_);
     return kIteratorStateFormat.Seal(archive.Finish());
   });
 }
 
 absl::Status Pipeline::Restore(Context& context, std::string_view state) {
-  ASSIGN_OR_RETURN(const std::string_view payload, kIteratorStateFormat.Unseal(state));
+  RETURN_IF_ERROR(CheckUsable());
+  ASSIGN_OR_RETURN(const Unsealed saved, kIteratorStateFormat.Unseal(state));
   return Catching([&]() -> absl::Status {
     Turn turn(context, crew_.get());
-    Archive archive(turn, *dataset_, payload);
+    Archive archive(turn, *dataset_, saved);
     int64_t fingerprint = 0;
     archive.Field("pipeline", fingerprint);
     if (static_cast<uint64_t>(fingerprint) != Fingerprint(*dataset_)) {
@@ -48,6 +64,7 @@ absl::Status Pipeline::Restore(Context& context, std::string_view state) {
     restored->Checkpoint(archive);
     // The old pass may be drawing seeds ahead, so it ends before their counts are restored.
     iterator_ = std::move(restored);
+    if (archive.version() >= 2) CheckpointFunctionState(archive, *dataset_);
     archive.Finish();
     return absl::OkStatus();
   });

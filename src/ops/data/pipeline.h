@@ -14,6 +14,9 @@ namespace runnel::data {
 class Pipeline {
  public:
   Pipeline(Context& context, DatasetPtr dataset);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+  ~Pipeline();
 
   const DatasetPtr& dataset() const { return dataset_; }
   // False at the end.
@@ -25,6 +28,8 @@ class Pipeline {
   absl::Status Restore(Context& context, std::string_view state);
 
  private:
+  absl::Status CheckUsable() const;
+
   DatasetPtr dataset_;
   std::shared_ptr<Crew> crew_;
   IteratorPtr iterator_;

@@ -5,11 +5,11 @@
 #include <mutex>
 #include <random>
 
-#include "core/allocator.h"
+#include "core/environment.h"
 #include "core/prefetch.h"
 #include "graph/define.h"
 #include "ops/data/stages.h"
-#include "ops/random/philox.h"
+#include "ops/random/counter.h"
 
 namespace runnel::data {
 namespace {
@@ -46,8 +46,10 @@ class SeedGenerator final : public Object {
  public:
   static constexpr std::string_view kKind = kSeedGeneratorKind;
 
-  SeedGenerator(int64_t seed, int64_t seed2, bool reseeds)
-      : reseeds_(reseeds), source_(seed != 0 || seed2 != 0 ? RandomStream(seed, seed2) : Unpredictable()) {}
+  // `node` is the name of the one that makes it.
+  SeedGenerator(Context& context, const std::string& node, int64_t seed, int64_t seed2, bool reseeds)
+      : reseeds_(reseeds),
+        source_(seed != 0 || seed2 != 0 ? RandomStream(seed, seed2) : Unseeded(context, node)) {}
   std::string_view kind() const override { return kKind; }
 
   // That of the argument "seed_generator", if it has one.
@@ -58,8 +60,8 @@ class SeedGenerator final : public Object {
       if (given.ok()) return *given;
     }
     const bool seeded = args.Has("seed");
-    return std::make_shared<SeedGenerator>(seeded ? args.Int("seed") : 0, seeded ? args.Int("seed2") : 0,
-                                           reseeds);
+    return std::make_shared<SeedGenerator>(args.context(), args.stage().name, seeded ? args.Int("seed") : 0,
+                                           seeded ? args.Int("seed2") : 0, reseeds);
   }
 
   RandomStream Next() {
@@ -80,7 +82,12 @@ class SeedGenerator final : public Object {
   }
 
  private:
-  static RandomStream Unpredictable() {
+  static RandomStream Unseeded(Context& context, const std::string& node) {
+    if (node.starts_with(kAgreedPrefix)) {
+      const Philox::Block bits =
+          RandomCounter::Named(context.environment().state(), node, 0, 0)->Reserve(1)();
+      return {bits[0], bits[1]};
+    }
     std::random_device device;
     std::uniform_int_distribution<int64_t> any;
     return {any(device), any(device)};
@@ -158,6 +165,7 @@ class Shuffle final : public Seeded {
       }
       PrefetchChoices();
       Slot& chosen = buffer_[random_() % held_.front()];
+      record_memory_.Remove(chosen.record.size());
       if (!chosen.element.empty()) {
         out = std::exchange(chosen.element, {});
       } else {
@@ -244,6 +252,7 @@ class Shuffle final : public Seeded {
         }
         ++held_.back();
         yielded_ = true;
+        RETURN_IF_ERROR(record_memory_.Add(turn.environment().allocator(), slot.record.size()));
       } else {
         input_.reset();
       }
@@ -274,6 +283,7 @@ class Shuffle final : public Seeded {
     int64_t epoch_ = 0;
     bool yielded_ = false;  // Whether the last epoch had an element.
     std::deque<Slot> buffer_;
+    Reservation record_memory_;
     Element incoming_;           // Kept so that a source may use its memory again.
     std::vector<int64_t> held_;  // The elements of each epoch in the buffer.
     IteratorPtr input_;
@@ -427,12 +437,15 @@ class Sampling final : public Seeded {
 };
 
 struct NewSeedGenerator {
-  static absl::Status Run(Context& /*context*/, const Tensor& seed, const Tensor& seed2, Inputs reshuffle,
-                          Tensor& handle, Tensor& deleter) {
+  std::string name;
+
+  static NewSeedGenerator Parse(NodeSpec& node) { return {std::string(node.name())}; }
+  absl::Status Run(Context& context, const Tensor& seed, const Tensor& seed2, Inputs reshuffle,
+                   Tensor& handle, Tensor& deleter) const {
     ASSIGN_OR_RETURN(const int64_t first, ScalarInt(seed, "seed"));
     ASSIGN_OR_RETURN(const int64_t second, ScalarInt(seed2, "seed2"));
     ASSIGN_OR_RETURN(const bool reseeds, reshuffle.empty() ? 1 : ScalarInt(reshuffle[0], "reshuffle"));
-    handle = ResourceTensor(std::make_shared<SeedGenerator>(first, second, reseeds));
+    handle = ResourceTensor(std::make_shared<SeedGenerator>(context, name, first, second, reseeds));
     deleter = VariantTensor(nullptr);
     return absl::OkStatus();
   }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/dtypes.h"
+#include "core/environment.h"
 #include "ops/data/lookahead.h"
 #include "ops/data/stages.h"
 
@@ -145,18 +146,31 @@ class Unique final : public Dataset {
     absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
       while (true) {
         ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
-        if (!more || seen_.insert(KeyOf(out[0])).second) return more;
+        if (!more) return false;
+        ASSIGN_OR_RETURN(const bool is_new, Remember(turn, KeyOf(out[0])));
+        if (is_new) return true;
         RETURN_IF_ERROR(turn.Poll());
       }
     }
+
+    absl::StatusOr<bool> Remember(Context& context, const std::string& key) {
+      constexpr size_t kNodeBytes = 96;  // With what malloc adds.
+      const auto place = seen_.lower_bound(key);
+      if (place != seen_.end() && *place == key) return false;
+      RETURN_IF_ERROR(memory_.Add(context.environment().allocator(), kNodeBytes + key.size()));
+      seen_.insert(place, key);
+      return true;
+    }
+
     void Fields(Archive& archive) override {
       std::vector<std::string> keys(seen_.begin(), seen_.end());
       archive.Field("seen", keys);
-      seen_.insert(keys.begin(), keys.end());
+      for (const std::string& key : keys) OrThrow(Remember(archive.turn(), key).status());
       input_->Checkpoint(archive);
     }
 
     std::set<std::string> seen_;
+    Reservation memory_;
     const IteratorPtr input_ = stage().input().Begin();
   };
 };

@@ -4,6 +4,7 @@
 
 #include "core/elements.h"
 #include "ops/data/graph_def.h"
+#include "ops/random/counter.h"
 
 namespace runnel::data {
 namespace {
@@ -16,21 +17,41 @@ int PlaceOf(const Dataset& dataset, std::string_view argument) {
   return -1;
 }
 
-// Ranks must agree on the order, and so must a job that is run again, so what has no seed gets one.
-DatasetPtr WithSeeds(Context& context, const Dataset& dataset) {
+// A stage's arguments, with each dataset among them rebuilt.
+Element ArgumentsWithInputs(Context& context, const Dataset& dataset,
+                            DatasetPtr (*rebuild)(Context&, const Dataset&)) {
   OrThrow(context.CheckInterrupt());
   Element arguments = dataset.arguments();
   for (Tensor& argument : arguments) {
     if (argument.dtype() != DType::kVariant || argument.rank() > 0) continue;
     if (const absl::StatusOr<DatasetPtr> input = DatasetOf(argument); input.ok())
-      argument = DatasetTensor(WithSeeds(context, **input));
+      argument = DatasetTensor(rebuild(context, **input));
   }
+  return arguments;
+}
+
+// Ranks must agree on the order, and so must a job that is run again, so what has no seed gets one.
+DatasetPtr WithSeeds(Context& context, const Dataset& dataset) {
+  Element arguments = ArgumentsWithInputs(context, dataset, WithSeeds);
   const int seed = PlaceOf(dataset, "seed"), seed2 = PlaceOf(dataset, "seed2");
   Require(seed2 >= 0 || PlaceOf(dataset, "seed_generator") < 0, dataset.stage()->op,
           " takes no seed, so ranks cannot agree on its order");
   if (seed2 >= 0 && IntAt(arguments[seed], 0) == 0 && IntAt(arguments[seed2], 0) == 0)
     arguments[seed2] = Tensor::Scalar<int64_t>(1);
   return MakeDataset(context, dataset.stage(), std::move(arguments));
+}
+
+// The same pipeline under names that make every rank draw the same numbers within its functions, in the same
+// order. That is needed before a division by elements, and only there.
+DatasetPtr Agreed(Context& context, const Dataset& dataset) {
+  const auto stage = std::make_shared<Stage>(*dataset.stage());
+  stage->name.insert(0, kAgreedPrefix);
+  for (auto& [key, function] : stage->functions) {
+    const auto* source = stage->attrs.Get<SourceFunction>(key);
+    if (auto renamed = source != nullptr ? FunctionOf(*source, stage->name) : function->Renamed(stage->name))
+      function = std::move(renamed);
+  }
+  return MakeDataset(context, stage, ArgumentsWithInputs(context, dataset, Agreed));
 }
 
 class Divider {
@@ -51,8 +72,8 @@ class Divider {
   }
 
   DatasetPtr ByElements(const Dataset& whole) const {
-    return After(whole, "ShardDataset", {Tensor::Scalar(share_.ranks), Tensor::Scalar(share_.rank)},
-                 whole.types());
+    return After(*Agreed(context_, whole), "ShardDataset",
+                 {Tensor::Scalar(share_.ranks), Tensor::Scalar(share_.rank)}, whole.types());
   }
 
   // Each batch becomes one for each rank. The last of them may be short or empty.

@@ -81,7 +81,8 @@ class ListMaker {
   StagePtr stage_;  // Of the last list, which serves others of its length.
 };
 
-// A pass over the dataset that a function gives. It is restored by calling the function again.
+// A pass over the dataset that a function gives. It is restored by calling the function again, unless that
+// has state.
 class InnerPass {
  public:
   bool is_open() const { return iterator_ != nullptr; }
@@ -93,6 +94,8 @@ class InnerPass {
   void Checkpoint(Archive& archive, const Closure& function, int64_t depth = 0);
 
  private:
+  void Begin(const Closure& function, int64_t depth);
+
   Element args_;
   DatasetPtr dataset_;
   IteratorPtr iterator_;

@@ -1,6 +1,7 @@
 // Stages that collect elements into windows and groups.
 #include <deque>
 
+#include "core/environment.h"
 #include "ops/data/stages.h"
 
 namespace runnel::data {
@@ -115,6 +116,9 @@ absl::StatusOr<int64_t> CallForInt(Context& context, const Closure& function, st
   return IntAt(result, 0);
 }
 
+// What a group costs beside its tensors' elements. A list may have room for twice its items.
+constexpr size_t kGroupBytes = 160, kListedTensorBytes = 2 * sizeof(Tensor);
+
 class GroupByWindow final : public Dataset {
  public:
   explicit GroupByWindow(Arguments& args)
@@ -136,6 +140,7 @@ class GroupByWindow final : public Dataset {
       int64_t size = 0;
       int64_t count = 0;
       Element values;  // The components of each element in turn.
+      Reservation memory;
     };
 
     absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
@@ -167,6 +172,12 @@ class GroupByWindow final : public Dataset {
         if (size <= 0)
           return Invalid("the window of key ", key, " must have a positive size, but has ", size);
         group = groups_.emplace(key, Group{size}).first;
+      }
+      const size_t bytes = (group->second.count == 0 ? kGroupBytes : 0) + element.size() * kListedTensorBytes;
+      if (absl::Status room = group->second.memory.Add(context.environment().allocator(), bytes);
+          !room.ok()) {
+        if (group->second.count == 0) groups_.erase(group);
+        return room;
       }
       group->second.values.insert(group->second.values.end(), element.begin(), element.end());
       return ++group->second.count >= group->second.size ? Flush(context, group) : absl::OkStatus();
@@ -225,7 +236,10 @@ class GroupByReducer final : public Dataset {
       }
       if (states_.empty()) return false;
       const absl::Status status = stage().finalize_.Call(turn, states_.begin()->second, out);
-      if (!turn.Interrupted(status)) states_.erase(states_.begin());
+      if (!turn.Interrupted(status)) {
+        memory_.Remove(kGroupBytes + states_.begin()->second.size() * kListedTensorBytes);
+        states_.erase(states_.begin());
+      }
       RETURN_IF_ERROR(status);
       if (out.empty()) return Invalid("finalize_func must give at least one value");
       return true;
@@ -238,6 +252,8 @@ class GroupByReducer final : public Dataset {
         args = found->second;
       } else {
         RETURN_IF_ERROR(stage().init_.Call(context, Element{Tensor::Scalar(key)}, args));
+        RETURN_IF_ERROR(
+            memory_.Add(context.environment().allocator(), kGroupBytes + args.size() * kListedTensorBytes));
       }
       args.insert(args.end(), element.begin(), element.end());
       RETURN_IF_ERROR(stage().reduce_.Call(context, args, state));
@@ -251,6 +267,7 @@ class GroupByReducer final : public Dataset {
     }
 
     std::map<int64_t, Element> states_;
+    Reservation memory_;
     const IteratorPtr input_ = stage().input().Begin();
   };
 

@@ -1,9 +1,12 @@
 // Ops that look at values, to fail on them or to print them.
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 
 #include "core/environment.h"
+#include "formats/printable.h"
 #include "graph/define.h"
 #include "ops/flow/flow.h"
 #include "ops/text/printing.h"
@@ -73,7 +76,10 @@ Value LowerCheckNumerics(SourceNode& node) {
   return x;
 }
 
-void WriteToStandardError(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+void WriteToStandardError(std::string text) {
+  if (isatty(STDERR_FILENO) != 0) text = Printable(text, /*keeps_lines=*/true);
+  std::fwrite(text.data(), 1, text.size(), stderr);
+}
 
 struct PrintCount : Object {
   static constexpr std::string_view kKind = "a count of prints";

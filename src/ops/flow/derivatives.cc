@@ -47,12 +47,6 @@ Values LowerSymbolicGradient(SourceNode& node) {
 // tf.custom_gradient leaves an IdentityN of a function's results, arguments and variables. The attributes
 // that tie it to its gradient function are described in runtime/custom_gradients.h.
 Values LowerIdentityN(SourceNode& node) {
-  if (node.Has("_gradient_error")) {
-    const auto refuse = [why = node.String("_gradient_error")](Backward& /*backward*/) {
-      Throw(Unimplemented("its custom gradient cannot be used: ", why));
-    };
-    return node.builder().WithGradient(node.inputs(), node.inputs(), refuse);
-  }
   if (!node.Has("_gradient_function")) return node.inputs();
   const std::vector<int64_t>& counts = node.Ints("_gradient_counts");
   Require(counts.size() <= node.inputs().size(), "it has fewer inputs than gradients");

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
+#include "core/parallel.h"
 #include "ops/array/rules.h"
-#include "ops/math/try_parallel.h"
 
 namespace runnel::linalg {
 namespace {

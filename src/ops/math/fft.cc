@@ -8,7 +8,7 @@
 #include <numbers>
 
 #include "core/dtypes.h"
-#include "ops/math/try_parallel.h"
+#include "core/parallel.h"
 
 namespace runnel {
 namespace {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <queue>
 
-#include "absl/container/flat_hash_map.h"
+#include "core/hash_map.h"
 #include "graph/define.h"
 #include "ops/nn/loops.h"
 #include "ops/nn/register.h"
@@ -258,7 +258,7 @@ class Beam {
 
   int64_t width_;
   std::vector<Prefix> prefixes_;  // A tree, whose root is the first.
-  absl::flat_hash_map<std::pair<int64_t, int32_t>, int64_t> children_;
+  HashMap<std::pair<int64_t, int32_t>, int64_t> children_;
   std::vector<int64_t> best_;                                            // The beam, best first.
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> kept_;  // The next beam, worst on top.
 };

@@ -2,8 +2,7 @@
 #include <algorithm>
 #include <cfloat>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
+#include "core/hash_map.h"
 #include "ops/random/register.h"
 #include "ops/random/streams.h"
 
@@ -67,7 +66,7 @@ struct RandomCandidates {
                    Tensor& true_expected, Tensor& sampled_expected) const {
     ASSIGN_OR_RETURN(const Philox start, PhiloxOf(stream));
     PhiloxWords words(start);
-    absl::flat_hash_set<int64_t> seen;
+    HashSet<int64_t> seen;
     int64_t draws = 0;
     for (int64_t& id : sampled.mutable_values<int64_t>()) {
       do {
@@ -105,7 +104,7 @@ struct AccidentalHits {
   }
   absl::Status Run(Context& context, const Tensor& classes, const Tensor& sampled, Tensor& rows,
                    Tensor& positions, Tensor& weights) const {
-    absl::flat_hash_map<int64_t, int64_t> position_of;
+    HashMap<int64_t, int64_t> position_of;
     for (int64_t i = 0; i < sampled.size(); ++i) position_of[sampled.data<int64_t>()[i]] = i;
     const std::span<const int64_t> ids = classes.values<int64_t>();
     const int64_t count =

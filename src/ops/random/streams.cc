@@ -1,9 +1,7 @@
 #include "ops/random/streams.h"
 
-#include <atomic>
-#include <random>
-
 #include "core/environment.h"
+#include "ops/random/counter.h"
 #include "ops/random/register.h"
 #include "ops/state/resources.h"
 
@@ -39,32 +37,6 @@ struct StreamSource {
   static absl::StatusOr<Shape> Infer(Operands /*inputs*/) { return Shape{kStreamSize}; }
 };
 
-// How far one node has come in its stream.
-class RandomCounter : public Object {
- public:
-  static constexpr std::string_view kKind = "a random counter";
-
-  // Two seeds of zero ask for a stream that differs in every session.
-  RandomCounter(uint64_t seed, uint64_t seed2)
-      : start_(seed == 0 && seed2 == 0 ? Philox(Entropy(), Entropy()) : Philox(seed, seed2)) {}
-  std::string_view kind() const override { return kKind; }
-
-  Philox Reserve(uint64_t blocks) {
-    Philox philox = start_;
-    philox.Skip(used_.fetch_add(blocks, std::memory_order_relaxed));
-    return philox;
-  }
-
- private:
-  static uint64_t Entropy() {
-    std::random_device device;
-    return Join(device(), device());
-  }
-
-  const Philox start_;
-  std::atomic<uint64_t> used_ = 0;
-};
-
 struct NodeStream : StreamSource {
   std::string name;
   int64_t seed;
@@ -79,8 +51,7 @@ struct NodeStream : StreamSource {
   }
   absl::Status Run(Context& context, const Tensor& blocks, Tensor& stream) const {
     ASSIGN_OR_RETURN(const int64_t count, ScalarInt(blocks, "the number of samples"));
-    const auto counter = context.environment().state().FindOrCreate<RandomCounter>(
-        name, [&] { return std::make_shared<RandomCounter>(seed, seed2); });
+    const auto counter = RandomCounter::Named(context.environment().state(), name, seed, seed2);
     WriteStream(counter->Reserve(std::max<int64_t>(count, 0)), stream.mutable_data<uint64_t>());
     return absl::OkStatus();
   }

@@ -48,7 +48,7 @@ int64_t Table::size() const {
   return std::ssize(contents_.rows);
 }
 
-absl::string_view Table::KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const {
+std::string_view Table::KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const {
   if (keys.dtype() != DType::kString) {
     const size_t bytes = key_size_ * ElementSize(keys.dtype());
     return {keys.data<char>() + index * bytes, bytes};
@@ -61,7 +61,7 @@ absl::string_view Table::KeyAt(const Tensor& keys, int64_t index, std::string& s
   return scratch;
 }
 
-bool Table::IsReserved(absl::string_view key) const {
+bool Table::IsReserved(std::string_view key) const {
   return std::find(reserved_.begin(), reserved_.end(), key) != reserved_.end();
 }
 
@@ -116,6 +116,7 @@ absl::StatusOr<Tensor> Table::Find(Context& context, const Tensor& keys, const T
   if (!initialized_) return FailedPrecondition("table ", spec_.name, " is used before it is initialized");
   std::string scratch;
   for (int64_t i = 0; i < count; ++i) {
+    if (i % kRowsPerPoll == kRowsPerPoll - 1) RETURN_IF_ERROR(context.CheckInterrupt());
     if (const auto found = contents_.rows.find(KeyAt(keys, i, scratch)); found != contents_.rows.end()) {
       CopyRow(contents_.values, found->second, values, i, value_size_);
     } else {
@@ -132,12 +133,14 @@ absl::Status Table::Reserve(Context& context, int64_t count, Contents& contents)
   const int64_t room = std::max(used + count, 2 * used);
   ASSIGN_OR_RETURN(Tensor keys, context.Allocate(spec_.key_dtype, {room, key_size_}));
   ASSIGN_OR_RETURN(Tensor values, context.Allocate(spec_.value_dtype, {room, value_size_}));
-  RETURN_IF_ERROR(context.environment().allocator().CheckRoom(2 * room * sizeof(*contents.rows.begin())));
+  Reservation slots;
+  RETURN_IF_ERROR(slots.Add(context.environment().allocator(), 4 * room * sizeof(*contents.rows.begin())));
   if (used > 0) {
     CopyElements(contents.keys, 0, keys, 0, used * key_size_);
     CopyElements(contents.values, 0, values, 0, used * value_size_);
   }
   contents.rows.reserve(room);
+  contents.slots = std::move(slots);
   contents.keys = std::move(keys);
   contents.values = std::move(values);
   return absl::OkStatus();
@@ -148,9 +151,10 @@ absl::Status Table::Add(Context& context, const Tensor& keys, const Tensor& valu
   RETURN_IF_ERROR(Reserve(context, count, contents));
   std::string scratch;
   for (int64_t i = 0; i < count; ++i) {
-    const absl::string_view key = KeyAt(keys, i, scratch);
+    if (i % kRowsPerPoll == kRowsPerPoll - 1) RETURN_IF_ERROR(context.CheckInterrupt());
+    const std::string_view key = KeyAt(keys, i, scratch);
     if (IsReserved(key)) continue;
-    const auto [entry, is_new] = contents.rows.try_emplace(key, std::ssize(contents.rows));
+    const auto [entry, is_new] = contents.rows.try_emplace(std::string(key), std::ssize(contents.rows));
     const int64_t row = entry->second;
     if (is_new) {
       CopyRow(keys, i, contents.keys, row, key_size_);
@@ -181,13 +185,16 @@ absl::Status Table::Remove(const Tensor& keys) {
   std::unique_lock lock(mutex_);
   std::string scratch;
   for (int64_t i = 0; i < count; ++i) {
-    const auto removed = contents_.rows.extract(KeyAt(keys, i, scratch));
+    const auto removed = contents_.rows.find(KeyAt(keys, i, scratch));
+    if (removed == contents_.rows.end()) continue;
+    const int64_t gap = removed->second;
+    contents_.rows.erase(removed);
     const int64_t last = std::ssize(contents_.rows);
-    if (removed.empty() || removed.mapped() == last) continue;
+    if (gap == last) continue;
     // The last row fills the gap.
-    CopyRow(contents_.keys, last, contents_.keys, removed.mapped(), key_size_);
-    CopyRow(contents_.values, last, contents_.values, removed.mapped(), value_size_);
-    contents_.rows.find(KeyAt(contents_.keys, last, scratch))->second = removed.mapped();
+    CopyRow(contents_.keys, last, contents_.keys, gap, key_size_);
+    CopyRow(contents_.values, last, contents_.values, gap, value_size_);
+    contents_.rows.at(KeyAt(contents_.keys, last, scratch)) = gap;
   }
   return absl::OkStatus();
 }

@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "core/allocator.h"
+#include "core/hash_map.h"
 #include "ops/state/resources.h"
 
 namespace runnel {
@@ -14,6 +15,8 @@ namespace runnel {
 class Table : public Destructible {
  public:
   static constexpr std::string_view kKind = "a table";
+
+  static constexpr int64_t kRowsPerPoll = 4096;  // Between looks at the deadline.
 
   enum class Form : uint8_t {
     kStatic,   // Filled once, and unusable until then.
@@ -55,14 +58,15 @@ class Table : public Destructible {
  private:
   // Each key has a row in the two tensors, which have room to grow.
   struct Contents {
-    absl::flat_hash_map<std::string, int64_t> rows;  // By the bytes of the key.
+    HashMap<std::string, int64_t> rows;  // By the bytes of the key.
     Tensor keys;
     Tensor values;
+    Reservation slots;  // Of `rows`.
   };
 
   // The bytes that stand for one of `keys`, which may lie in `scratch`.
-  absl::string_view KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const;
-  bool IsReserved(absl::string_view key) const;
+  std::string_view KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const;
+  bool IsReserved(std::string_view key) const;
   // How many keys the tensor holds, or why it holds none of this table's.
   absl::StatusOr<int64_t> CountKeys(const Tensor& keys) const;
   absl::Status CheckUsable(const Tensor& keys, int64_t count) const;

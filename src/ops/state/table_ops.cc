@@ -210,6 +210,7 @@ struct InitializeFromTextFile {
     ASSIGN_OR_RETURN(Tensor values, context.Allocate(table.spec().value_dtype, {count}));
     absl::string_view rest = text;
     for (int64_t number = 0; number < count; ++number) {
+      if (number % Table::kRowsPerPoll == 0) RETURN_IF_ERROR(context.CheckInterrupt());
       const absl::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(line.size() + 1);
       absl::Status status = line.empty() ? Invalid("it is empty") : ReadField(line, number, key_column, keys);

@@ -9,6 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "core/environment.h"
 #include "formats/tensor_proto.h"
+#include "graph/attr_proto.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 #include "runnel/proto/tensor.pb.h"
@@ -158,10 +159,16 @@ struct DecodeCompressed : KeepsShape {
 };
 
 struct SerializeTensor {
+  std::vector<int64_t> stored_dtype;
+
+  static SerializeTensor Parse(NodeSpec& node) {
+    return {node.GetOr<std::vector<int64_t>>(kStoredDTypes, {})};
+  }
   static absl::StatusOr<Shape> Infer(const Shape& /*tensor*/) { return Shape{}; }
-  static absl::Status Run(Context& /*context*/, const Tensor& tensor, Tensor& out) {
+  absl::Status Run(Context& /*context*/, const Tensor& tensor, Tensor& out) const {
     proto::TensorProto message;
     RETURN_IF_ERROR(TensorToProto(tensor, message));
+    if (!stored_dtype.empty()) message.set_dtype(static_cast<proto::DataType>(stored_dtype[0]));
     if (message.ByteSizeLong() > INT32_MAX || !message.SerializeToString(out.mutable_data<std::string>())) {
       return Invalid("a tensor of ", tensor.dtype(), tensor.shape(),
                      " is over the 2 GB that can be serialized");

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_replace.h"
+#include "core/parallel.h"
 #include "ops/text/numbers.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"

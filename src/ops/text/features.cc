@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/container/flat_hash_map.h"
+#include "core/hash_map.h"
+#include "core/parallel.h"
 #include "core/prefetch.h"
 #include "ops/array/ragged/splits.h"
 #include "ops/text/example_wire.h"
@@ -82,7 +83,7 @@ class Schema {
   absl::Status Locate(std::string_view message, int64_t example, std::string_view* found) const {
     std::fill_n(found, slot_count(), std::string_view());
     const bool parsed = ForEachEntry(message, map_, [&](std::string_view key, std::string_view value) {
-      if (const auto slot = slots_.find(ToAbsl(key)); slot != slots_.end()) found[slot->second] = value;
+      if (const auto slot = slots_.find(key); slot != slots_.end()) found[slot->second] = value;
     });
     if (parsed) return absl::OkStatus();
     return Invalid("example ", example, ", ", Quoted(message), ", is not a serialized ",
@@ -136,7 +137,7 @@ class Schema {
 
   FeatureMap map_;
   std::vector<Feature> features_;
-  absl::flat_hash_map<std::string, int> slots_;
+  HashMap<std::string, int> slots_;
   int output_count_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 
+#include "core/parallel.h"
 #include "formats/utf8.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"

@@ -14,10 +14,6 @@ struct KeepsShape {
   static absl::StatusOr<Shape> Infer(const Shape& input) { return input; }
 };
 
-// Context::ParallelFor for work that can fail. The error is that of the earliest range that failed.
-absl::Status TryParallelFor(Context& context, int64_t count, double nanoseconds_each,
-                            FunctionRef<absl::Status(int64_t, int64_t)> body);
-
 // The characters of a string lie outside its tensor, so a kernel whose strings can be far longer than its
 // inputs counts them here, before it makes them.
 class TextBudget {

@@ -32,8 +32,7 @@ absl::Status JoinOnce() {
   }
   absl::StatusOr<Transport*> transport;
   start(transport);
-  if (transport.ok()) Ranks::OfProcess().Join(**transport);
-  return transport.status();
+  return transport.ok() ? Ranks::OfProcess().Join(**transport) : transport.status();
 }
 
 }  // namespace

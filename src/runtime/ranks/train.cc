@@ -31,14 +31,20 @@ absl::StatusOr<Element> EmptyBatch(const Plan& step, const Element& last,
 
 class BatchSource {
  public:
-  BatchSource(const Plan& step, Iterator& iterator) : step_(step), iterator_(iterator) {}
+  // `components` has the one for each of the step's inputs.
+  BatchSource(const Plan& step, Iterator& iterator, std::vector<int> components)
+      : step_(step), iterator_(iterator), components_(std::move(components)) {}
 
   // Null at the end.
   absl::StatusOr<const Element*> Next(const RunOptions& run) {
     for (;;) {
       ASSIGN_OR_RETURN(std::optional<Element> next, iterator_.Next(run));
       const bool ended = !next;
-      if (!ended) batch_ = *std::move(next);
+      if (!ended) {
+        if (next->size() != component_count_)
+          return Invalid("an element has other components than its pipeline declares");
+        batch_ = InInputOrder(*next);
+      }
       if (!step_.impl().is_distributed) return ended ? nullptr : &batch_;
 
       constexpr int64_t kEnded = -1;
@@ -50,24 +56,42 @@ class BatchSource {
       if (most == kEnded) return nullptr;
       if (most == 0) continue;
       if (ended) {
-        ASSIGN_OR_RETURN(batch_, EmptyBatch(step_, batch_, iterator_.types()));
+        ASSIGN_OR_RETURN(batch_, EmptyBatch(step_, batch_, InInputOrder(iterator_.types())));
       }
       return &batch_;
     }
   }
 
  private:
+  template <class T>
+  std::vector<T> InInputOrder(const std::vector<T>& all) const {
+    std::vector<T> chosen;
+    chosen.reserve(components_.size());
+    for (const int component : components_) chosen.push_back(all[component]);
+    return chosen;
+  }
+
   const Plan& step_;
   Iterator& iterator_;
+  const std::vector<int> components_;
+  const size_t component_count_ = iterator_.types().size();
   Element batch_;
 };
 
 absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batches, int64_t most_steps,
-                                              const RunOptions& run) {
+                                              const RunOptions& run,
+                                              const std::vector<InputBinding>& bindings) {
   if (step.outputs().empty() || !(kFloating | kHalves).contains(step.outputs()[0].dtype)) {
     return Invalid("a step's first output must be its loss");
   }
-  BatchSource source(step, batches);
+  const std::vector<ComponentType> types = batches.types();
+  ASSIGN_OR_RETURN(std::vector<int> components, BindInputs(step.inputs(), types, bindings));
+  // One that is left over may be the rows' weights.
+  if (bindings.empty() && components.size() < types.size()) {
+    return Invalid("the elements have ", types.size(), " components, but the step takes ", components.size(),
+                   "; give bindings to leave the others out");
+  }
+  BatchSource source(step, batches, std::move(components));
   std::vector<double> losses;
   while (std::ssize(losses) < most_steps) {
     ASSIGN_OR_RETURN(const Element* batch, source.Next(run));
@@ -87,20 +111,23 @@ absl::Status Shared(const Plan& step, const absl::Status& error, const RunOption
 }  // namespace
 
 absl::StatusOr<std::vector<double>> TrainSteps(const Plan& step, Iterator& batches, int64_t most_steps,
-                                               const RunOptions& run) {
+                                               const RunOptions& run,
+                                               const std::vector<InputBinding>& bindings) {
   absl::StatusOr<std::vector<double>> losses =
-      CatchingBadAlloc([&] { return TakeSteps(step, batches, most_steps, run); });
+      CatchingBadAlloc([&] { return TakeSteps(step, batches, most_steps, run, bindings); });
   return losses.ok() ? losses : Shared(step, losses.status(), run);
 }
 
-absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run) {
+absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const RunOptions& run,
+                             const std::vector<InputBinding>& bindings) {
   constexpr int64_t kStepsAtOnce = 1024;
   absl::StatusOr<Iterator> iterator = batches.Iterate();
   if (!iterator.ok()) return Shared(step, iterator.status(), run);
   double sum = 0;
   int64_t count = 0;
   while (count % kStepsAtOnce == 0) {
-    ASSIGN_OR_RETURN(const std::vector<double> losses, TrainSteps(step, *iterator, kStepsAtOnce, run));
+    ASSIGN_OR_RETURN(const std::vector<double> losses,
+                     TrainSteps(step, *iterator, kStepsAtOnce, run, bindings));
     if (losses.empty()) break;
     sum = std::accumulate(losses.begin(), losses.end(), sum);
     count += std::ssize(losses);

@@ -123,16 +123,33 @@ TEST(ModelGradient, NamesAnOpThatHasNone) {
               IsError(StatusCode::kNotFound, "factors (Lu): the op Lu has no gradient"));
 }
 
-TEST(ModelGradient, AnUnsavedCustomGradientIsThatOfItsOps) {
-  const Model model = Model::Parse(R"(
-      node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }
-      node { name: "square" op: "Square" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
-      node { name: "y" op: "IdentityN" input: "square" input: "x"
-             attr { key: "T" value { list { type: DT_FLOAT type: DT_FLOAT } } }
-             attr { key: "_gradient_op_type" value { s: "CustomGradient-7" } } })")
-                          .value();
-  EXPECT_THAT(First(model.CompileGradient({.fetches = {"y"}}, {"x"}).value(), {kX}),
-              Near({1, 4}, {1, -2.5, 4, 1.5}));
+absl::StatusOr<double> SlopeAtOne(const std::string& output, const SessionOptions& options = {}) {
+  const Model model = Model::Load("tests/exports/unsaved_gradients.pb", {.session = options}).value();
+  ASSIGN_OR_RETURN(const NamedTensors slopes,
+                   model.CompileGradient({.fetches = {output}}, {"x"})->Run({{"x", Tensor::Scalar(1.0F)}}));
+  return *slopes.Find("x")->data<float>();
+}
+
+TEST(ModelGradient, AnUnsavedCustomGradientIsRefusedUnlessAllowed) {
+  EXPECT_THAT(SlopeAtOne("y_reverse").status(), IsError(StatusCode::kNotFound, "the file does not hold"));
+  EXPECT_EQ(SlopeAtOne("y_reverse", {.allow_unsaved_gradients = true}).value(), 3);
+}
+
+TEST(ModelGradient, TensorFlowsOwnOverridesNeedNoFunction) {
+  for (const bool optimize : {false, true}) {
+    EXPECT_NEAR(SlopeAtOne("y_swish", {.optimize = optimize}).value(), 0.9276705, 1e-6);
+    EXPECT_NEAR(SlopeAtOne("y_gentle_swish", {.optimize = optimize}).value(), 0.7399612, 1e-6);
+    EXPECT_NEAR(SlopeAtOne("y_tanh", {.optimize = optimize}).value(), 0.4199743, 1e-6);
+    EXPECT_EQ(SlopeAtOne("y_rounded", {.optimize = optimize}).value(), 1);
+  }
+}
+
+TEST(Training, LeavesFrozenLayersAndLorasBaseAlone) {
+  std::vector<std::string> names;
+  for (const TensorInfo& variable : TrainableVariables(Model::Load("tests/exports/frozen_layers").value()))
+    names.push_back(variable.name);
+  EXPECT_THAT(names, testing::UnorderedElementsAre("net/lora/bias", "lora/lora_kernel_a",
+                                                   "lora/lora_kernel_b", "net/head/kernel", "net/head/bias"));
 }
 
 TrainingOptions Regression(std::variant<Sgd, Adam> optimizer) {
@@ -185,7 +202,6 @@ TEST(Training, UpdatesOnlyAnEmbeddingsRowsAndInPlace) {
     return Floats(value.values<float>().begin(), value.values<float>().end());
   };
   Floats expected = table();
-  const float* memory = ValueOf(model, "table").data<float>();
   First(sgd, {Tensor::Vector<int32_t>({4, 1, 4})});
   // The mean of six squares has a slope of a third of each, and row 4 counts twice.
   for (const int column : {0, 1}) {
@@ -193,6 +209,8 @@ TEST(Training, UpdatesOnlyAnEmbeddingsRowsAndInPlace) {
     expected[8 + column] *= 0.5;
   }
   EXPECT_THAT(ValueOf(model, "table"), Near({6, 2}, expected));
+  const float* memory = ValueOf(model, "table").data<float>();
+  First(sgd, {Tensor::Vector<int32_t>({2})});
   EXPECT_EQ(ValueOf(model, "table").data<float>(), memory);
 
   const Plan adam = CompileTrainingStep(model, {.request = {.signature = "embedding"}}).value();

@@ -86,7 +86,7 @@ TEST_F(Stages, ADamagedOrForeignStateIsRefused) {
     EXPECT_THAT(iterator.Restore(damaged), IsError(StatusCode::kDataLoss));
     EXPECT_THAT(iterator.Restore(state.substr(0, i)), IsError(StatusCode::kDataLoss));
   }
-  const std::string payload(kIteratorStateFormat.Unseal(state).value());
+  const std::string payload(kIteratorStateFormat.Unseal(state).value().payload);
   SealedFormat newer = kIteratorStateFormat;
   ++newer.version;
   EXPECT_THAT(iterator.Restore(newer.Seal(payload)), IsError(StatusCode::kUnimplemented, "version"));
@@ -260,7 +260,7 @@ TEST_F(Stages, AWrittenPipelineTakesItsTableAlong) {
     }
     node { name: "unused" op: "NoOp" })pb";
   const SourceFunction find = {
-      "find", {}, SourceGraph::Create(ParseModelFile(function).value().graph).value()};
+      "find", {}, SourceGraph::Create(ParseModelFile(std::string(function)).value().graph).value()};
   const Recipe recipe = [&](Builder& builder, const Values& args) {
     const Value table = IntTable(builder);
     builder.Lower("LookupTableImportV2", {table, IntsConst(builder, {1}), IntsConst(builder, {50})});

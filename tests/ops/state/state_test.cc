@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "graph/signature.h"
+#include "ops/state/table.h"
 #include "runtime/callable.h"
 #include "support/graphs.h"
 
@@ -274,6 +275,15 @@ TEST(ConcurrentUpdates, NoOptimizerStepIsLost) {
                            {handle, rate, Fill(IntsConst(handle.builder(), {2, 2000}), -rate)});
   };
   EXPECT_EQ(MeanAfterUpdates(descend), 4000);
+}
+
+TEST(Tables, FillingOneLooksAtTheDeadline) {
+  const std::shared_ptr<Session> session = MakeSession();
+  Context late(session->environment(), {.deadline = std::chrono::steady_clock::now()});
+  Table table({.name = "t", .key_dtype = DType::kInt64, .value_dtype = DType::kInt64});
+  const Tensor zeros = Tensor::Zeros(DType::kInt64, {100'000}).value();
+  EXPECT_THAT(table.Import(late, zeros, zeros), IsError(absl::StatusCode::kDeadlineExceeded));
+  EXPECT_FALSE(table.initialized());
 }
 
 }  // namespace
