@@ -47,7 +47,7 @@ add_subdirectory(devices/tpu)
 add_subdirectory(differential)
 add_subdirectory(fuzz)
 if(TARGET runnel_mpi)
-  add_subdirectory(ranks)
+  add_subdirectory(distributed)
 endif()
 
 add_test(NAME demo COMMAND runnel_command run examples/fashion/model --feed picture=@examples/fashion/sneaker.png

@@ -25,14 +25,14 @@ class NegateDevice final : public runnel::Device {
  public:
   std::string_view name() const override { return "negate"; }
   std::string Description() const override { return "An example that negates float32 tensors"; }
-  bool Supports(std::string_view op) const override { return op == "Neg"; }
+  bool Supports(runnel::OpId op) const override { return op == runnel::OpId::kNeg; }
 
   absl::StatusOr<std::vector<runnel::Cluster>> Claim(const runnel::Graph& graph,
                                                      runnel::Context& /*context*/) override {
     std::vector<runnel::Cluster> clusters;
     for (int id = 0; id < static_cast<int>(graph.nodes.size()); ++id) {
       const runnel::Node& node = graph.nodes[id];
-      if (!Supports(node.op) || node.outputs[0].dtype != runnel::DType::kFloat32) continue;
+      if (!Supports(node.op.id()) || node.outputs[0].dtype != runnel::DType::kFloat32) continue;
       clusters.push_back({.nodes = {id},
                           .inputs = node.inputs,
                           .outputs = {{id, 0}},

@@ -33,6 +33,8 @@ struct SessionOptions {
   Precision precision = Precision::kFloat32;
   // The most nodes that may be made while building one graph, with its calls inlined.
   int64_t max_nodes = 8'000'000;
+  // Checks the graph after each pass, which finds faults in Runnel or in a device, and slows planning.
+  bool verify = false;
   // Where a graph overrides a gradient, as tf.custom_gradient does, but the file lacks the function, takes
   // the gradient of the ops inside. Otherwise differentiating there is NOT_FOUND.
   bool allow_unsaved_gradients = false;

@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "capi/objects.h"
-#include "graph/import.h"
-#include "graph/signature.h"
-#include "graph/source_body.h"
+#include "frontends/tensorflow/import.h"
+#include "frontends/tensorflow/request.h"
+#include "frontends/tensorflow/source_body.h"
 #include "ops/families.h"
+#include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
-#include "runtime/request.h"
 
 struct TF_ImportGraphDefOptions {
   std::string prefix;

@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "api/plan_impl.h"
 #include "capi/c_api.h"
-#include "graph/source_graph.h"
+#include "frontends/tensorflow/source_graph.h"
 #include "runnel/model.h"
-#include "runtime/plan_impl.h"
 
 struct TF_Status {
   TF_Code code = 0;

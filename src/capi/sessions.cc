@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "api/model_impl.h"
 #include "capi/objects.h"
-#include "graph/signature.h"
+#include "ops/host/signature.h"
 #include "runnel/proto/meta_graph.pb.h"
-#include "runtime/model_impl.h"
 
 struct TF_SessionOptions {
   std::string target;

@@ -66,19 +66,19 @@ edge [color=gray30 arrowsize=0.6]
   }
 
   Box BoxOf(const Node& node, std::string id) {
-    const auto* device = node.attrs.Get<std::string>("device");
-    const bool is_cluster = node.op == "Cluster";
-    std::string detail = is_cluster ? Escaped(*node.attrs.Get<std::string>("label")) : std::string(node.op);
+    const auto* cluster = node.As<op::Cluster>();
+    const std::string* device = cluster == nullptr ? nullptr : &cluster->device;
+    std::string detail = Escaped(cluster == nullptr ? std::string(node.op.name()) : cluster->label);
     if (!node.outputs.empty())
       detail += Cat("\\n", TypeText(node.outputs[0]), node.outputs.size() > 1 ? ", ..." : "");
     return {std::move(id), absl::StrSplit(node.origin ? node.origin->name : "", '/'), std::move(detail),
-            ColourOf(is_cluster ? *device : "cpu")};
+            ColourOf(cluster != nullptr ? *device : "cpu")};
   }
 
   // Constants are left out, and so are a body's arguments.
   void AddGraph(const Graph& graph, const std::string& prefix) {
     const auto is_drawn = [&](int id) {
-      return graph.nodes[id].op != "Const" && (id >= graph.arg_count || prefix == "n");
+      return graph.nodes[id].op != OpId::kConst && (id >= graph.arg_count || prefix == "n");
     };
     std::vector<Box> boxes;
     std::string links;
@@ -102,9 +102,9 @@ edge [color=gray30 arrowsize=0.6]
   void AddBodies(const Node& node, const std::string& id, std::string& links) {
     for (size_t i = 0; i < node.bodies.size(); ++i) {
       const std::string body = Cat(id, 'b', i);
-      const std::string role = node.op == "While" ? (i == 0 ? "condition" : "step")
-                               : node.op == "If"  ? (i == 0 ? "then" : "else")
-                                                  : Cat("case ", i);
+      const std::string role = node.op == OpId::kWhile ? (i == 0 ? "condition" : "step")
+                               : node.op == OpId::kIf  ? (i == 0 ? "then" : "else")
+                                                       : Cat("case ", i);
       text_ += Cat("subgraph cluster_", body, " {\nstyle=dashed label=\"", role, "\"\n", body,
                    " [shape=point style=invis]\n");
       AddGraph(*node.bodies[i], body);

@@ -9,7 +9,7 @@
 #include "cli/print.h"
 #include "cli/stopping.h"
 #include "core/status.h"
-#include "core/suggest.h"
+#include "formats/suggest.h"
 
 namespace runnel::cli {
 namespace {
@@ -69,6 +69,7 @@ class CommonFlags {
         {"--strict", "", "Keep the graph from reading outside the model's and working folders",
          &session.strict},
         {"--allow-read", "PATH", "Let the graph read there under --strict", &session.allow_read},
+        {"--verify", "", "Check the graph after each pass", &session.verify},
         {"--allow-unsaved-gradients", "",
          "Where a custom gradient was not saved, take that of the ops inside it",
          &session.allow_unsaved_gradients},

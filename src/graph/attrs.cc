@@ -8,6 +8,7 @@
 #include "core/elements.h"
 #include "core/status.h"
 #include "graph/attr_reader.h"
+#include "graph/constants.h"
 
 namespace runnel {
 namespace {
@@ -19,15 +20,12 @@ constexpr bool kIsList<std::vector<T>> = true;
 
 template <class T>
 bool Same(const T& a, const T& b) {
-  // Comparing large tensors would cost more than merging them saves.
-  constexpr int64_t kLargestCompared = 256;
   if constexpr (kIsList<T>) {
     return std::equal(a.begin(), a.end(), b.begin(), b.end(), Same<typename T::value_type>);
   } else if constexpr (std::is_same_v<T, float>) {
     return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b);
   } else if constexpr (std::is_same_v<T, Tensor>) {
-    return (a.size() <= kLargestCompared || a.template data<std::byte>() == b.template data<std::byte>()) &&
-           Identical(a, b);
+    return SameConstant(a, b);
   } else if constexpr (std::is_same_v<T, SourceFunction>) {
     return a.name == b.name && a.library == b.library && a.attrs == b.attrs;
   } else {

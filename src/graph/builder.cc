@@ -12,46 +12,28 @@
 #include "graph/folding.h"
 #include "graph/registry.h"
 #include "graph/scope.h"
-#include "graph/signature.h"
 #include "graph/types.h"
+#include "graph/widening.h"
+#include "ops/host/signature.h"
 
 namespace runnel {
 namespace {
 
-size_t Mix(size_t hash, size_t more) { return absl::Hash<std::pair<size_t, size_t>>()({hash, more}); }
-
-// Agrees with Attr's equality, which compares only small tensors by their elements.
-size_t HashOfConstant(const Tensor& value) {
-  constexpr int64_t kLargestHashed = 256;
-  const std::hash<std::string_view> hash_text;
-  size_t hash = Mix(static_cast<size_t>(value.dtype()), value.size());
-  if (value.size() > kLargestHashed) return Mix(hash, reinterpret_cast<uintptr_t>(value.data<std::byte>()));
-  if (value.dtype() == DType::kString) {
-    for (const std::string& text : value.values<std::string>()) hash = Mix(hash, hash_text(text));
-    return hash;
-  }
-  return Mix(hash, hash_text({value.data<char>(), value.bytes().size()}));
-}
-
-size_t HashOfNode(std::string_view op, const Values& inputs, const Attrs& attrs) {
-  size_t hash = std::hash<std::string_view>()(op);
-  for (Value input : inputs) hash = Mix(hash, reinterpret_cast<uintptr_t>(&input.type()));
-  for (const Attrs::Entry& entry : attrs.entries()) {
-    if (const auto* number = entry.second.As<int64_t>()) hash = Mix(hash, *number);
-  }
+size_t HashOfNode(const Op& op, const Values& inputs) {
+  size_t hash = op.Hash();
+  for (Value input : inputs) hash = absl::HashOf(hash, &input.type());
   return hash;
 }
 
-const Draft* FindDuplicate(const Scope& scope, size_t hash, std::string_view op, const Values& inputs,
-                           const Attrs& attrs) {
-  // Many nodes that differ only in attributes share a hash, and comparing with all would be quadratic.
+const Draft* FindDuplicate(const Scope& scope, size_t hash, const Op& op, const Values& inputs) {
+  // Many nodes that differ only in parameters share a hash, and comparing with all would be quadratic.
   constexpr int kMostCompared = 16;
   int compared = 0;
   for (auto entry = scope.by_hash.find(hash);
        entry != scope.by_hash.end() && entry->first == hash && compared < kMostCompared;
        ++entry, ++compared) {
     const Draft& draft = *entry->second;
-    if (draft.node.op == op && draft.inputs == inputs && draft.node.attrs == attrs) return &draft;
+    if (draft.inputs == inputs && draft.node.op == op) return &draft;
   }
   return nullptr;
 }
@@ -114,59 +96,73 @@ Draft& Builder::Append(Scope& scope, Node node, const Values& inputs) {
 
 Value Builder::Arg(const TensorType& type) {
   ++open_.back()->arg_count;
-  return {&Append(*open_.back(), {.op = "Arg", .outputs = {type}}, {}), 0};
+  return {&Append(*open_.back(), {.op = OpId::kArg, .outputs = {type}}, {}), 0};
 }
 
 Value Builder::Const(Tensor value) {
   Scope& outermost = *open_.front();
-  const size_t hash = HashOfConstant(value);
   TensorType type = TypeOf(value);
-  const Attrs attrs{{"value", std::move(value)}};
-  if (const Draft* same = FindDuplicate(outermost, hash, "Const", {}, attrs)) return {same, 0};
-  Draft& draft = Append(outermost, {.op = "Const", .attrs = attrs, .outputs = {std::move(type)}}, {});
-  draft.constant = attrs.Get<Tensor>("value");
+  const Op op = op::Const{std::move(value)};
+  const size_t hash = op.Hash();
+  if (const Draft* same = FindDuplicate(outermost, hash, op, {})) return {same, 0};
+  Draft& draft = Append(outermost, {.op = op, .outputs = {std::move(type)}}, {});
+  draft.constant = &op.As<op::Const>()->value;
   outermost.by_hash.emplace(hash, &draft);
   return {&draft, 0};
 }
 
-Values Builder::Add(std::string_view op, const Values& inputs, const Attrs& attrs) {
-  const OpDef* def = context_.environment().ops().Find(op);
-  if (def == nullptr) Throw(Unimplemented("Runnel has no op ", op));
-  Attrs complete = attrs;
-  std::vector<DType> declared;
-  if (def->is_host) {
-    Binding binding = Bind(SignatureOf(op), attrs, inputs, /*is_kernel=*/true);
-    complete = binding.attrs;
-    declared = std::move(binding.outputs);
-  }
+std::shared_ptr<const OpKernel> Builder::MakeKernel(const Op& op, std::vector<DType> inputs,
+                                                    const std::vector<DType>* declared_outputs) const {
+  const OpRegistry& ops = context_.environment().ops();
+  const OpDef& def = op == OpId::kHost ? ops.FindHost(op.name())->def : ops.Find(op.id());
+  if (def.parse == nullptr) Throw(Internal("a node of ", op.name(), " cannot be added by itself"));
+  NodeSpec spec(op, origin_->name, std::move(inputs));
+  if (declared_outputs != nullptr) spec.set_signature_outputs(*declared_outputs);
+  std::shared_ptr<OpKernel> kernel = def.parse(spec);
+  kernel->has_gradient = def.has_gradient;
+  return kernel;
+}
 
+Values Builder::Add(const Op& op, const Values& inputs) {
+  if (!op.is_complete()) Throw(Internal(op.name(), " needs its parameters"));
+  if (const auto* host = op.As<op::Host>()) return AddHost(host->name, inputs, host->attrs);
+  const std::vector<DType> dtypes = DTypesOf(inputs), wide = WideDTypes(op, dtypes);
+  std::shared_ptr<const OpKernel> kernel = MakeKernel(op, wide);
+  if (wide != dtypes) kernel = std::make_shared<WideningKernel>(*this, op, std::move(kernel), dtypes);
+  return AddNode(op, std::move(kernel), inputs);
+}
+
+Values Builder::AddHost(std::string_view name, const Values& inputs, const Attrs& attrs) {
+  const HostDef* def = context_.environment().ops().FindHost(name);
+  if (def == nullptr) Throw(Unimplemented("Runnel has no op ", name));
+  if (!def->has_signature) return AddHost(op::Host{def->name, attrs, def->traits}, inputs, std::nullopt);
+  Binding binding = Bind(SignatureOf(name), attrs, inputs, /*is_kernel=*/true);
+  return AddHost(op::Host{def->name, binding.attrs, def->traits}, inputs, std::move(binding.outputs));
+}
+
+// No device takes a host op, so one that widens does so at once.
+Values Builder::AddHost(const Op& op, const Values& inputs,
+                        std::optional<std::vector<DType>> declared_outputs) {
   Values operands = inputs;
   DType narrow = DType::kInvalid;
   for (Value& operand : operands) {
-    if (!def->traits.widens || !kHalves.contains(operand.dtype())) continue;
+    if (!op.traits().widens || !kHalves.contains(operand.dtype())) continue;
     narrow = operand.dtype();
     operand = Cast(operand, DType::kFloat32);
   }
-
-  NodeSpec spec(def->name, origin_->name, complete, DTypesOf(operands));
-  if (def->is_host) {
-    std::vector<DType> computed = declared;
-    std::replace(computed.begin(), computed.end(), narrow, DType::kFloat32);
-    spec.set_signature_outputs(std::move(computed));
-  }
-  std::shared_ptr<Op> parsed = def->parse(spec);
-  parsed->def = def;
-  Values outputs = AddParsed(std::move(parsed), operands, complete);
-
+  std::vector<DType> computed = declared_outputs.value_or(std::vector<DType>());
+  std::replace(computed.begin(), computed.end(), narrow, DType::kFloat32);
+  Values outputs =
+      AddNode(op, MakeKernel(op, DTypesOf(operands), declared_outputs ? &computed : nullptr), operands);
   for (size_t i = 0; narrow != DType::kInvalid && i < outputs.size(); ++i) {
-    const bool was_narrow = def->is_host ? i < declared.size() && declared[i] == narrow : true;
+    const bool was_narrow = !declared_outputs || (i < computed.size() && (*declared_outputs)[i] == narrow);
     if (was_narrow && outputs[i].dtype() == DType::kFloat32) outputs[i] = Cast(outputs[i], narrow);
   }
   return outputs;
 }
 
-Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, const Attrs& attrs) {
-  const OpDef& def = *op->def;
+Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, const Values& inputs,
+                        Effect effect) {
   absl::InlinedVector<Operand, 6> operands;
   for (Value input : inputs) {
     const std::vector<Tensor>& partials = DraftOf(input).partials;
@@ -174,50 +170,45 @@ Values Builder::AddParsed(std::shared_ptr<const Op> op, const Values& inputs, co
                           partials.empty() ? nullptr : &partials[input.index()]);
   }
   std::vector<TensorType> types;
-  for (DType dtype : op->output_dtypes) types.push_back({dtype});
-  const bool is_valid = op->Infer(operands, types).ok();
+  for (DType dtype : kernel->output_dtypes) types.push_back({dtype});
+  const bool is_valid = kernel->Infer(operands, types).ok();
   for (TensorType& type : types) {
     if (!is_valid || type.shape.rank() > kMaxRank) type = {type.dtype};
   }
 
   std::vector<Tensor> partials;
   if (is_valid) {
-    if (auto results = FoldConstants(*op, operands, types, options_.optimize, context_)) {
+    if (auto results = IsPure(effect) ? FoldConstants(*kernel, operands, types, options_.optimize, context_)
+                                      : std::nullopt) {
       Values constants;
       for (Tensor& result : *results) constants.push_back(Const(std::move(result)));
       return StandingFor(inputs, std::move(constants));
     }
-    partials = FoldPartially(*op, operands, types, context_);
+    partials = FoldPartially(op, *kernel, operands, types, context_);
     if (partials.size() == 1 && IsWhollyKnown(partials[0])) return StandingFor(inputs, {Const(partials[0])});
     if (options_.optimize) {
-      if (Values simpler = op->Simplify(inputs); !simpler.empty())
+      if (Values simpler = kernel->Simplify(inputs); !simpler.empty())
         return StandingFor(inputs, std::move(simpler));
     }
   }
 
-  // An op without a registered name holds a closure, which attributes do not tell apart.
-  const bool may_merge =
-      options_.optimize && IsPure(def.traits.effect) && context_.environment().ops().Find(def.name) == &def;
-  const size_t hash = may_merge ? HashOfNode(def.name, inputs, attrs) : 0;
+  const bool may_merge = options_.optimize && IsPure(effect) && !op.traits().unique;
+  const size_t hash = may_merge ? HashOfNode(op, inputs) : 0;
   const Draft* node = nullptr;
   for (auto scope = open_.rbegin(); may_merge && node == nullptr && scope != open_.rend(); ++scope) {
-    node = FindDuplicate(**scope, hash, def.name, inputs, attrs);
+    node = FindDuplicate(**scope, hash, op, inputs);
   }
   if (node == nullptr) {
     Scope* home = open_.back();
     // A loop-invariant node runs even if its loop never does.
-    if (home->is_loop && may_merge && is_valid && CannotFail(def, inputs)) {
+    if (home->is_loop && may_merge && is_valid && CannotFail(op, inputs)) {
       const auto is_inside = [&](Value input) { return DraftOf(input).scope == home; };
       while (home->is_loop && std::none_of(inputs.begin(), inputs.end(), is_inside))
         home = open_[home->depth - 1];
     }
-    Draft& draft = Append(*home,
-                          {.op = def.name,
-                           .attrs = attrs,
-                           .outputs = std::move(types),
-                           .effect = def.traits.effect,
-                           .kernel = op},
-                          inputs);
+    Draft& draft =
+        Append(*home, {.op = op, .outputs = std::move(types), .effect = effect, .kernel = std::move(kernel)},
+               inputs);
     draft.is_valid = is_valid;
     draft.partials = std::move(partials);
     if (may_merge) home->by_hash.emplace(hash, &draft);

@@ -17,7 +17,7 @@
 
 namespace runnel {
 
-class Op;
+class OpKernel;
 struct Scope;
 
 struct BuildOptions {
@@ -55,8 +55,13 @@ class Builder {
   const BuildOptions& options() const { return options_; }
 
   Value Const(Tensor value);
-  // A core op or a host op, by name. Wrong dtypes or attributes throw; wrong shapes fail when the node runs.
-  Values Add(std::string_view op, const Values& inputs, const Attrs& attrs = {});
+  // Wrong dtypes or parameters throw; wrong shapes fail when the node runs.
+  Values Add(const Op& op, const Values& inputs);
+  // A host op. Attributes that follow from the inputs, and defaults, may be left out.
+  Values AddHost(std::string_view name, const Values& inputs, const Attrs& attrs = {});
+  // The portable kernel that Add would give a node, on dtypes that need no widening.
+  std::shared_ptr<const OpKernel> MakeKernel(const Op& op, std::vector<DType> inputs,
+                                             const std::vector<DType>* declared_outputs = nullptr) const;
   // A TensorFlow op, by name. Attributes that follow from the inputs, and defaults, may be left out.
   Values Lower(std::string_view op, const Values& inputs, const Attrs& attrs = {});
 
@@ -130,13 +135,17 @@ class Builder {
   Builder(Context& context, const BuildOptions& options);
   static const Draft& DraftOf(Value value) { return *value.draft_; }
   static Values OutputsOf(const Draft& draft);
-  Values AddParsed(std::shared_ptr<const Op> op, const Values& inputs, const Attrs& attrs);
+  Values AddHost(const Op& op, const Values& inputs, std::optional<std::vector<DType>> declared_outputs);
+  Values AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, const Values& inputs, Effect effect);
+  Values AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, const Values& inputs) {
+    return AddNode(op, std::move(kernel), inputs, op.traits().effect);
+  }
   // Returns `results`, which take the place of a node on `inputs`, and so must fail when those do.
   Values StandingFor(const Values& inputs, Values results);
   void CountNode();
   Draft& Append(Scope& scope, Node node, const Values& inputs);
   Value Arg(const TensorType& type);
-  Values Branches(std::string_view op, Value choice, int count, FunctionRef<Values(int)> branch);
+  Values Branches(OpId op, Value choice, int count, FunctionRef<Values(int)> branch);
   // Adds a node that runs closed scopes, with the values that they capture after `inputs`.
   Values AppendControl(Node node, Values inputs, std::span<Scope* const> bodies);
   Values Replay(const Node& node, const Values& inputs, Rewrite rewrite);
@@ -149,5 +158,9 @@ class Builder {
   int lowering_depth_ = 0;
   bool keeps_errors_ = true;
 };
+
+// Replays a whole graph through `rewrite`, which is how a pass changes one.
+absl::StatusOr<std::shared_ptr<const Graph>> Rebuild(const Graph& graph, Context& context,
+                                                     Builder::Rewrite rewrite);
 
 }  // namespace runnel

@@ -70,19 +70,19 @@ Values Builder::AppendControl(Node node, Values inputs, std::span<Scope* const> 
 
 Values Builder::If(Value condition, FunctionRef<Values()> then_branch, FunctionRef<Values()> else_branch) {
   Require(condition.dtype() == DType::kBool, "a condition must be bool, but is ", condition.dtype());
-  return Branches("If", condition, 2,
+  return Branches(OpId::kIf, condition, 2,
                   [&](int branch) { return branch == 0 ? then_branch() : else_branch(); });
 }
 
 Values Builder::Case(Value index, int count, FunctionRef<Values(int)> branch) {
   Require(index.dtype() == DType::kInt32, "a branch index must be int32, but is ", index.dtype());
   Require(count > 0, "there must be a branch");
-  return Branches("Case", index, count, branch);
+  return Branches(OpId::kCase, index, count, branch);
 }
 
-Values Builder::Branches(std::string_view op, Value choice, int count, FunctionRef<Values(int)> branch) {
+Values Builder::Branches(OpId op, Value choice, int count, FunctionRef<Values(int)> branch) {
   if (const Tensor* known = choice.constant(); known != nullptr && known->rank() == 0) {
-    const int64_t index = op == "If" ? 1 - IntAt(*known, 0) : IntAt(*known, 0);
+    const int64_t index = op == OpId::kIf ? 1 - IntAt(*known, 0) : IntAt(*known, 0);
     return branch(index >= 0 && index < count ? static_cast<int>(index) : count - 1);
   }
 
@@ -158,7 +158,7 @@ Values Builder::While(const Values& initial, FunctionRef<Value(const Values&)> c
     condition_scope.results = {goes_on};
   }
 
-  Node node{.op = "While"};
+  Node node{.op = OpId::kWhile};
   Values inputs;
   for (size_t i = 0; i < carried.size(); ++i) {
     if (carried[i].is_invariant) continue;

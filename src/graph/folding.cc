@@ -23,7 +23,7 @@ double ByteSize(DType dtype, const Shape& shape) {
          static_cast<double>(ElementSize(dtype));
 }
 
-std::optional<std::vector<Tensor>> TryRun(const Op& op, std::vector<Tensor> inputs, Context& context) {
+std::optional<std::vector<Tensor>> TryRun(const OpKernel& op, std::vector<Tensor> inputs, Context& context) {
   std::vector<Tensor> outputs(op.output_dtypes.size());
   if (op.Run(context, inputs, outputs).ok()) return outputs;
   OrThrow(context.CheckInterrupt());
@@ -46,22 +46,11 @@ Tensor MakePartial(DType dtype, const Shape& shape, const Element& element) {
   return IntVector(dtype, values).View(shape);
 }
 
-// How many of the op's first inputs it only rearranges.
-size_t RearrangedInputs(std::string_view op, size_t input_count) {
-  if (op == "Concat") return input_count;
-  for (std::string_view name : {"Slice", "StridedSlice", "Reshape", "ExpandDims", "Squeeze", "Split",
-                                "Gather", "EnsureShape", "Reverse"}) {
-    if (op == name) return 1;
-  }
-  return 0;
-}
-
 }  // namespace
 
-std::optional<std::vector<Tensor>> FoldConstants(const Op& op, Operands inputs,
+std::optional<std::vector<Tensor>> FoldConstants(const OpKernel& op, Operands inputs,
                                                  std::span<const TensorType> outputs, bool optimize,
                                                  Context& context) {
-  if (!IsPure(op.def->traits.effect)) return std::nullopt;
   // Weights may widen from 8 bits, but a Fill or a broadcast should not become a large constant.
   double allowed_bytes = 64 << 10;
   std::vector<Tensor> values;
@@ -84,27 +73,26 @@ std::optional<std::vector<Tensor>> FoldConstants(const Op& op, Operands inputs,
   return allowed_bytes >= 0 ? std::move(results) : std::nullopt;
 }
 
-std::vector<Tensor> FoldPartially(const Op& op, Operands inputs, std::span<const TensorType> outputs,
-                                  Context& context) {
+std::vector<Tensor> FoldPartially(const Op& op, const OpKernel& kernel, Operands inputs,
+                                  std::span<const TensorType> outputs, Context& context) {
   const auto is_short = [](const TensorType& type) {
     return kIndices.contains(type.dtype) && CouldBeShape(type.dtype, type.shape);
   };
   if (outputs.empty() || inputs.empty() || !std::all_of(outputs.begin(), outputs.end(), is_short)) return {};
-  const std::string& name = op.def->name;
   const TensorType& output = outputs.front();
   const Operand& first = inputs.front();
-  if (name == "Shape") {
+  if (op == OpId::kShape) {
     return {MakePartial(output.dtype, output.shape, [&](size_t axis) {
       const int64_t size = first.shape[static_cast<int>(axis)];
       return Known(size) ? std::optional(size) : std::nullopt;
     })};
   }
-  if (name == "Cast" && first.partial != nullptr) {
+  if (op == OpId::kCast && first.partial != nullptr) {
     return {
         MakePartial(output.dtype, output.shape, [&](size_t i) { return PartialElement(*first.partial, i); })};
   }
 
-  const size_t rearranged = RearrangedInputs(name, inputs.size());
+  const size_t rearranged = op == OpId::kConcat ? inputs.size() : op.traits().rearranges ? 1 : 0;
   std::vector<Tensor> values;
   bool informed = false;
   for (const Operand& input : inputs) {
@@ -120,7 +108,7 @@ std::vector<Tensor> FoldPartially(const Op& op, Operands inputs, std::span<const
     }
   }
   if (!informed) return {};
-  return TryRun(op, std::move(values), context).value_or(std::vector<Tensor>());
+  return TryRun(kernel, std::move(values), context).value_or(std::vector<Tensor>());
 }
 
 std::optional<int64_t> PartialElement(const Tensor& partial, int64_t index) {

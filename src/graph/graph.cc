@@ -19,11 +19,11 @@ std::string EdgesText(const std::vector<Edge>& edges) {
 
 void Print(const Graph& graph, const std::string& indent, std::string& text) {
   for (const Node& node : graph.nodes) {
-    text += Cat(indent, '%', &node - graph.nodes.data(), " = ", node.op, '(', EdgesText(node.inputs), ')');
-    for (const auto& [name, value] : node.attrs.entries()) text += Cat(' ', name, '=', value.ToString());
+    text += Cat(indent, '%', &node - graph.nodes.data(), " = ", node.op.name(), '(', EdgesText(node.inputs),
+                ')', node.op.ParametersText());
     text += " ->";
     for (const TensorType& type : node.outputs) text += Cat(' ', type.dtype, type.shape);
-    if (node.origin && !node.origin->name.empty() && node.op != "Const")
+    if (node.origin && !node.origin->name.empty() && node.op != OpId::kConst)
       text += Cat("  # ", node.origin->name);
     text += '\n';
     for (const auto& body : node.bodies) Print(*body, indent + "    ", text);
@@ -39,8 +39,8 @@ bool TensorType::operator==(const TensorType& other) const {
 }
 
 const Tensor* Graph::constant(Edge edge) const {
-  const Node& node = nodes[edge.node];
-  return node.op == "Const" ? node.attrs.Get<Tensor>("value") : nullptr;
+  const auto* constant = nodes[edge.node].As<op::Const>();
+  return constant == nullptr ? nullptr : &constant->value;
 }
 
 std::string Graph::ToString() const {

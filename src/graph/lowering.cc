@@ -3,10 +3,10 @@
 #include "core/elements.h"
 #include "core/environment.h"
 #include "core/limits.h"
+#include "frontends/tensorflow/source_graph.h"
 #include "graph/core_ops.h"
 #include "graph/registry.h"
-#include "graph/signature.h"
-#include "graph/source_graph.h"
+#include "ops/host/signature.h"
 
 namespace runnel {
 namespace {

@@ -10,22 +10,11 @@
 namespace runnel {
 namespace {
 
-const OpDef kCustomGradientDef{.name = "CustomGradient", .has_gradient = true};
-const OpDef kFailDef{.name = "Fail", .traits = {.effect = Effect::kChecks}, .has_gradient = true};
-const OpDef kKeepDef{.name = "Keep", .traits = {.effect = Effect::kChecks}, .has_gradient = true};
-const std::array kDeferredDefs = {
-    OpDef{.name = "Deferred", .traits = {.effect = Effect::kNone}},
-    OpDef{.name = "Deferred", .traits = {.effect = Effect::kChecks}},
-    OpDef{.name = "Deferred", .traits = {.effect = Effect::kReads}},
-    OpDef{.name = "Deferred", .traits = {.effect = Effect::kWrites}},
-};
-
 // "Fail" and "Keep": running one gives a fixed status.
-class StatusOp final : public Op {
+class StatusOp final : public OpKernel {
  public:
-  StatusOp(const OpDef& definition, absl::Status status, std::vector<DType> outputs)
-      : status_(std::move(status)) {
-    def = &definition;
+  StatusOp(absl::Status status, std::vector<DType> outputs) : status_(std::move(status)) {
+    has_gradient = true;
     output_dtypes = std::move(outputs);
   }
   absl::Status Run(Context& /*context*/, std::span<Tensor> /*inputs*/, Outputs /*outputs*/) const override {
@@ -83,7 +72,7 @@ bool AreMet(const Needs& needs, const Values& inputs) {
 }  // namespace
 
 CustomGradientOp::CustomGradientOp(const Values& outputs, GradientRule rule) : rule_(std::move(rule)) {
-  def = &kCustomGradientDef;
+  has_gradient = true;
   for (Value output : outputs) output_dtypes.push_back(output.dtype());
 }
 
@@ -106,10 +95,9 @@ void CustomGradientOp::Grad(Backward& backward) const {
   rule_(marked);
 }
 
-DeferredOp::DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe, Effect effect,
+DeferredOp::DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe,
                        std::shared_ptr<const Origin> origin)
     : needs_(std::move(needs)), recipe_(std::move(recipe)), origin_(std::move(origin)) {
-  def = &kDeferredDefs[static_cast<int>(effect)];
   output_dtypes = std::move(outputs);
 }
 
@@ -161,8 +149,8 @@ absl::Status DeferredOp::Run(Context& context, std::span<Tensor> inputs, Outputs
 Values Builder::Defer(const Values& inputs, const Needs& needs, const std::vector<DType>& outputs,
                       Recipe recipe, Effect effect) {
   if (!AreMet(needs, inputs)) {
-    return AddParsed(std::make_shared<DeferredOp>(needs, outputs, std::move(recipe), effect, origin_), inputs,
-                     {});
+    return AddNode(OpId::kDeferred, std::make_shared<DeferredOp>(needs, outputs, std::move(recipe), origin_),
+                   inputs, effect);
   }
   try {
     return recipe(*this, inputs);
@@ -173,30 +161,27 @@ Values Builder::Defer(const Values& inputs, const Needs& needs, const std::vecto
 }
 
 Values Builder::Fail(const absl::Status& error, const std::vector<DType>& outputs) {
-  return AddParsed(std::make_shared<StatusOp>(kFailDef, error, outputs), {},
-                   {{"error", ToStd(error.message())}});
+  return AddNode(op::Fail{error}, std::make_shared<StatusOp>(error, outputs), {});
 }
 
 void Builder::Keep(Value value) {
-  AddParsed(std::make_shared<StatusOp>(kKeepDef, absl::OkStatus(), std::vector<DType>()), {value}, {});
+  AddNode(op::Keep{}, std::make_shared<StatusOp>(absl::OkStatus(), std::vector<DType>()), {value});
 }
 
 Node KeepOfErrors(Edge edge, std::shared_ptr<const Origin> origin) {
-  return {.op = kKeepDef.name,
-          .attrs = {{"only_errors", true}},
+  return {.op = op::Keep{.only_errors = true},
           .inputs = {edge},
-          .effect = kKeepDef.traits.effect,
+          .effect = Effect::kChecks,
           .origin = std::move(origin),
-          .kernel = std::make_shared<StatusOp>(kKeepDef, absl::OkStatus(), std::vector<DType>())};
+          .kernel = std::make_shared<StatusOp>(absl::OkStatus(), std::vector<DType>())};
 }
-
-bool IsKeepOfErrors(const Node& node) { return node.op == kKeepDef.name && !node.attrs.entries().empty(); }
 
 Values Builder::WithGradient(const Values& inputs, const Values& outputs, GradientRule rule) {
   if (!options_.keep_gradient_marks) return outputs;
   Values operands = outputs;
   operands.insert(operands.end(), inputs.begin(), inputs.end());
-  return AddParsed(std::make_shared<CustomGradientOp>(outputs, std::move(rule)), operands, {});
+  return AddNode(OpId::kCustomGradient, std::make_shared<CustomGradientOp>(outputs, std::move(rule)),
+                 operands);
 }
 
 Value StopGradient(Value x) {

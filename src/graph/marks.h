@@ -6,12 +6,12 @@
 
 #include "core/plan_cache.h"
 #include "graph/builder.h"
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel {
 
 // "CustomGradient": its inputs are some outputs, which it passes on, and then the inputs that they came from.
-class CustomGradientOp final : public Op {
+class CustomGradientOp final : public OpKernel {
  public:
   CustomGradientOp(const Values& outputs, GradientRule rule);
   const GradientRule& rule() const { return rule_; }
@@ -26,10 +26,9 @@ class CustomGradientOp final : public Op {
 };
 
 // "Deferred": a piece of graph that is built once its Needs are met, which running always does.
-class DeferredOp final : public Op {
+class DeferredOp final : public OpKernel {
  public:
-  DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe, Effect effect,
-             std::shared_ptr<const Origin> origin);
+  DeferredOp(Needs needs, std::vector<DType> outputs, Recipe recipe, std::shared_ptr<const Origin> origin);
   const Needs& needs() const { return needs_; }
   const Recipe& recipe() const { return recipe_; }
 
@@ -57,6 +56,5 @@ class DeferredOp final : public Op {
 
 // The node that Builder::KeepErrors leaves in a graph, for a value that nothing else needs.
 Node KeepOfErrors(Edge edge, std::shared_ptr<const Origin> origin);
-bool IsKeepOfErrors(const Node& node);
 
 }  // namespace runnel

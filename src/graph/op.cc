@@ -1,119 +1,200 @@
-#include "graph/op.h"
+// Names, traits, equality and text of ops, all from ops.def and the structs' lists of fields.
+#include <array>
+#include <bit>
 
-#include "core/elements.h"
-#include "core/limits.h"
-#include "graph/folding.h"
-#include "graph/op_adaptor.h"
+#include "absl/hash/hash.h"
+#include "absl/strings/str_split.h"
+#include "core/status.h"
+#include "graph/constants.h"
+#include "runnel/extend/graph.h"
 
 namespace runnel {
-
-std::optional<absl::InlinedVector<std::optional<int64_t>, 6>> Operand::Ints() const {
-  // Longer than any list of sizes, axes or paddings.
-  constexpr int64_t kLongestUnknown = 4 * kMaxRank;
-  const int64_t count = shape.num_elements();
-  if (!Known(count) || (value == nullptr && count > kLongestUnknown)) return std::nullopt;
-  absl::InlinedVector<std::optional<int64_t>, 6> elements(count);
-  for (int64_t i = 0; i < count; ++i) {
-    if (value != nullptr) {
-      elements[i] = IntAt(*value, i);
-    } else if (partial != nullptr) {
-      elements[i] = PartialElement(*partial, i);
-    }
-  }
-  return elements;
-}
-
-absl::StatusOr<Shape> Operand::AsShape() const {
-  if (shape.rank() > 1) return Invalid("a shape must be a vector, but it has shape ", shape);
-  if (shape.num_elements() > kMaxRank) {
-    return Invalid("rank ", shape.num_elements(), " is above the limit of ", kMaxRank);
-  }
-  const auto sizes = Ints();
-  if (!sizes) return Shape::UnknownRank();
-  Shape result;
-  for (const std::optional<int64_t>& size : *sizes) {
-    if (size && *size < 0) return Invalid("size ", *size, " of axis ", result.rank(), " is negative");
-    result.push_back(size.value_or(Shape::kUnknown));
-  }
-  return result;
-}
-
-DType NodeSpec::dtype(int input) const {
-  Require(input >= 0 && input < input_count(), "input ", input, " is missing");
-  return inputs_[input];
-}
-
-DType NodeSpec::Expect(int input, DTypeSet allowed) const {
-  if (!allowed.contains(dtype(input))) {
-    Throw(Invalid("input ", input, " of ", op_, " is ", dtype(input), ", and must be ", allowed.ToString()));
-  }
-  return dtype(input);
-}
-
-void NodeSpec::ExpectSame(int input, int other) const {
-  Require(dtype(input) == dtype(other), "inputs ", input, " and ", other, " of ", op_,
-          " must have one dtype, but are ", dtype(input), " and ", dtype(other));
-}
-
-std::vector<DType> NodeSpec::outputs() const {
-  if (!outputs_.empty() || has_no_outputs_) return outputs_;
-  if (signature_outputs_) return *signature_outputs_;
-  return {dtype(0)};
-}
-
-namespace op_adaptor {
 namespace {
 
-void Set(TensorType& output, Shape shape) { output.shape = std::move(shape); }
+struct OpRow {
+  std::string_view name;
+  OpTraits traits;
+};
 
-void Set(TensorType& output, TensorType type) {
-  output.shape = std::move(type.shape);
-  output.contents = std::move(type.contents);
+constexpr auto MakeOpRows() {
+  using namespace traits;  // NOLINT(google-build-using-namespace)
+  using traits::kNumeric;
+  return std::to_array<OpRow>({
+#define RUNNEL_OP(name, traits) {#name, traits},
+#include "runnel/extend/ops.def"
+  });
+}
+constexpr auto kOpRows = MakeOpRows();
+
+// Calls visit(const T*) with the op's struct, which may be null; or gives `otherwise` for an op that has
+// none.
+template <class Result, class Visit>
+Result VisitParameters(const Op& op, Result otherwise, const Visit& visit) {
+  switch (op.id()) {
+#define RUNNEL_OP(name, traits)
+#define RUNNEL_OP_WITH(name, traits) \
+  case OpId::k##name:                \
+    return visit(op.As<op::name>());
+#include "runnel/extend/ops.def"
+    default:
+      return otherwise;
+  }
 }
 
 template <class T>
-absl::Status StoreAll(std::span<T> results, std::span<TensorType> outputs) {
-  if (results.size() != outputs.size()) {
-    return Internal("the shape rule gave ", results.size(), " shapes for ", outputs.size(), " outputs");
+concept HasFields = requires {
+  T::kFieldNames;
+};
+template <class T>
+concept IsVector = std::same_as<T, std::vector<typename T::value_type>>;
+
+template <class T>
+bool SameField(const T& a, const T& b) {
+  if constexpr (HasFields<T>) {
+    return std::apply(
+        [&](const auto&... left) {
+          return std::apply([&](const auto&... right) { return (SameField(left, right) && ...); },
+                            b.fields());
+        },
+        a.fields());
+  } else if constexpr (IsVector<T>) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(), SameField<typename T::value_type>);
+  } else if constexpr (std::is_same_v<T, float>) {
+    return std::bit_cast<uint32_t>(a) == std::bit_cast<uint32_t>(b);
+  } else if constexpr (std::is_same_v<T, Tensor>) {
+    return SameConstant(a, b);
+  } else {
+    return a == b;
   }
-  for (size_t i = 0; i < outputs.size(); ++i) Set(outputs[i], std::move(results[i]));
-  return absl::OkStatus();
+}
+
+// Only what is cheap to hash counts.
+template <class T>
+size_t HashField(size_t hash, const T& value) {
+  if constexpr (HasFields<T>) {
+    std::apply([&](const auto&... field) { ((hash = HashField(hash, field)), ...); }, value.fields());
+  } else if constexpr (std::is_integral_v<T> || std::is_enum_v<T>) {
+    hash = absl::HashOf(hash, value);
+  } else if constexpr (std::is_same_v<T, std::string_view>) {
+    hash = absl::HashOf(hash, ToAbsl(value));
+  } else if constexpr (std::is_same_v<T, Tensor>) {
+    hash = absl::HashOf(hash, HashOfConstant(value));
+  } else if constexpr (std::is_same_v<T, Attrs>) {
+    for (const Attrs::Entry& entry : value.entries()) {
+      if (const auto* number = entry.second.As<int64_t>()) hash = absl::HashOf(hash, *number);
+    }
+  }
+  return hash;
+}
+
+// Each enum's words, in the order of its values.
+template <class T>
+constexpr const char* kWords = nullptr;
+template <>
+constexpr const char* kWords<ReduceKind> = "sum mean prod max min logsumexp";
+template <>
+constexpr const char* kWords<ScatterKind> = "set add mul div max min";
+template <>
+constexpr const char* kWords<PoolKind> = "max average";
+template <>
+constexpr const char* kWords<op::Activation::Kind> = "sigmoid tanh erf erfc leaky_relu swish hard_swish gelu";
+template <>
+constexpr const char* kWords<op::Activation::Function> = "clamp leak sigmoid tanh erf erfc";
+template <>
+constexpr const char* kWords<op::Attention::Step::Kind> =
+    "add subtract multiply divide replace_if replace_unless";
+template <>
+constexpr const char* kWords<op::Recurrence::Argument::Kind> = "state item invariant";
+template <>
+constexpr const char* kWords<op::Recurrence::Output::Kind> = "counter state every_step last_step";
+
+std::string NthWord(const char* words, const char* gap, size_t position) {
+  return std::vector<std::string>(absl::StrSplit(words, gap)).at(position);
+}
+
+template <class T>
+std::string FieldsText(const T& value);
+
+template <class T>
+std::string FieldText(const T& value) {
+  if constexpr (HasFields<T>) {
+    return Cat('{', FieldsText(value).substr(1), '}');
+  } else if constexpr (IsVector<T>) {
+    std::string text;
+    for (const auto& item : value) text += (text.empty() ? "" : ",") + FieldText(item);
+    return Cat('[', text, ']');
+  } else if constexpr (kWords<T> != nullptr) {
+    return NthWord(kWords<T>, " ", static_cast<size_t>(value));
+  } else if constexpr (std::is_same_v<T, Op>) {
+    const auto* activation = value.template As<op::Activation>();
+    return Cat(value.name(), activation == nullptr ? "" : Cat(':', NameOf(activation->kind)));
+  } else if constexpr (std::is_same_v<T, std::shared_ptr<const Graph>>) {
+    return Cat('<', value->nodes.size(), " nodes>");
+  } else if constexpr (std::is_same_v<T, absl::Status>) {
+    return Attr(ToStd(value.message())).ToString();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    constexpr size_t kLongestShown = 200;
+    return Attr(value.substr(0, kLongestShown)).ToString();
+  } else if constexpr (std::is_same_v<T, bool> || std::is_same_v<T, Tensor>) {
+    return Attr(value).ToString();
+  } else {
+    return Cat(value);
+  }
+}
+
+template <class T>
+std::string FieldsText(const T& value) {
+  std::string text;
+  if constexpr (std::is_same_v<T, op::Host>) {
+    for (const auto& [name, attr] : value.attrs.entries()) text += Cat(' ', name, '=', attr.ToString());
+  } else {
+    size_t position = 0;
+    const auto add = [&](const std::string& field) {
+      const std::string name = NthWord(T::kFieldNames, ", ", position++);
+      if (field != "[]") text += Cat(' ', name, '=', field);
+    };
+    std::apply([&](const auto&... field) { (add(FieldText(field)), ...); }, value.fields());
+  }
+  return text;
 }
 
 }  // namespace
 
-void CheckCount(std::string_view what, size_t count, size_t singles, bool has_list) {
-  Require(has_list ? count >= singles : count == singles, "the op takes ", has_list ? "at least " : "",
-          singles, " ", what, ", but has ", count);
+std::string_view NameOf(OpId id) { return kOpRows[static_cast<size_t>(id)].name; }
+const OpTraits& TraitsOf(OpId id) { return kOpRows[static_cast<size_t>(id)].traits; }
+std::string NameOf(op::Activation::Kind kind) { return FieldText(kind); }
+
+std::string_view Op::name() const {
+  const auto* host = As<op::Host>();
+  return host != nullptr ? host->name : NameOf(id_);
 }
 
-absl::Status Store(absl::StatusOr<Shape> result, std::span<TensorType> outputs) {
-  return result.ok() ? StoreAll(std::span(&*result, 1), outputs) : result.status();
+const OpTraits& Op::traits() const {
+  const auto* host = As<op::Host>();
+  return host != nullptr ? host->traits : TraitsOf(id_);
 }
 
-absl::Status Store(absl::StatusOr<std::vector<Shape>> result, std::span<TensorType> outputs) {
-  return result.ok() ? StoreAll(std::span(*result), outputs) : result.status();
+bool Op::is_complete() const {
+  return VisitParameters(*this, true, [](const auto* parameters) { return parameters != nullptr; });
 }
 
-absl::Status Store(absl::StatusOr<TensorType> result, std::span<TensorType> outputs) {
-  return result.ok() ? StoreAll(std::span(&*result, 1), outputs) : result.status();
+bool Op::operator==(const Op& other) const {
+  if (id_ != other.id_ || parameters_ == other.parameters_) return id_ == other.id_;
+  return parameters_ != nullptr && other.parameters_ != nullptr &&
+         VisitParameters(*this, true,
+                         [&]<class T>(const T* ours) { return SameField(*ours, *other.As<T>()); });
 }
 
-absl::Status Store(absl::StatusOr<std::vector<TensorType>> result, std::span<TensorType> outputs) {
-  return result.ok() ? StoreAll(std::span(*result), outputs) : result.status();
+size_t Op::Hash() const {
+  const auto hash = static_cast<size_t>(id_);
+  if (parameters_ == nullptr) return hash;
+  return VisitParameters(*this, hash, [&](const auto* parameters) { return HashField(hash, *parameters); });
 }
 
-absl::Status InferAndAllocate(const Op& op, Context& context, Inputs inputs, Outputs outputs) {
-  const absl::InlinedVector<Operand, 6> operands(inputs.begin(), inputs.end());
-  absl::InlinedVector<TensorType, 2> types(outputs.size());
-  for (size_t i = 0; i < outputs.size(); ++i) types[i].dtype = op.output_dtypes[i];
-  RETURN_IF_ERROR(op.Infer(operands, {types.data(), types.size()}));
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!types[i].shape.is_static()) continue;
-    ASSIGN_OR_RETURN(outputs[i], context.Allocate(types[i].dtype, std::move(types[i].shape)));
-  }
-  return absl::OkStatus();
+std::string Op::ParametersText() const {
+  if (parameters_ == nullptr) return "";
+  return VisitParameters(*this, std::string(),
+                         [](const auto* parameters) { return FieldsText(*parameters); });
 }
 
-}  // namespace op_adaptor
 }  // namespace runnel

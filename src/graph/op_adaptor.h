@@ -6,7 +6,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel::op_adaptor {
 
@@ -86,18 +86,18 @@ absl::Status Store(absl::StatusOr<std::vector<Shape>> result, std::span<TensorTy
 absl::Status Store(absl::StatusOr<TensorType> result, std::span<TensorType> outputs);
 absl::Status Store(absl::StatusOr<std::vector<TensorType>> result, std::span<TensorType> outputs);
 // Runs the shape rule on real tensors, and allocates each output whose shape it gives in full.
-absl::Status InferAndAllocate(const Op& op, Context& context, Inputs inputs, Outputs outputs);
+absl::Status InferAndAllocate(const OpKernel& op, Context& context, Inputs inputs, Outputs outputs);
 
 template <class T>
-class Adapted final : public Op {
+class Adapted final : public OpKernel {
  public:
   static constexpr bool kHasGradient = requires { &T::Grad; };
 
-  static std::shared_ptr<Op> Parse(NodeSpec& node) {
+  static std::shared_ptr<OpKernel> Parse(NodeSpec& node) {
     using Parameters = typename Unpacker<decltype(&T::Run), Context>::Parameters;
     CheckCount("inputs", node.input_count(), Parameters::Count(Role::kInput),
                Parameters::Count(Role::kInputs) > 0);
-    std::shared_ptr<Op> op(new Adapted(node));
+    std::shared_ptr<OpKernel> op(new Adapted(node));
     op->output_dtypes = node.outputs();
     CheckCount("outputs", op->output_dtypes.size(), Parameters::Count(Role::kOutput),
                Parameters::Count(Role::kOutputs) > 0);

@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <unordered_map>
 
-#include "graph/added_ops.h"
+#include "ops/host/added_ops.h"
 
 namespace runnel {
 namespace {
@@ -32,20 +32,24 @@ void AddTo(ByName<T>& table, std::string name, T entry) {
 }  // namespace
 
 struct OpRegistry::Tables {
-  ByName<OpDef> defs;
+  std::array<OpDef, std::size(kAllOps)> core;
+  ByName<HostDef> defs;
   ByName<Lowering> lowerings;
 };
 
 OpRegistry::OpRegistry() : tables_(std::make_unique<Tables>()) {}
 OpRegistry::~OpRegistry() = default;
 
-void OpRegistry::Define(OpDef def) {
-  std::string name = def.name;
-  if (def.is_host) {
-    Lower(name, [](SourceNode& node) { return node.builder().Add(node.op(), node.inputs(), node.attrs()); });
-  }
-  AddTo(tables_->defs, std::move(name), std::move(def));
+void OpRegistry::Define(OpId id, OpDef def) { tables_->core[static_cast<size_t>(id)] = def; }
+
+void OpRegistry::DefineHost(std::string_view name, const OpTraits& traits, OpDef def, bool has_signature) {
+  if (has_signature)
+    Lower(name,
+          [](SourceNode& node) { return node.builder().AddHost(node.op(), node.inputs(), node.attrs()); });
+  AddTo(tables_->defs, std::string(name), {std::string(name), traits, has_signature, def});
 }
+
+const OpDef& OpRegistry::Find(OpId id) const { return tables_->core[static_cast<size_t>(id)]; }
 
 void OpRegistry::AddLowering(std::string_view name, Lowering lowering) {
   AddTo(tables_->lowerings, std::string(name), std::move(lowering));
@@ -55,7 +59,7 @@ void OpRegistry::Refuse(std::string_view name, std::string reason) {
   AddLowering(name, {.refusal = std::move(reason)});
 }
 
-const OpDef* OpRegistry::Find(std::string_view name) const {
+const HostDef* OpRegistry::FindHost(std::string_view name) const {
   const AddedOp* added = FindAddedOp(name);
   return added != nullptr ? &added->def : FindIn(tables_->defs, name);
 }
@@ -65,10 +69,10 @@ const Lowering* OpRegistry::FindLowering(std::string_view name) const {
   return added != nullptr ? &added->lowering : FindIn(tables_->lowerings, name);
 }
 
-std::vector<const OpDef*> OpRegistry::defs() const {
-  std::vector<const OpDef*> all;
+std::vector<const HostDef*> OpRegistry::host_defs() const {
+  std::vector<const HostDef*> all;
   for (const auto& [name, def] : tables_->defs) all.push_back(&def);
-  std::sort(all.begin(), all.end(), [](const OpDef* a, const OpDef* b) { return a->name < b->name; });
+  std::sort(all.begin(), all.end(), [](const HostDef* a, const HostDef* b) { return a->name < b->name; });
   return all;
 }
 

@@ -27,24 +27,41 @@ struct Lowering {
   std::string refusal;  // If not empty, why the op will never run; `build` is then empty.
 };
 
+struct OpDef {
+  bool has_gradient = false;
+  std::shared_ptr<OpKernel> (*parse)(NodeSpec&) = nullptr;
+};
+
+struct HostDef {
+  std::string name;
+  OpTraits traits;
+  bool has_signature = true;  // A front end knows it by this name, and completes its attributes.
+  OpDef def;
+};
+
 class OpRegistry {
  public:
   OpRegistry();
   ~OpRegistry();
 
-  // One of Runnel's own ops, which only lowerings, gradients and rewrites build. See define.h for T.
+  // See define.h for T. A core op has its traits in ops.def.
   template <class T>
-  void Core(std::string_view name, const OpTraits& traits = {}) {
-    Define({std::string(name), traits, false, op_adaptor::Adapted<T>::kHasGradient,
-            op_adaptor::Adapted<T>::Parse});
+  void Core(OpId id) {
+    Define(id, DefOf<T>());
   }
-  // A TensorFlow op with a kernel of its own, under TensorFlow's name, attributes and signature.
+  // A host op under the name, attributes and signature that model files have for it.
   template <class T>
   void Host(std::string_view name, const OpTraits& traits = {}) {
-    Define({std::string(name), traits, true, op_adaptor::Adapted<T>::kHasGradient,
-            op_adaptor::Adapted<T>::Parse});
+    DefineHost(name, traits, DefOf<T>());
   }
-  void Define(OpDef def);
+  // A host op that only lowerings and gradient rules build.
+  template <class T>
+  void Private(std::string_view name, const OpTraits& traits = {}) {
+    DefineHost(name, traits, DefOf<T>(), false);
+  }
+
+  void Define(OpId id, OpDef def);
+  void DefineHost(std::string_view name, const OpTraits& traits, OpDef def, bool has_signature = true);
 
   // A TensorFlow op that is built from others. `build` takes a SourceNode&, or the one to three input Values,
   // and returns a Value or Values. Where the signature gives a reference, it returns the handle.
@@ -56,12 +73,17 @@ class OpRegistry {
   // A TensorFlow op that cannot run outside TensorFlow, with the reason that users are given.
   void Refuse(std::string_view name, std::string reason);
 
-  const OpDef* Find(std::string_view name) const;
+  const OpDef& Find(OpId id) const;  // Its `parse` is null for an op that the Builder makes itself.
+  const HostDef* FindHost(std::string_view name) const;
   const Lowering* FindLowering(std::string_view name) const;  // Host ops have one too.
-  std::vector<const OpDef*> defs() const;                     // Sorted by name.
+  std::vector<const HostDef*> host_defs() const;              // Sorted by name.
   std::vector<std::string> lowered_names() const;             // Sorted, without the refused.
 
  private:
+  template <class T>
+  static OpDef DefOf() {
+    return {op_adaptor::Adapted<T>::kHasGradient, op_adaptor::Adapted<T>::Parse};
+  }
   template <class F>
   static auto Call(const F& build, SourceNode& node) {
     if constexpr (std::is_invocable_v<F, SourceNode&>) {

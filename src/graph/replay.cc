@@ -45,13 +45,19 @@ Values Builder::Inline(const Graph& graph, const Values& args, Rewrite rewrite) 
 }
 
 Values Builder::Replay(const Node& node, const Values& inputs, Rewrite rewrite) {
-  if (node.op == "Const") return {Const(*node.attrs.Get<Tensor>("value"))};
-  if (node.op == "If" || node.op == "Case") {
+  if (node.op == OpId::kConst) return {Const(node.As<op::Const>()->value)};
+  if (node.op.traits().composite) return Inline(*node.bodies[0], inputs, rewrite);
+  if (node.op == OpId::kCluster) {
+    return OutputsOf(Append(
+        *open_.back(), {.op = node.op, .outputs = node.outputs, .effect = node.effect, .kernel = node.kernel},
+        inputs));
+  }
+  if (node.op == OpId::kIf || node.op == OpId::kCase) {
     const Values args(inputs.begin() + 1, inputs.end());
-    return Branches(node.op, inputs[0], static_cast<int>(node.bodies.size()),
+    return Branches(node.op.id(), inputs[0], static_cast<int>(node.bodies.size()),
                     [&](int branch) { return Inline(*node.bodies[branch], args, rewrite); });
   }
-  if (node.op == "While") {
+  if (node.op == OpId::kWhile) {
     const auto invariants = inputs.begin() + static_cast<int64_t>(node.outputs.size());
     const auto run = [&](int body, Values args) {
       args.insert(args.end(), invariants, inputs.end());
@@ -62,20 +68,28 @@ Values Builder::Replay(const Node& node, const Values& inputs, Rewrite rewrite) 
         [&](const Values& carried) { return run(1, carried); });
   }
 
-  auto op = std::dynamic_pointer_cast<const Op>(node.kernel);
-  if (op == nullptr) Throw(Internal("a graph that is placed on a device cannot be rebuilt"));
-  if (node.op == "CustomGradient" && !options_.keep_gradient_marks) {
+  auto kernel = std::static_pointer_cast<const OpKernel>(node.kernel);
+  if (node.op == OpId::kCustomGradient && !options_.keep_gradient_marks) {
     return {inputs.begin(), inputs.begin() + static_cast<int64_t>(node.outputs.size())};
   }
-  if (IsKeepOfErrors(node)) {
+  if (const auto* keep = node.As<op::Keep>(); keep != nullptr && keep->only_errors) {
     KeepErrors(inputs[0]);  // More may be known of it now.
     return {};
   }
-  if (node.op == "Deferred") {
-    const auto& deferred = static_cast<const DeferredOp&>(*op);
-    return Defer(inputs, deferred.needs(), op->output_dtypes, deferred.recipe(), node.effect);
+  if (node.op == OpId::kDeferred) {
+    const auto& deferred = static_cast<const DeferredOp&>(*kernel);
+    return Defer(inputs, deferred.needs(), kernel->output_dtypes, deferred.recipe(), node.effect);
   }
-  return AddParsed(std::move(op), inputs, node.attrs);
+  return AddNode(node.op, std::move(kernel), inputs);
+}
+
+absl::StatusOr<std::shared_ptr<const Graph>> Rebuild(const Graph& graph, Context& context,
+                                                     Builder::Rewrite rewrite) {
+  std::vector<TensorType> types(graph.arg_count);
+  for (int i = 0; i < graph.arg_count; ++i) types[i] = graph.type({i, 0});
+  return BuildGraph(
+      context, types,
+      [&](Builder& builder, const Values& args) { return builder.Inline(graph, args, rewrite); }, {});
 }
 
 absl::StatusOr<std::shared_ptr<const Graph>> Specialize(const Graph& graph, std::span<const TensorType> types,

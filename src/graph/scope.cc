@@ -12,8 +12,8 @@ namespace {
 
 bool MayFail(const Draft& draft) {
   // A node with a partial value has been run already.
-  if (draft.node.op == "Arg" || !draft.partials.empty()) return false;
-  return !draft.is_valid || !CannotFail(*OpOf(draft.node)->def, draft.inputs);
+  if (draft.node.op == OpId::kArg || !draft.partials.empty()) return false;
+  return !draft.is_valid || !CannotFail(draft.node.op, draft.inputs);
 }
 
 }  // namespace
@@ -21,8 +21,7 @@ bool MayFail(const Draft& draft) {
 Builder& Value::builder() const { return *draft_->builder; }
 const TensorType& Value::type() const { return draft_->node.outputs[index_]; }
 const Tensor* Value::constant() const { return draft_->constant; }
-std::string_view Value::op() const { return draft_->node.op; }
-const Attrs& Value::attrs() const { return draft_->node.attrs; }
+const Op& Value::op() const { return draft_->node.op; }
 const Values& Value::inputs() const { return draft_->inputs; }
 
 int Captures::IndexOf(Value value) {
@@ -99,7 +98,7 @@ std::shared_ptr<const Graph> Scope::Finish(Captures& captures) {
     positions[i] = i;
     nodes.push_back(drafts[i].node);
   }
-  for (Value captured : captures.values()) nodes.push_back({.op = "Arg", .outputs = {captured.type()}});
+  for (Value captured : captures.values()) nodes.push_back({.op = OpId::kArg, .outputs = {captured.type()}});
   graph->arg_count = static_cast<int>(nodes.size());
 
   HashMap<const Draft*, int> constants;

@@ -25,8 +25,11 @@ class Value {
   const Tensor* constant() const;              // Null unless the value is known already.
 
   // The node that computes it, for rewrites that look at their inputs.
-  std::string_view op() const;
-  const Attrs& attrs() const;
+  const Op& op() const;
+  template <class T>
+  const T* As() const {
+    return op().As<T>();
+  }
   const std::vector<Value>& inputs() const;
   int index() const { return index_; }
 

@@ -1,7 +1,7 @@
 #include "ops/families.h"
 
+#include "distributed/collectives.h"
 #include "graph/registry.h"
-#include "ops/ranks/register.h"
 #include "ops/tpu/register.h"
 
 namespace runnel {

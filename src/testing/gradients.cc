@@ -5,9 +5,9 @@
 #include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/status.h"
+#include "frontends/tensorflow/request.h"
 #include "runnel/derivatives.h"
 #include "runnel/testing.h"
-#include "runtime/request.h"
 #include "testing/tensors.h"
 
 namespace runnel {

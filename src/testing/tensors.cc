@@ -6,10 +6,10 @@
 #include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/storage.h"
+#include "executor/callable.h"
 #include "formats/json_tensor.h"
 #include "runnel/differentiable.h"
 #include "runnel/testing.h"
-#include "runtime/callable.h"
 
 namespace runnel {
 namespace {

@@ -7,7 +7,7 @@ function(add_conformance name)
   set_tests_properties(conformance_${name} PROPERTIES RUN_SERIAL ON)
 endfunction()
 
-add_conformance(optimized)
+add_conformance(optimized --extra=--verify)
 add_conformance(portable --extra=--no-optimize)
 add_conformance(one_thread "--extra=--threads 1" -k "^(flow|models|wild|reports|data|rebatch|iterator|flowgrad)/")
 # A limit above what the processor has changes nothing.

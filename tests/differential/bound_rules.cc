@@ -12,8 +12,16 @@ namespace {
 
 using Reals = std::vector<double>;
 
-bool IsAmong(std::string_view op, std::initializer_list<std::string_view> names) {
-  return std::find(names.begin(), names.end(), op) != names.end();
+bool IsAmong(const Op& op, std::initializer_list<OpId> ids) {
+  return std::find(ids.begin(), ids.end(), op.id()) != ids.end();
+}
+
+std::optional<ReduceKind> ReductionOf(const Node& node) {
+  if (const auto* reduce = node.As<op::Reduce>()) return reduce->kind;
+  if (const auto* cumulative = node.As<op::Cumulative>()) return cumulative->kind;
+  const auto* pool = node.As<op::Pool>();
+  if (pool == nullptr) return std::nullopt;
+  return pool->kind == PoolKind::kMax ? ReduceKind::kMax : ReduceKind::kMean;
 }
 
 bool IsFloat(DType dtype) { return (kFloating | kHalves).contains(dtype); }
@@ -94,12 +102,12 @@ double Distance(double value, double other, DType dtype) {
 }
 
 // A function whose argument is far enough out gives its limit exactly.
-bool Saturates(std::string_view op, double low, double high) {
-  if (op == "Sigmoid") return low > 20 || high < -110;
-  if (op == "Tanh") return low > 12 || high < -12;
-  if (op == "Erf") return low > 5 || high < -5;
-  if (op == "Erfc") return low > 11 || high < -5;
-  return op == "Exp" && high < -110;
+bool Saturates(const Op& op, double low, double high) {
+  if (op == OpId::kSigmoid) return low > 20 || high < -110;
+  if (op == OpId::kTanh) return low > 12 || high < -12;
+  if (op == OpId::kErf) return low > 5 || high < -5;
+  if (op == OpId::kErfc) return low > 11 || high < -5;
+  return op == OpId::kExp && high < -110;
 }
 
 class Rule {
@@ -111,25 +119,28 @@ class Rule {
   }
 
   std::vector<Bounded> Apply() && {
-    const std::string_view op = node_.op;
-    const std::string* kind = node_.attrs.Get<std::string>("kind");
-    if (outputs_.empty() || op == "Shape") return std::move(outputs_);
+    const Op& op = node_.op;
+    const std::optional<ReduceKind> kind = ReductionOf(node_);
+    if (outputs_.empty() || op == OpId::kShape) return std::move(outputs_);
     const bool is_float = IsFloat(outputs_[0].value.dtype());
-    if (op == "Select") {
+    if (op == OpId::kSelect) {
       Selection();
-    } else if (OpOf(node_)->def->traits.elementwise) {
+    } else if (node_.op.traits().elementwise) {
       Elementwise();
-    } else if (op.starts_with("TensorList") ||
-               IsAmong(op, {"Reshape", "ExpandDims", "Squeeze", "Transpose", "Slice", "StridedSlice", "Split",
-                            "Gather", "Tile", "BroadcastTo", "Reverse", "EnsureShape", "EnsureAlike",
-                            "Concat", "Pad"})) {
+    } else if (IsAmong(op, {OpId::kListReserve, OpId::kListFromTensor, OpId::kListGetItem, OpId::kListSetItem,
+                            OpId::kListStack}) ||
+               IsAmong(op,
+                       {OpId::kReshape, OpId::kExpandDims, OpId::kSqueeze, OpId::kTranspose, OpId::kSlice,
+                        OpId::kStridedSlice, OpId::kSplit, OpId::kGather, OpId::kTile, OpId::kBroadcastTo,
+                        OpId::kReverse, OpId::kEnsureShape, OpId::kEnsureAlike, OpId::kConcat, OpId::kPad})) {
       Movement();
-    } else if (is_float && IsAmong(op, {"MatMul", "Conv", "ConvInputGrad", "ConvFilterGrad"})) {
-      Product(op == "ConvInputGrad" ? 1 : 0, op == "MatMul" || op == "Conv" ? 1 : 2);
-    } else if (is_float && IsAmong(op, {"Reduce", "Pool", "Scan"}) && *kind != "prod") {
+    } else if (is_float &&
+               IsAmong(op, {OpId::kMatMul, OpId::kConv, OpId::kConvInputGrad, OpId::kConvFilterGrad})) {
+      Product(op == OpId::kConvInputGrad ? 1 : 0, op == OpId::kMatMul || op == OpId::kConv ? 1 : 2);
+    } else if (is_float && kind && *kind != ReduceKind::kProd) {
       Reduction(*kind);
-    } else if (op == "Softmax" || op == "LogSoftmax") {
-      Softmax(op == "LogSoftmax");
+    } else if (op == OpId::kSoftmax || op == OpId::kLogSoftmax) {
+      Softmax(op == OpId::kLogSoftmax);
     } else if (std::any_of(inputs_.begin(), inputs_.end(),
                            [](const Bounded& x) { return AnyNonzero(x.radii); })) {
       for (Bounded& output : outputs_) std::fill(output.radii.begin(), output.radii.end(), kUndetermined);
@@ -192,7 +203,8 @@ class Rule {
     const DType dtype = values_[0].dtype();
     const bool is_approximated =
         dtype == DType::kFloat32 &&
-        IsAmong(node_.op, {"Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Erf", "Erfc", "Pow"});
+        IsAmong(node_.op, {OpId::kExp, OpId::kExpm1, OpId::kLog, OpId::kLog1p, OpId::kTanh, OpId::kSigmoid,
+                           OpId::kErf, OpId::kErfc, OpId::kPow});
     // The generator marks the nodes of an activation or a normalisation, which may be rearranged as a whole.
     const bool is_recognized = dtype == DType::kFloat32 && node_.origin->name.ends_with("_recognized");
     const double slack = is_recognized ? 4 * Format(dtype).unit : 0;
@@ -211,9 +223,9 @@ class Rule {
     const Reals a = Spread(RealsOf(values_[0]), 0), b = Spread(RealsOf(values_[last]), last);
     const Reals a_radii = Spread(inputs_[0].radii, 0), b_radii = Spread(inputs_[last].radii, last);
     const Format format(dtype);
-    const bool compares = IsAmong(node_.op, {"Equal", "NotEqual"}),
-               is_periodic = IsAmong(node_.op, {"Sin", "Cos"});
-    const bool underflows = IsAmong(node_.op, {"Exp", "Sigmoid", "Erfc"});
+    const bool compares = IsAmong(node_.op, {OpId::kEqual, OpId::kNotEqual}),
+               is_periodic = IsAmong(node_.op, {OpId::kSin, OpId::kCos});
+    const bool underflows = IsAmong(node_.op, {OpId::kExp, OpId::kSigmoid, OpId::kErfc});
     Widen([&](size_t i, double value) {
       const double radius = a_radii[i] + b_radii[i];
       if (std::isinf(radius) || (compares && radius > 0 && std::abs(a[i] - b[i]) <= radius))
@@ -234,8 +246,8 @@ class Rule {
     std::vector<Tensor> operands = values_;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       const DType dtype = values_[i].dtype();
-      const bool is_data = node_.op == "Concat" || (i == 0 && node_.op != "TensorListReserve") ||
-                           (i == 2 && IsAmong(node_.op, {"Pad", "TensorListSetItem"}));
+      const bool is_data = node_.op == OpId::kConcat || (i == 0 && node_.op != OpId::kListReserve) ||
+                           (i == 2 && IsAmong(node_.op, {OpId::kPad, OpId::kListSetItem}));
       if (dtype == DType::kVariant) {
         operands[i] = inputs_[i].list_radii;
       } else if (is_data) {
@@ -243,7 +255,7 @@ class Rule {
         operands[i] = Mapped(inputs_[i], [&](double /*value*/, double radius) {
           return radius == 0 ? 0 : IsFloat(dtype) ? std::max(radius * (1 + 2 * format.unit), format.tiny) : 1;
         });
-      } else if (node_.op != "EnsureAlike") {
+      } else if (node_.op != OpId::kEnsureAlike) {
         Determined(inputs_[i]);
       }
     }
@@ -282,7 +294,7 @@ class Rule {
     if (!(magnitude * kFoldedFactor < format.huge)) return kUndetermined;
     if (terms == 0 || (is_whole && magnitude * format.unit < 1)) return 0;
     // Each order rounds once for each term. Winograd's method rounds its transforms too.
-    const double roundings = 2 * terms + (node_.op == "Conv" ? 256 : 8);
+    const double roundings = 2 * terms + (node_.op == OpId::kConv ? 256 : 8);
     return roundings * format.unit * magnitude + terms * kFoldedFactor * format.tiny;
   }
 
@@ -309,25 +321,25 @@ class Rule {
     UndeterminedWhere(sum(HasNoSign, IsInfinite));
   }
 
-  void Reduction(std::string_view kind) {
+  void Reduction(ReduceKind kind) {
     const Bounded& x = inputs_[0];
     if (x.value.size() == 0) return;
     if (AnyNonzero(x.radii)) {
       for (const int side : {-1, 1}) Include(With({{0, Corner(x, side, 0)}}));
-      const double sign = kind == "min" ? -1 : 1;
+      const double sign = kind == ReduceKind::kMin ? -1 : 1;
       UndeterminedWhere(With({{0, Mapped(x, [&](double value, double radius) {
                                  return sign * IsUndetermined(value, radius);
                                })}}));
     }
-    if (kind == "max" || kind == "min") {
+    if (kind == ReduceKind::kMax || kind == ReduceKind::kMin) {
       // Which of two zeros wins depends on the order.
       return Widen([&](size_t /*i*/, double value) { return value == 0 ? Format(x.value.dtype()).tiny : 0; });
     }
-    const auto* window = node_.attrs.Get<std::vector<int64_t>>("sizes");
-    const int64_t count = window != nullptr      ? Shape(*window).num_elements()
-                          : node_.op == "Reduce" ? x.value.size() / outputs_[0].value.size()
-                                                 : 0;  // A scan has one order.
-    const double divisor = kind == "sum" ? 1 : static_cast<double>(count);
+    const auto* window = node_.op == OpId::kPool ? &node_.As<op::Pool>()->pool.sizes : nullptr;
+    const int64_t count = window != nullptr           ? Shape(*window).num_elements()
+                          : node_.op == OpId::kReduce ? x.value.size() / outputs_[0].value.size()
+                                                      : 0;  // A scan has one order.
+    const double divisor = kind == ReduceKind::kSum ? 1 : static_cast<double>(count);
     const Reals magnitudes = With({{0, Mapped(x, Magnitude)}}), inexact = With({{0, Mapped(x, IsInexact)}});
     Widen([&](size_t i, double /*value*/) {
       if (magnitudes[i] == 0 && inexact[i] == 0) return 0.0;

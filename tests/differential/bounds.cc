@@ -20,7 +20,7 @@ std::vector<Bounded> RunLoop(Context& context, const Node& node, std::vector<Bou
 
 std::vector<Bounded> RunBranch(Context& context, const Node& node, const std::vector<Bounded>& inputs) {
   const int64_t choice = IntAt(Determined(inputs[0]), 0), last = std::ssize(node.bodies) - 1;
-  const int64_t branch = node.op == "If" ? 1 - choice : choice >= 0 && choice < last ? choice : last;
+  const int64_t branch = node.op == OpId::kIf ? 1 - choice : choice >= 0 && choice < last ? choice : last;
   return RunWithBounds(context, *node.bodies[branch], {inputs.begin() + 1, inputs.end()});
 }
 
@@ -49,13 +49,13 @@ std::vector<Bounded> RunWithBounds(Context& context, const Graph& graph, std::ve
     return values;
   };
   for (const Node& node : std::span(graph.nodes).subspan(graph.arg_count)) {
-    if (node.op == "Const") {
-      outputs.push_back({Bounded::Exact(*node.attrs.Get<Tensor>("value"))});
+    if (node.op == OpId::kConst) {
+      outputs.push_back({Bounded::Exact(node.As<op::Const>()->value)});
     } else if (node.bodies.empty()) {
       outputs.push_back(RunWithBounds(context, node, at(node.inputs)));
     } else {
-      outputs.push_back(node.op == "While" ? RunLoop(context, node, at(node.inputs))
-                                           : RunBranch(context, node, at(node.inputs)));
+      outputs.push_back(node.op == OpId::kWhile ? RunLoop(context, node, at(node.inputs))
+                                                : RunBranch(context, node, at(node.inputs)));
     }
   }
   return at(graph.results);

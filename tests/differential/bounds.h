@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel::differential {
 

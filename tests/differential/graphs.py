@@ -55,7 +55,7 @@ def broadcast(*shapes):
 @functools.cache
 def signatures():
     """Each op's inputs and outputs, as lists of (name, type)."""
-    text = (pathlib.Path(__file__).parents[2] / "src/graph/signatures.inc").read_text()
+    text = (pathlib.Path(__file__).parents[2] / "src/ops/host/signatures.inc").read_text()
     rows = re.findall(r'^"(\w+)\|([^|]*)\|([^|]*)\|', text, re.MULTILINE)
     return {op: [[word.split(":") for word in part.split()] for part in parts] for op, *parts in rows}
 

@@ -9,11 +9,11 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "api/plan_impl.h"
 #include "bounds.h"
 #include "core/elements.h"
 #include "core/status.h"
 #include "runnel/profile.h"
-#include "runtime/plan_impl.h"
 
 namespace runnel::differential {
 namespace {

@@ -7,10 +7,10 @@
 #include <cstdio>
 #include <filesystem>
 
+#include "api/model_impl.h"
 #include "core/elements.h"
 #include "formats/checkpoint.h"
 #include "runnel/training.h"
-#include "runtime/model_impl.h"
 #include "support/graphs.h"
 #include "support/scratch.h"
 

@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <fstream>
 
+#include "api/model_impl.h"
 #include "core/exhaustion.h"
 #include "formats/sealed_file.h"
 #include "formats/tensor_proto.h"
 #include "runnel/dataset.h"
-#include "runtime/model_impl.h"
 
 namespace runnel::fuzz {
 namespace {

@@ -1,5 +1,6 @@
 #include "fuzz/targets.h"
 
+#include "executor/session.h"
 #include "formats/byte_reader.h"
 #include "formats/checkpoint.h"
 #include "formats/crc32c.h"
@@ -12,7 +13,6 @@
 #include "fuzz/specimen.h"
 #include "ops/image/codecs.h"
 #include "runnel/testing.h"
-#include "runtime/session.h"
 
 namespace runnel::fuzz {
 namespace {

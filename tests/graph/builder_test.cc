@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "graph/optimize.h"
 #include "graph/registry.h"
-#include "graph/signature.h"
 #include "ops/families.h"
+#include "ops/host/signature.h"
+#include "passes/passes.h"
 #include "support/graphs.h"
 
 namespace runnel {
@@ -13,12 +13,12 @@ using enum absl::StatusCode;
 
 TensorType Floats(Shape shape) { return {DType::kFloat32, std::move(shape)}; }
 
-int Count(const Graph& graph, std::string_view op) {
+int Count(const Graph& graph, OpId op) {
   return static_cast<int>(
       std::count_if(graph.nodes.begin(), graph.nodes.end(), [&](const Node& node) { return node.op == op; }));
 }
 
-const Node& Only(const Graph& graph, std::string_view op) {
+const Node& Only(const Graph& graph, OpId op) {
   EXPECT_EQ(Count(graph, op), 1) << graph.ToString();
   return *std::find_if(graph.nodes.begin(), graph.nodes.end(),
                        [&](const Node& node) { return node.op == op; });
@@ -40,7 +40,7 @@ class BuilderTest : public testing::Test {
     return *BuildGraph(context_, args, recipe, options).value();
   }
   Graph Optimized(const std::vector<TensorType>& args, const Recipe& recipe) {
-    return *Optimize(Build(args, recipe), {}, context_).value();
+    return *session_->Place(std::make_shared<Graph>(Build(args, recipe)), context_, "prune").value();
   }
 
   std::shared_ptr<Session> session_ = MakeSession();
@@ -53,17 +53,18 @@ TEST_F(BuilderTest, FoldsMergesAndPrunesOnlyWhenOptimizing) {
     return Values{Sin(x[0]) * Sin(x[0]) + Exp(ScalarLike(x[0], 0))};
   };
   const Graph optimized = Build({Floats({2})}, recipe);
-  EXPECT_THAT((std::array{Count(optimized, "Sin"), Count(optimized, "Exp"), Count(optimized, "Cos")}),
-              testing::ElementsAre(1, 0, 0));
+  EXPECT_THAT(
+      (std::array{Count(optimized, OpId::kSin), Count(optimized, OpId::kExp), Count(optimized, OpId::kCos)}),
+      testing::ElementsAre(1, 0, 0));
   const Graph plain = Build({Floats({2})}, recipe, {.optimize = false});
-  EXPECT_THAT((std::array{Count(plain, "Sin"), Count(plain, "Exp")}), testing::ElementsAre(2, 1));
+  EXPECT_THAT((std::array{Count(plain, OpId::kSin), Count(plain, OpId::kExp)}), testing::ElementsAre(2, 1));
 }
 
 TEST_F(BuilderTest, ALargeFillIsNotFolded) {
   const Graph graph = Build({}, [](Builder& builder, const Values&) {
     return Values{Fill(IntsConst(builder, {1000, 1000}), builder.Const(Tensor::Scalar(1.0F)))};
   });
-  EXPECT_EQ(Count(graph, "BroadcastTo"), 1);
+  EXPECT_EQ(Count(graph, OpId::kBroadcastTo), 1);
 }
 
 TEST_F(BuilderTest, KnownSizesSurviveArithmeticOnAPartlyKnownShape) {
@@ -85,8 +86,8 @@ TEST_F(BuilderTest, InvariantWorkLeavesALoopUnlessItCouldFail) {
   const Graph graph = Build({Floats({2}), Floats({2}), {DType::kInt32, {2}}}, [](Builder&, const Values& x) {
     return Values{Thrice(x[0], [&](Value now) { return now + Exp(x[1]) + Gather(x[1], x[2]); })};
   });
-  EXPECT_EQ(Count(graph, "Exp"), 1);
-  EXPECT_EQ(Count(*Only(graph, "While").bodies[1], "Gather"), 1);
+  EXPECT_EQ(Count(graph, OpId::kExp), 1);
+  EXPECT_EQ(Count(*Only(graph, OpId::kWhile).bodies[1], OpId::kGather), 1);
 }
 
 TEST_F(BuilderTest, UnusedLoopValuesArePruned) {
@@ -99,8 +100,8 @@ TEST_F(BuilderTest, UnusedLoopValuesArePruned) {
         });
     return Values{last[1]};
   });
-  EXPECT_EQ(Only(graph, "While").outputs.size(), 2);
-  EXPECT_EQ(Count(*Only(graph, "While").bodies[1], "Cos"), 0);
+  EXPECT_EQ(Only(graph, OpId::kWhile).outputs.size(), 2);
+  EXPECT_EQ(Count(*Only(graph, OpId::kWhile).bodies[1], OpId::kCos), 0);
 }
 
 TEST_F(BuilderTest, AChannelsFirstRegionIsConvertedOnce) {
@@ -111,13 +112,13 @@ TEST_F(BuilderTest, AChannelsFirstRegionIsConvertedOnce) {
     for (int layer = 0; layer < 3; ++layer) {
       Value y = builder.Lower("Conv2D", {x, filter}, attrs)[0] +
                 builder.Const(RandomTensor(DType::kFloat32, {4, 1, 1}, 2));
-      y = y * Reduce("mean", y, {2, 3}, true);
+      y = y * Reduce(ReduceKind::kMean, y, {2, 3}, true);
       y = Pad(y, Reshape(IntsConst(builder, {0, 0, 0, 0, 1, 0, 0, 2}), {4, 2}), ScalarLike(y, 0));
       x = Maximum(y, 0);
     }
     return Values{Concat({x, Tanh(x)}, 1)};
   };
-  EXPECT_EQ(Count(Optimized({Floats({2, 4, 5, 6})}, recipe), "Transpose"), 2);
+  EXPECT_EQ(Count(Optimized({Floats({2, 4, 5, 6})}, recipe), OpId::kTranspose), 2);
   const Tensor x = RandomTensor(DType::kFloat32, {2, 4, 5, 6}, 3);
   EXPECT_THAT(RunRecipe(recipe, {x}).value()[0],
               TensorNear(RunRecipe(recipe, {x}, {.optimize = false}).value()[0], 1e-4));

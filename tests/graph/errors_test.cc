@@ -2,8 +2,8 @@
 #include <chrono>
 
 #include "core/status.h"
+#include "executor/callable.h"
 #include "runnel/model.h"
-#include "runtime/callable.h"
 #include "support/graphs.h"
 #include "support/scratch.h"
 
@@ -53,7 +53,8 @@ TEST(Errors, AValueThatARewriteDoesWithoutStillFails) {
       [](Value table, Value row) { return Select(table.builder().Const(Tensor::Scalar(true)), table, row); },
       [](Value table, Value row) {
         const auto same = [&] { return Values{table}; };
-        return table.builder().If(Less(Reduce("sum", row, {0}), ScalarLike(row, 1)), same, same)[0];
+        return table.builder().If(Less(Reduce(ReduceKind::kSum, row, {0}), ScalarLike(row, 1)), same,
+                                  same)[0];
       },
   };
   for (const auto& use : uses) {

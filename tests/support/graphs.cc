@@ -1,10 +1,11 @@
 #include "support/graphs.h"
 
-#include "runtime/callable.h"
+#include "executor/callable.h"
 
 namespace runnel {
 
 std::shared_ptr<Session> MakeSession(SessionOptions options) {
+  options.verify = true;
   return Session::Create(std::move(options)).value();
 }
 

@@ -6,9 +6,9 @@
 #include <memory>
 #include <vector>
 
+#include "executor/session.h"
 #include "graph/core_ops.h"
 #include "runnel/testing.h"
-#include "runtime/session.h"
 
 namespace runnel {
 

@@ -41,8 +41,9 @@ class RUNNEL_API Device {
 
   virtual std::string_view name() const = 0;    // As `--device` spells it.
   virtual std::string Description() const = 0;  // One line on the hardware found.
-  // Whether it takes this core op, for some dtypes and attributes at least.
-  virtual bool Supports(std::string_view op) const = 0;
+  // Whether it takes this core op, for some dtypes and parameters at least. Its graphs hold only the
+  // composites that it supports. Any that it leaves are replaced by their bodies, and it is asked again.
+  virtual bool Supports(OpId op) const = 0;
 
   // Takes the parts of `graph` that it runs well. The bodies of control flow that it leaves are offered in
   // turn, and what no device takes runs on the portable kernels.

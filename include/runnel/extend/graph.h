@@ -1,4 +1,4 @@
-// A graph of core ops, as passes and devices read it. src/graph/core_ops.h defines the ops.
+// A graph of core ops, as passes and devices read it. ops.h defines the ops.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "runnel/export.h"
-#include "runnel/extend/attrs.h"
 #include "runnel/extend/kernel.h"
+#include "runnel/extend/ops.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
@@ -31,39 +31,26 @@ struct Edge {
   bool operator==(const Edge&) const = default;
 };
 
-// How a node touches the world. Nodes that read or write run in the graph's order.
-enum class Effect : uint8_t {
-  kNone,    // May be folded, merged, moved or dropped.
-  kChecks,  // Exists to fail on bad values: pure, but never dropped.
-  kReads,   // Reads state, a file or a random stream: never folded or merged, but dropped when unused.
-  kWrites,  // Always runs.
-};
-
 // The node of the user's model that a node came from, for errors and profiles.
 struct Origin {
   std::string name;
   std::string op;
 };
 
-struct Graph;
-
-// The structural ops are these; the values that bodies capture from outside are among the node's inputs.
-//   Arg    The graph's next argument. Arguments are a graph's first nodes.
-//   Const  Attribute "value".
-//   Case   Inputs: an int32 scalar, then the arguments of every body. Runs the body with that index, or
-//          the last one when there is none.
-//   If     The same with a bool scalar, and the bodies {then, else}.
-//   While  Bodies {condition, step}. Both take all the inputs. The first outputs.size() inputs are carried:
-//          the step gives their next values. The others are the same in every iteration.
 struct Node {
-  std::string_view op;
-  Attrs attrs;
+  // Null for another op.
+  template <class T>
+  const T* As() const {
+    return op.As<T>();
+  }
+
+  Op op = OpId::kArg;
   std::vector<Edge> inputs;
   std::vector<TensorType> outputs;
   std::vector<std::shared_ptr<const Graph>> bodies;
   Effect effect = Effect::kNone;
   std::shared_ptr<const Origin> origin;
-  std::shared_ptr<const Kernel> kernel;  // The portable one. Null for a structural op.
+  std::shared_ptr<const Kernel> kernel;  // The portable one. Null for Arg, Const and any op that has bodies.
 };
 
 // Each node comes after its inputs, and the order is a valid one to run them in.

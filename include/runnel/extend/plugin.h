@@ -20,7 +20,7 @@
 namespace runnel {
 
 // Plugins share C++ types with Runnel, so each release has its own number and refuses any other.
-inline constexpr int kPluginVersion = 1;
+inline constexpr int kPluginVersion = 2;
 
 struct Plugin {
   int version;  // Always first, so that any release can read it.
@@ -54,10 +54,11 @@ class RUNNEL_API ReportingDevice : public Device {
 // ReportingDevice.
 RUNNEL_API std::vector<Placement> PlacementsOf(const Plan& plan);
 
-// The graph that Plan::Explain prints. What a device took is a node whose op is "Cluster", with the
-// attributes "device" and "label".
+// The graph that Plan::Explain prints, in which what a device took is a Cluster node; or the graph after
+// `last_pass`, which is one of those in docs/architecture.md.
 RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan,
                                                                       std::span<const Shape> shapes = {},
-                                                                      const RunOptions& options = {});
+                                                                      const RunOptions& options = {},
+                                                                      std::string_view last_pass = {});
 
 }  // namespace runnel

@@ -1,37 +1,25 @@
-// The pattern matchers of the CPU device, and the record that they share.
+// The record that the CPU device's matchers share.
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "runnel/extend/device.h"
+#include "runnel/extend/matching.h"
 
 namespace runnel::cpu {
 
-// Who uses each value of a graph, and which nodes earlier matchers have taken.
-class Claims {
+class Claims : public UseIndex {
  public:
-  static constexpr int kResult = -1;  // As a user: the value is one of the graph's results.
-
-  Claims(const Graph& graph, Context& context);
-
-  const Graph& graph() const { return graph_; }
-  Context& context() const { return context_; }
-  const Node& node(int id) const { return graph_.nodes[id]; }
-
-  // With an entry for each use, in the graph's order.
-  const std::vector<int>& users(Edge edge) const { return users_[edge.node][edge.index]; }
-  bool is_taken(int node) const { return taken_[node]; }
+  using UseIndex::UseIndex;
 
   // Marks the cluster's nodes as taken.
-  void Add(Cluster cluster);
+  void Add(Cluster cluster) {
+    MarkTaken(cluster.nodes);
+    clusters_.push_back(std::move(cluster));
+  }
   std::vector<Cluster> Release() { return std::move(clusters_); }
 
  private:
-  const Graph& graph_;
-  Context& context_;
-  std::vector<std::vector<std::vector<int>>> users_;
-  std::vector<bool> taken_;
   std::vector<Cluster> clusters_;
 };
 

@@ -38,13 +38,17 @@ class CpuDevice final : public Device {
   std::string Description() const override {
     return std::string("vector kernels for ") + NameOf(hwy::SupportedAndGeneratedTargets().front());
   }
-  bool Supports(std::string_view /*op*/) const override { return true; }
+  bool Supports(OpId /*op*/) const override { return true; }
 
-  absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
-    cpu::Claims claims(graph, context);
+  absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& /*context*/) override {
+    cpu::Claims claims(graph);
     cpu::ClaimScans(claims, weights_);
     cpu::dense::ClaimDense(claims, weights_);
     cpu::ClaimNormalizations(claims);
+    // The parts of a composite that is left can fuse with their neighbours once it is inlined.
+    for (int id = 0; id < claims.size(); ++id) {
+      if (claims.node(id).op.traits().composite && !claims.is_taken(id)) return claims.Release();
+    }
     cpu::ClaimReductions(claims);
     cpu::ClaimTransposes(claims);
     cpu::ClaimScalars(claims);

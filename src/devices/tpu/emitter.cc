@@ -152,9 +152,11 @@ Value Emitter::Select(const Value& condition, const Value& a, const Value& b) {
 
 Value Emitter::Convert(const Value& x, DType dtype) {
   if (x.dtype == dtype) return x;
-  Value converted = Op("convert", {x}, {dtype, x.shape});
-  converted.was_bfloat16 = x.dtype == DType::kBFloat16;
-  return converted;
+  // XLA drops a conversion that the next one undoes, and with it the rounding.
+  const bool rounds = x.dtype == DType::kFloat32 && dtype == DType::kBFloat16;
+  const Value source =
+      rounds ? Op("reduce_precision", {x}, x.type(), "exponent_bits = 8 : i32, mantissa_bits = 7 : i32") : x;
+  return Op("convert", {source}, {dtype, x.shape});
 }
 
 Value Emitter::Reshape(const Value& x, const Shape& shape) {
@@ -237,7 +239,8 @@ Value Emitter::ReduceWindow(std::string_view op, const Value& x, const Ints& siz
 std::string Emitter::Precision(const Value& a, const Value& b) const {
   // One bfloat16 pass is already exact for these.
   const std::string each =
-      Cat("#stablehlo<precision ", a.was_bfloat16 && b.was_bfloat16 ? "DEFAULT" : precision_, ">");
+      Cat("#stablehlo<precision ",
+          a.dtype == DType::kBFloat16 && b.dtype == DType::kBFloat16 ? "DEFAULT" : precision_, ">");
   return Cat("precision_config = [", each, ", ", each, "]");
 }
 

@@ -35,7 +35,6 @@ struct Value {
   DType dtype = DType::kInvalid;
   Shape shape;
   const Tensor* constant = nullptr;
-  bool was_bfloat16 = false;  // A float32 that bfloat16 holds exactly.
 
   int rank() const { return shape.rank(); }
   TensorType type() const { return {dtype, shape}; }

@@ -164,9 +164,9 @@ std::shared_ptr<const Kernel> MakeWaitingKernel(Group group) {
   return std::make_shared<WaitingKernel>(std::move(group));
 }
 
-std::shared_ptr<const Kernel> MakeSystemKernel(std::shared_ptr<System> system, std::string_view op) {
-  if (op.starts_with("Shutdown")) return std::make_shared<ShutdownKernel>(std::move(system));
-  return std::make_shared<ConfigureKernel>(std::move(system), op == "ConfigureDistributedTPU");
+std::shared_ptr<const Kernel> MakeSystemKernel(std::shared_ptr<System> system, const Op& op) {
+  if (op == OpId::kShutdownSystem) return std::make_shared<ShutdownKernel>(std::move(system));
+  return std::make_shared<ConfigureKernel>(std::move(system), op.As<op::ConfigureSystem>()->gives_topology);
 }
 
 bool IsPlanningForHost() { return planning_for_host; }

@@ -15,7 +15,7 @@ std::shared_ptr<const Kernel> MakeProgramKernel(std::shared_ptr<System> system, 
 // Plans the group anew for each set of shapes and deciding values that it meets.
 std::shared_ptr<const Kernel> MakeWaitingKernel(Group group);
 // For an op of IsSystemOp.
-std::shared_ptr<const Kernel> MakeSystemKernel(std::shared_ptr<System> system, std::string_view op);
+std::shared_ptr<const Kernel> MakeSystemKernel(std::shared_ptr<System> system, const Op& op);
 
 // True while this thread plans a graph that must stay on the host.
 bool IsPlanningForHost();

@@ -6,19 +6,14 @@
 #include <map>
 #include <set>
 
+#include "devices/tpu/eligibility.h"
 #include "devices/tpu/rules.h"
-#include "devices/tpu/seats.h"
 
 namespace runnel::tpu {
 namespace {
 
-using Kind = Seat::Kind;
+using Kind = Eligibility::Kind;
 using EdgeKey = std::pair<int, int>;
-
-bool IsVariableUpdate(std::string_view op) {
-  return op == "AssignVariable" || op == "UpdateVariable" || op == "ScatterVariable" ||
-         op == "StridedAssign" || op == "ApplyOptimizer";
-}
 
 // The numbers of replicas that a node asks for by itself: exactly, and at least.
 struct Demand {
@@ -31,10 +26,10 @@ struct Demand {
     exact = count;
   }
   void Add(const Node& node) {
-    const Tensor* members = node.op.starts_with("Replica") ? node.attrs.Get<Tensor>("members") : nullptr;
-    if (node.op == "ReplicatedInput") {
+    const Tensor* members = MembersOf(node);
+    if (node.op == OpId::kReplicatedInput) {
       Require(static_cast<int>(node.inputs.size()));
-    } else if (node.op == "ReplicaPermute") {
+    } else if (node.op == OpId::kReplicaPermute) {
       for (const int64_t member : members->values<int64_t>())
         least = std::max(least, static_cast<int>(member) + 1);
     } else if (members != nullptr) {
@@ -42,7 +37,7 @@ struct Demand {
     }
     for (const auto& body : node.bodies) {
       // A body that holds a whole replicated computation is offered by itself.
-      const auto is_output = [](const Node& inner) { return inner.op == "ReplicatedOutput"; };
+      const auto is_output = [](const Node& inner) { return inner.op == OpId::kReplicatedOutput; };
       if (std::any_of(body->nodes.begin(), body->nodes.end(), is_output)) continue;
       for (const Node& inner : body->nodes) Add(inner);
     }
@@ -52,9 +47,10 @@ struct Demand {
 class Partitioner {
  public:
   Partitioner(const Graph& graph, bool has_deadline)
-      : graph_(graph), seats_(SeatNodes(graph, has_deadline)), spots_(graph.nodes.size()) {
+      : graph_(graph), verdicts_(JudgeNodes(graph, has_deadline)), spots_(graph.nodes.size()) {
     for (const Node& node : graph.nodes) {
-      if (node.op == "ReplicatedOutput") widest_ = std::max(widest_, static_cast<int>(node.outputs.size()));
+      if (node.op == OpId::kReplicatedOutput)
+        widest_ = std::max(widest_, static_cast<int>(node.outputs.size()));
     }
   }
 
@@ -72,10 +68,10 @@ class Partitioner {
     for (int id = 0; id < size(); ++id) {
       if (IsSystemOp(graph_.nodes[id].op)) {
         partition.system_nodes.push_back(id);
-      } else if (graph_.nodes[id].op == "XlaCallModule") {
+      } else if (graph_.nodes[id].op == OpId::kCallModule) {
         partition.module_nodes.push_back(id);
-      } else if (seats_[id].kind == Kind::kHost) {
-        partition.left.emplace_back(id, seats_[id].reason);
+      } else if (verdicts_[id].kind == Kind::kHost) {
+        partition.left.emplace_back(id, verdicts_[id].reason);
       }
     }
     return partition;
@@ -92,17 +88,17 @@ class Partitioner {
   bool IsList(Edge edge) const { return graph_.type(edge).dtype == DType::kVariant; }
   // Of the value; a ReplicatedOutput gives plain ones.
   int ReplicasOf(Edge edge) const {
-    return graph_.nodes[edge.node].op == "ReplicatedOutput" ? 1 : spots_[edge.node].replicas;
+    return graph_.nodes[edge.node].op == OpId::kReplicatedOutput ? 1 : spots_[edge.node].replicas;
   }
   bool Decides(int id, int input) const {
-    if (seats_[id].kind != Kind::kNeedsValues) return false;
-    const std::vector<int>& deciding = AllRules().Find(graph_.nodes[id].op)->deciding;
+    if (verdicts_[id].kind != Kind::kNeedsValues) return false;
+    const std::vector<int>& deciding = AllRules().Find(graph_.nodes[id].op.id())->deciding;
     return std::count(deciding.begin(), deciding.end(), input) > 0;
   }
   bool LeaveOnHost(int id, const char* reason) {
-    if (!seats_[id].on_device()) return false;
-    seats_[id].kind = Kind::kHost;
-    seats_[id].reason = reason;
+    if (!verdicts_[id].on_device()) return false;
+    verdicts_[id].kind = Kind::kHost;
+    verdicts_[id].reason = reason;
     return true;
   }
 
@@ -114,8 +110,8 @@ class Partitioner {
     const auto settle = [&](int id) {
       bool moved = false;
       for (const Edge input : graph_.nodes[id].inputs) {
-        if (!IsList(input) || seats_[id].on_device() == seats_[input.node].on_device()) continue;
-        moved |= LeaveOnHost(seats_[id].on_device() ? id : input.node, kReason);
+        if (!IsList(input) || verdicts_[id].on_device() == verdicts_[input.node].on_device()) continue;
+        moved |= LeaveOnHost(verdicts_[id].on_device() ? id : input.node, kReason);
       }
       return moved;
     };
@@ -137,31 +133,31 @@ class Partitioner {
   }
 
   absl::Status CountReplicas(int id, const Node& node) {
-    const bool on_device = seats_[id].on_device();
+    const bool on_device = verdicts_[id].on_device();
     // As in TensorFlow, a variable that the replicas share takes the first one's value.
-    if (IsVariableUpdate(node.op)) return absl::OkStatus();
+    if (node.op.traits().updates_variable) return absl::OkStatus();
     Demand demand;
     demand.Add(node);
     if (spots_[id].replicas > 1) demand.Require(spots_[id].replicas);
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Edge input = node.inputs[i];
-      const bool is_uniform = seats_[input.node].follows_shapes;
+      const bool is_uniform = verdicts_[input.node].follows_shapes;
       if (ReplicasOf(input) == 1 || (is_uniform && !on_device)) continue;
-      if (node.op == "ReplicatedInput") return Invalid("replicated computations cannot nest");
+      if (node.op == OpId::kReplicatedInput) return Invalid("replicated computations cannot nest");
       if (Decides(id, i) && !is_uniform)
         return Unimplemented("a shape cannot depend on a replica's own values");
       demand.Require(ReplicasOf(input));
     }
-    if (node.op == "ReplicatedOutput" && demand.exact == 0) {
+    if (node.op == OpId::kReplicatedOutput && demand.exact == 0) {
       LeaveOnHost(id, "every replica has the same value");
       return absl::OkStatus();
     }
-    if (node.op == "ReplicatedOutput") demand.Require(static_cast<int>(node.outputs.size()));
+    if (node.op == OpId::kReplicatedOutput) demand.Require(static_cast<int>(node.outputs.size()));
     if (demand.exact == 0) demand.exact = demand.least > 0 ? std::max(demand.least, widest_) : 1;
     if (demand.conflicts || demand.least > demand.exact)
       return Invalid("its inputs and attributes are for different numbers of replicas");
     if (demand.exact > 1 && !on_device)
-      return Unimplemented("each replica must run this on its own device, but ", seats_[id].reason);
+      return Unimplemented("each replica must run this on its own device, but ", verdicts_[id].reason);
     spots_[id].replicas = demand.exact;
     return absl::OkStatus();
   }
@@ -173,8 +169,8 @@ class Partitioner {
     int after_checks = 0;
     for (int id = 0; id < size(); ++id) {
       const Node& node = graph_.nodes[id];
-      if (seats_[id].kind == Kind::kGiven) continue;
-      const bool on_device = seats_[id].on_device();
+      if (verdicts_[id].kind == Kind::kGiven) continue;
+      const bool on_device = verdicts_[id].on_device();
       // A write waits for the checks before it, and the system's life for everything.
       if (node.effect == Effect::kWrites)
         floor = std::max(floor, IsSystemOp(node.op) ? highest + 1 : after_checks);
@@ -182,9 +178,10 @@ class Partitioner {
       level = std::max({level, floor, node.effect == Effect::kNone ? 0 : last_effect});
       for (int i = 0; i < std::ssize(node.inputs); ++i) {
         const int source = node.inputs[i].node;
-        const bool passes_host = !on_device || graph_.nodes[source].op == "ReplicatedOutput" ||
-                                 (Decides(id, i) && !seats_[source].follows_shapes);
-        level = std::max(level, spots_[source].level + (seats_[source].on_device() && passes_host ? 1 : 0));
+        const bool passes_host = !on_device || graph_.nodes[source].op == OpId::kReplicatedOutput ||
+                                 (Decides(id, i) && !verdicts_[source].follows_shapes);
+        level =
+            std::max(level, spots_[source].level + (verdicts_[source].on_device() && passes_host ? 1 : 0));
       }
       highest = std::max(highest, level);
       if (node.effect == Effect::kReads || node.effect == Effect::kWrites) last_effect = level;
@@ -197,7 +194,7 @@ class Partitioner {
     bool joined = true;
     for (int id = size() - 1; id >= 0; --id) {
       for (const Edge input : graph_.nodes[id].inputs) {
-        if (!IsList(input) || !seats_[id].on_device() || spots_[input.node] == spots_[id]) continue;
+        if (!IsList(input) || !verdicts_[id].on_device() || spots_[input.node] == spots_[id]) continue;
         joined = false;
         Spot& maker = spots_[input.node];
         maker = {std::max(maker.level, spots_[id].level), std::max(maker.replicas, spots_[id].replicas)};
@@ -223,15 +220,15 @@ class Partitioner {
     Group group{.nodes = {members.begin(), members.end()}};
     std::map<EdgeKey, int> arguments;
     for (const int id : members) {
-      group.waits |= seats_[id].kind != Kind::kReady;
+      group.waits |= verdicts_[id].kind != Kind::kReady;
       for (int i = 0; i < std::ssize(graph_.nodes[id].inputs); ++i) {
         const Edge input = graph_.nodes[id].inputs[i];
         if (members.contains(input.node) || graph_.constant(input) != nullptr) continue;
         const auto [argument, is_new] = arguments.try_emplace({input.node, input.index}, group.inputs.size());
         if (is_new) {
           group.inputs.push_back(input);
-          group.deciding.push_back(seats_[input.node].follows_shapes);
-          group.graph.nodes.push_back({.op = "Arg", .outputs = {graph_.type(input)}});
+          group.deciding.push_back(verdicts_[input.node].follows_shapes);
+          group.graph.nodes.push_back({.op = OpId::kArg, .outputs = {graph_.type(input)}});
         }
         if (Decides(id, i)) group.deciding[argument->second] = true;
       }
@@ -266,7 +263,7 @@ class Partitioner {
     std::vector<Edge> wanted = graph_.results;
     for (int id = 0; id < size(); ++id) {
       const std::vector<Edge>& inputs = graph_.nodes[id].inputs;
-      if (seats_[id].on_device()) {
+      if (verdicts_[id].on_device()) {
         home(id).members.insert(id);
       } else {
         wanted.insert(wanted.end(), inputs.begin(), inputs.end());
@@ -280,7 +277,7 @@ class Partitioner {
     }
     std::set<EdgeKey> supplied;
     for (const Edge edge : wanted) {
-      if (!seats_[edge.node].on_device() || !supplied.emplace(edge.node, edge.index).second) continue;
+      if (!verdicts_[edge.node].on_device() || !supplied.emplace(edge.node, edge.index).second) continue;
       Draft& draft = home(edge.node);
       draft.group.outputs.push_back(edge);
       draft.group.graph.results.push_back({draft.places[edge.node], edge.index});
@@ -297,17 +294,14 @@ class Partitioner {
   }
 
   const Graph& graph_;
-  std::vector<Seat> seats_;
+  std::vector<Eligibility> verdicts_;
   std::vector<Spot> spots_;
   int widest_ = 1;  // The most replicas of any computation.
 };
 
 }  // namespace
 
-bool IsSystemOp(std::string_view op) {
-  return op == "ConfigureDistributedTPU" || op == "ConfigureAndInitializeGlobalTPU" ||
-         op == "ShutdownDistributedTPU" || op == "ShutdownTPUSystem";
-}
+bool IsSystemOp(const Op& op) { return op == OpId::kConfigureSystem || op == OpId::kShutdownSystem; }
 
 absl::StatusOr<Partition> PartitionGraph(const Graph& graph, bool has_deadline) {
   return Partitioner(graph, has_deadline).Run();

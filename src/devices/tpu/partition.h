@@ -28,7 +28,7 @@ struct Partition {
   std::vector<std::pair<int, std::string>> left;  // The host's nodes, each with the reason.
 };
 
-bool IsSystemOp(std::string_view op);
+bool IsSystemOp(const Op& op);
 
 // The device cannot be interrupted, so with a deadline it takes only loops that plainly end. Fails when part
 // of a replicated computation could run only on the host.

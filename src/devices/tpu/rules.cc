@@ -34,6 +34,31 @@ Value LowerReplicatedInput(Emitter& emit, const Graph& graph, const Node& node) 
   return emit.Parameter(node.outputs[0], std::move(sources));
 }
 
+// Applies a rule to the dtypes that the op computes in. A product of bfloat16 alone stays narrow, since that
+// is what a TPU multiplies.
+Values LowerWidened(Emitter& emit, const Rule& rule, const Node& node, Values inputs) {
+  if (node.op.traits().product) {
+    const DType accumulator = node.outputs[0].dtype;
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      const bool is_factor = std::count(rule.deciding.begin(), rule.deciding.end(), i) == 0;
+      if (is_factor && inputs[i].dtype != DType::kBFloat16) inputs[i] = emit.Convert(inputs[i], accumulator);
+    }
+  }
+  const auto is_narrow = [](const Value& input) { return kHalves.contains(input.dtype); };
+  if (!node.op.traits().widens || std::none_of(inputs.begin(), inputs.end(), is_narrow))
+    return rule.lower({emit, node, std::move(inputs)});
+  for (Value& input : inputs) {
+    if (is_narrow(input)) input = emit.Convert(input, DType::kFloat32);
+  }
+  Node wide = node;
+  for (TensorType& output : wide.outputs) {
+    if (kHalves.contains(output.dtype)) output.dtype = DType::kFloat32;
+  }
+  Values outputs = rule.lower({emit, wide, std::move(inputs)});
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = emit.Convert(outputs[i], node.outputs[i].dtype);
+  return outputs;
+}
+
 // Arguments and constants are made when they are first read, as many only decide shapes or word an error.
 Values LowerNodes(Emitter& emit, const Graph& graph, const Values& args) {
   std::vector<Values> values(graph.nodes.size());
@@ -55,9 +80,9 @@ Values LowerNodes(Emitter& emit, const Graph& graph, const Values& args) {
   };
   for (size_t id = graph.arg_count; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
-    if (node.op == "ReplicatedInput") {
+    if (node.op == OpId::kReplicatedInput) {
       values[id] = {LowerReplicatedInput(emit, graph, node)};
-    } else if (node.op != "Const") {
+    } else if (node.op != OpId::kConst) {
       values[id] = LowerNode(emit, node, read(node.inputs));
     }
   }
@@ -66,15 +91,12 @@ Values LowerNodes(Emitter& emit, const Graph& graph, const Values& args) {
 
 }  // namespace
 
-int Site::Axis(std::string_view name, int rank) const {
-  const int64_t axis = Get<int64_t>(name);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
+int Resolved(int64_t axis, int rank) { return static_cast<int>(axis < 0 ? axis + rank : axis); }
 
-Ints Site::Axes(std::string_view name, int rank) const {
-  std::set<int64_t> axes;
-  for (const int64_t axis : Get<Ints>(name)) axes.insert(axis < 0 ? axis + rank : axis);
-  return {axes.begin(), axes.end()};
+Ints Resolved(const Ints& axes, int rank) {
+  std::set<int64_t> distinct;
+  for (const int64_t axis : axes) distinct.insert(Resolved(axis, rank));
+  return {distinct.begin(), distinct.end()};
 }
 
 Ints Site::ConstantInts(int input) const {
@@ -102,7 +124,7 @@ Value Site::CheckedIndex(const Value& index, int64_t count) const {
   return emit.Convert(wide, DType::kInt32);
 }
 
-const Rule* Rules::Find(std::string_view op) const {
+const Rule* Rules::Find(OpId op) const {
   const auto found = rules_.find(op);
   return found == rules_.end() ? nullptr : &found->second;
 }
@@ -140,7 +162,7 @@ bool IsBlankList(const TensorType& type) {
 }
 
 Values LowerNode(Emitter& emit, const Node& node, Values inputs) {
-  const Rule* rule = AllRules().Find(node.op);
+  const Rule* rule = AllRules().Find(node.op.id());
   for (const Value& input : inputs) Need(FitsDevice(input.shape), "its input is too large");
   bool is_empty = !node.outputs.empty() && !rule->runs_when_empty;
   for (const TensorType& output : node.outputs) {
@@ -155,7 +177,7 @@ Values LowerNode(Emitter& emit, const Node& node, Values inputs) {
     for (const TensorType& output : node.outputs) outputs.push_back(emit.Fill(0, output));
     return outputs;
   }
-  outputs = rule->lower({emit, node, std::move(inputs)});
+  outputs = LowerWidened(emit, *rule, node, std::move(inputs));
   for (size_t i = 0; i < outputs.size(); ++i) {
     Need(outputs[i].type() == BufferType(node.outputs[i]), "StableHLO would give it the shape ",
          outputs[i].shape);
@@ -165,7 +187,8 @@ Values LowerNode(Emitter& emit, const Node& node, Values inputs) {
 
 Values LowerBody(Emitter& emit, const Graph& body, const Values& args) {
   for (const Node& node : body.nodes)
-    Need(node.op != "ReplicatedInput" && node.op != "ReplicatedOutput", "it holds a replicated computation");
+    Need(node.op != OpId::kReplicatedInput && node.op != OpId::kReplicatedOutput,
+         "it holds a replicated computation");
   return LowerNodes(emit, body, args);
 }
 
@@ -179,7 +202,8 @@ Module LowerGraph(const Graph& graph, int replicas, const std::string& precision
     const auto [position, is_new] = positions.try_emplace(values[i].name, outputs.size());
     if (is_new) outputs.push_back(values[i]);
     const Edge edge = graph.results[i];
-    results.push_back({position->second, graph.nodes[edge.node].op == "ReplicatedOutput" ? edge.index : 0,
+    results.push_back({position->second,
+                       graph.nodes[edge.node].op == OpId::kReplicatedOutput ? edge.index : 0,
                        values[i].type()});
   }
   Module module = std::move(emit).Finish(std::move(outputs));

@@ -14,13 +14,9 @@ struct Site {
   const Value& operator[](int input) const { return inputs[input]; }
   const TensorType& result() const { return node.outputs.front(); }
   template <class T>
-  const T& Get(std::string_view name) const {
-    const T* value = node.attrs.Get<T>(name);
-    Need(value != nullptr, "it lacks the attribute ", name);
-    return *value;
+  const T& As() const {
+    return *node.As<T>();
   }
-  int Axis(std::string_view name, int rank) const;
-  Ints Axes(std::string_view name, int rank) const;  // Sorted and distinct.
   Ints ConstantInts(int input) const;
   // Fails the run, naming the node, unless every element of `holds` is true.
   void Check(const Value& holds, std::string_view cause) const;
@@ -32,9 +28,12 @@ struct Site {
   Values inputs;
 };
 
+int Resolved(int64_t axis, int rank);
+Ints Resolved(const Ints& axes, int rank);  // Sorted and distinct.
+
 struct Rule {
   std::function<Values(const Site&)> lower;
-  DTypeSet types = kDeviceTypes;   // Of the first input.
+  DTypeSet types = kDeviceTypes;   // Of the first input once it is widened, or of a product's sums.
   std::vector<int> deciding = {};  // The inputs whose values it may need.
   bool runs_when_empty = false;    // Otherwise outputs that are all empty are just made.
 };
@@ -43,14 +42,14 @@ class Rules {
  public:
   // `lower` gives a Value or Values.
   template <class F>
-  Rule& Add(std::string_view op, F lower, DTypeSet types = kDeviceTypes, std::vector<int> deciding = {}) {
+  Rule& Add(OpId op, F lower, DTypeSet types = kDeviceTypes, std::vector<int> deciding = {}) {
     return rules_[op] = {[lower](const Site& site) { return Values{lower(site)}; }, types,
                          std::move(deciding)};
   }
-  const Rule* Find(std::string_view op) const;
+  const Rule* Find(OpId op) const;
 
  private:
-  std::map<std::string_view, Rule> rules_;
+  std::map<OpId, Rule> rules_;
 };
 
 const Rules& AllRules();
@@ -64,6 +63,9 @@ void AddReductionRules(Rules& rules);
 Values LowerNode(Emitter& emit, const Node& node, Values inputs);
 Values LowerBody(Emitter& emit, const Graph& body, const Values& args);
 Module LowerGraph(const Graph& graph, int replicas, const std::string& precision);
+
+// The groups or pairs of replicas that a collective names; null for any other node.
+const Tensor* MembersOf(const Node& node);
 
 // A list is one buffer of its items. This is the type of that buffer, or of any other value itself. A list
 // whose length is known, and whose items' shape is not because none is set yet, is `blank`.

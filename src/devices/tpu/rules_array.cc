@@ -8,7 +8,7 @@ namespace runnel::tpu {
 namespace {
 
 Value Reshaped(const Site& site) {
-  if (site.node.op == "Reshape") site.ConstantInts(1);
+  if (site.node.op == OpId::kReshape) site.ConstantInts(1);
   return site.emit.Reshape(site[0], site.result().shape);
 }
 
@@ -35,7 +35,7 @@ Value Tile(const Site& site) {
 }
 
 Value Transpose(const Site& site) {
-  Ints perm = site.Get<Ints>("perm");
+  Ints perm = site.As<op::Transpose>().perm;
   for (int64_t& axis : perm) axis += axis < 0 ? site[0].rank() : 0;
   return site.emit.Transpose(site[0], perm);
 }
@@ -49,12 +49,12 @@ Value Pad(const Site& site) {
 
 Value Concat(const Site& site) {
   return site.emit.Op("concatenate", site.inputs, site.result(),
-                      Cat("dimension = ", site.Axis("axis", site[0].rank()), " : i64"));
+                      Cat("dimension = ", Resolved(site.As<op::Concat>().axis, site[0].rank()), " : i64"));
 }
 
 Values Split(const Site& site) {
   if (site.inputs.size() > 1) site.ConstantInts(1);
-  const int axis = site.Axis("axis", site[0].rank());
+  const int axis = Resolved(site.As<op::Split>().axis, site[0].rank());
   Ints begin(site[0].rank());
   Values parts;
   for (const TensorType& part : site.node.outputs) {
@@ -110,13 +110,13 @@ class Selection {
   explicit Selection(const Site& site) : site_(site), x_(site[0].shape) {
     const Ints strides = site.ConstantInts(3);
     const auto count = static_cast<int>(strides.size());
-    const uint32_t indexing = ((uint32_t{1} << count) - 1) & ~Mask("ellipsis_mask") & ~Mask("new_axis_mask");
+    const uint32_t indexing = ((uint32_t{1} << count) - 1) & ~masks().ellipsis & ~masks().new_axis;
     for (int i = 0; i < count; ++i) {
-      if (Marks("ellipsis_mask", i)) {
+      if (Marks(masks().ellipsis, i)) {
         for (int spanned = x_.rank() - std::popcount(indexing); spanned > 0; --spanned) KeepWhole();
-      } else if (Marks("new_axis_mask", i)) {
+      } else if (Marks(masks().new_axis, i)) {
         shape.push_back(1);
-      } else if (Marks("shrink_axis_mask", i)) {
+      } else if (Marks(masks().shrink, i)) {
         Pick(i);
       } else {
         KeepRange(i, strides[i]);
@@ -133,8 +133,11 @@ class Selection {
   Shape shape;  // The counts with the new axes, and without the picked ones.
 
  private:
-  uint32_t Mask(std::string_view name) const { return static_cast<uint32_t>(site_.Get<int64_t>(name)); }
-  bool Marks(std::string_view name, int entry) const { return (Mask(name) >> entry & 1) != 0; }
+  const SliceMasks& masks() const {
+    return site_.node.op == OpId::kStridedSlice ? site_.As<op::StridedSlice>().masks
+                                                : site_.As<op::StridedUpdate>().masks;
+  }
+  static bool Marks(uint32_t mask, int entry) { return (mask >> entry & 1) != 0; }
   int64_t extent() const { return x_[counts.rank()]; }
   Value Index(int64_t value) const { return site_.emit.Fill(value, {DType::kInt32, {}}); }
 
@@ -165,13 +168,13 @@ class Selection {
     // A step beyond the axis takes one element, whatever its size.
     const int64_t step = std::clamp(stride, -extent() - 1, extent() + 1);
     const int64_t lowest = step > 0 ? 0 : -1, highest = lowest + extent();
-    const auto bound = [&](std::string_view mask, int input, int64_t fallback) {
+    const auto bound = [&](uint32_t mask, int input, int64_t fallback) {
       if (Marks(mask, entry)) return fallback;
       const int64_t given = site_.ConstantInts(input)[entry];
       return std::clamp(given < 0 ? given + extent() : given, lowest, highest);
     };
-    const int64_t first = bound("begin_mask", 1, step > 0 ? lowest : highest);
-    const int64_t span = (bound("end_mask", 2, step > 0 ? highest : lowest) - first) * (step > 0 ? 1 : -1);
+    const int64_t first = bound(masks().begin, 1, step > 0 ? lowest : highest);
+    const int64_t span = (bound(masks().end, 2, step > 0 ? highest : lowest) - first) * (step > 0 ? 1 : -1);
     const int64_t count = span <= 0 ? 0 : (span - 1) / std::abs(step) + 1;
     if (step < 0) reversed.push_back(counts.rank());
     shape.push_back(count);
@@ -215,10 +218,8 @@ Value StridedUpdate(const Site& site) {
 Value Gather(const Site& site) {
   Emitter& emit = site.emit;
   const Value& x = site[0];
-  const auto* given_axis = site.node.attrs.Get<int64_t>("axis");
-  const auto* given_batch = site.node.attrs.Get<int64_t>("batch_dims");
-  const int axis = given_axis == nullptr ? 0 : site.Axis("axis", x.rank());
-  const int batch_rank = given_batch == nullptr ? 0 : site.Axis("batch_dims", site[1].rank());
+  const int axis = Resolved(site.As<op::Gather>().axis, x.rank());
+  const int batch_rank = Resolved(site.As<op::Gather>().batch_dims, site[1].rank());
   const int64_t rows = x.shape[axis];
   Need(rows > 0, "it indexes an empty axis");
   const int64_t count = site[1].shape.num_elements();
@@ -268,13 +269,13 @@ Value ScatterNd(const Site& site) {
   if (count == 0) return site[0];
   Need(site[2].shape.num_elements() == count * matrix.shape[1], "its updates broadcast");
   const Value updates = emit.Reshape(site[2], {count, matrix.shape[1]});
-  const auto& kind = site.Get<std::string>("kind");
-  if (kind != "set") {
-    Need(kind != "div", "a dividing scatter has no exact StableHLO form");
-    const char* op = kind == "add"   ? "add"
-                     : kind == "mul" ? "multiply"
-                     : kind == "max" ? "maximum"
-                                     : "minimum";
+  const ScatterKind kind = site.As<op::ScatterNd>().kind;
+  if (kind != ScatterKind::kSet) {
+    Need(kind != ScatterKind::kDiv, "a dividing scatter has no exact StableHLO form");
+    const char* op = kind == ScatterKind::kAdd   ? "add"
+                     : kind == ScatterKind::kMul ? "multiply"
+                     : kind == ScatterKind::kMax ? "maximum"
+                                                 : "minimum";
     return emit.Reshape(ScatterRows(emit, op, matrix, rows, updates), site[0].shape);
   }
   // XLA writes in any order, so find the last update of each row first.
@@ -323,26 +324,28 @@ Value WriteBox(Emitter& emit, const Value& x, const Values& begin, const Value& 
 }
 
 void AddArrayRules(Rules& rules) {
-  for (const char* op : {"ExpandDims", "Squeeze", "EnsureShape", "EnsureAlike"}) rules.Add(op, Reshaped);
-  rules.Add("Reshape", Reshaped, kDeviceTypes, {1});
-  rules.Add("Shape", ShapeOf);
-  rules.Add("BroadcastTo", BroadcastTo, kDeviceTypes, {1});
-  rules.Add("Tile", Tile, kDeviceTypes, {1});
-  rules.Add("Transpose", Transpose);
-  rules.Add("Reverse",
-            [](const Site& site) { return site.emit.Reverse(site[0], site.Axes("axes", site[0].rank())); });
-  rules.Add("Pad", Pad, kDeviceTypes, {1});
-  rules.Add("Concat", Concat);
-  rules.Add("Split", Split, kDeviceTypes, {1});
-  rules.Add("Range", Range, kIndices | DType::kFloat32, {0, 1, 2});
-  rules.Add("Bitcast", Bitcast, kIntegers | kHalves | DType::kFloat32);
-  rules.Add("Slice", Slice, kDeviceTypes, {1, 2}).runs_when_empty = true;
-  rules.Add("UpdateSlice", UpdateSlice).runs_when_empty = true;
-  rules.Add("StridedSlice", StridedSlice, kDeviceTypes, {1, 2, 3}).runs_when_empty = true;
-  rules.Add("StridedUpdate", StridedUpdate, kDeviceTypes, {1, 2, 3}).runs_when_empty = true;
-  rules.Add("Gather", Gather);
-  rules.Add("GatherNd", GatherNd).runs_when_empty = true;
-  rules.Add("ScatterNd", ScatterNd).runs_when_empty = true;
+  for (const OpId op : {OpId::kExpandDims, OpId::kSqueeze, OpId::kEnsureShape, OpId::kEnsureAlike})
+    rules.Add(op, Reshaped);
+  rules.Add(OpId::kReshape, Reshaped, kDeviceTypes, {1});
+  rules.Add(OpId::kShape, ShapeOf);
+  rules.Add(OpId::kBroadcastTo, BroadcastTo, kDeviceTypes, {1});
+  rules.Add(OpId::kTile, Tile, kDeviceTypes, {1});
+  rules.Add(OpId::kTranspose, Transpose);
+  rules.Add(OpId::kReverse, [](const Site& site) {
+    return site.emit.Reverse(site[0], Resolved(site.As<op::Reverse>().axes, site[0].rank()));
+  });
+  rules.Add(OpId::kPad, Pad, kDeviceTypes, {1});
+  rules.Add(OpId::kConcat, Concat);
+  rules.Add(OpId::kSplit, Split, kDeviceTypes, {1});
+  rules.Add(OpId::kRange, Range, kIndices | DType::kFloat32, {0, 1, 2});
+  rules.Add(OpId::kBitcast, Bitcast, kIntegers | kHalves | DType::kFloat32);
+  rules.Add(OpId::kSlice, Slice, kDeviceTypes, {1, 2}).runs_when_empty = true;
+  rules.Add(OpId::kUpdateSlice, UpdateSlice).runs_when_empty = true;
+  rules.Add(OpId::kStridedSlice, StridedSlice, kDeviceTypes, {1, 2, 3}).runs_when_empty = true;
+  rules.Add(OpId::kStridedUpdate, StridedUpdate, kDeviceTypes, {1, 2, 3}).runs_when_empty = true;
+  rules.Add(OpId::kGather, Gather);
+  rules.Add(OpId::kGatherNd, GatherNd).runs_when_empty = true;
+  rules.Add(OpId::kScatterNd, ScatterNd).runs_when_empty = true;
 }
 
 }  // namespace runnel::tpu

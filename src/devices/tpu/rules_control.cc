@@ -45,8 +45,8 @@ Values Branch(const Site& site) {
     regions.push_back(
         site.emit.Region({}, [&](const Values&) { return Yield(site, LowerBody(site.emit, *body, args)); }));
   }
-  return Resume(site, site.emit.Multi(site.node.op == "If" ? "if" : "case", {site[0]}, YieldedTypes(site), "",
-                                      regions));
+  return Resume(site, site.emit.Multi(site.node.op == OpId::kIf ? "if" : "case", {site[0]},
+                                      YieldedTypes(site), "", regions));
 }
 
 // A condition's region can give nothing but its answer, so the step works it out, and a failed check ends the
@@ -75,10 +75,10 @@ Values While(const Site& site) {
 }
 
 Values Check(const Site& site) {
-  const bool is_assert = site.node.op == "Assert";
+  const bool is_assert = site.node.op == OpId::kAssert;
   Need(!is_assert || (site[0].rank() <= 1 && site[0].shape.num_elements() == 1),
        "its condition is not a scalar");
-  site.Check(site[0], is_assert ? "assertion failed" : site.Get<std::string>("message"));
+  site.Check(site[0], is_assert ? "assertion failed" : site.As<op::Check>().message);
   return {};
 }
 
@@ -142,7 +142,7 @@ Value ListStack(const Site& site) {
 }
 
 std::string Members(const Site& site) {
-  const auto& members = site.Get<Tensor>("members");
+  const auto& members = *MembersOf(site.node);
   return Matrix(members.values<int64_t>(), members.dim(1));
 }
 
@@ -153,11 +153,12 @@ Value ReplicaSum(const Site& site) {
 
 Value ReplicaExchange(const Site& site) {
   const int rank = site[0].rank();
-  return site.emit.Op("all_to_all", site.inputs, site.result(),
-                      Cat("split_dimension = ", site.Axis("split_axis", rank),
-                          " : i64, concat_dimension = ", site.Axis("concat_axis", rank),
-                          " : i64, split_count = ", site.Get<Tensor>("members").dim(1),
-                          " : i64, replica_groups = ", Members(site)));
+  return site.emit.Op(
+      "all_to_all", site.inputs, site.result(),
+      Cat("split_dimension = ", Resolved(site.As<op::ReplicaExchange>().split_axis, rank),
+          " : i64, concat_dimension = ", Resolved(site.As<op::ReplicaExchange>().concat_axis, rank),
+          " : i64, split_count = ", site.As<op::ReplicaExchange>().groups.dim(1),
+          " : i64, replica_groups = ", Members(site)));
 }
 
 Value ReplicaPermute(const Site& site) {
@@ -167,27 +168,36 @@ Value ReplicaPermute(const Site& site) {
 
 }  // namespace
 
-void AddControlRules(Rules& rules) {
-  rules.Add("If", Branch).runs_when_empty = true;
-  rules.Add("Case", Branch).runs_when_empty = true;
-  rules.Add("While", While).runs_when_empty = true;
-  rules.Add("Check", Check);
-  rules.Add("Assert", Check);
-  rules.Add("Keep", [](const Site& /*site*/) { return Values(); });
+const Tensor* MembersOf(const Node& node) {
+  if (const auto* sum = node.As<op::ReplicaSum>()) return &sum->groups;
+  if (const auto* exchange = node.As<op::ReplicaExchange>()) return &exchange->groups;
+  const auto* permute = node.As<op::ReplicaPermute>();
+  return permute == nullptr ? nullptr : &permute->pairs;
+}
 
-  rules.Add("TensorListReserve", ListReserve, kDeviceTypes, {0, 1});
-  rules.Add("TensorListFromTensor", ListFromTensor, kDeviceTypes, {1});
-  rules.Add("TensorListGetItem", ListGetItem, kDeviceTypes, {2}).runs_when_empty = true;
-  rules.Add("TensorListSetItem", ListSetItem);
-  rules.Add("TensorListStack", ListStack, kDeviceTypes, {1}).runs_when_empty = true;
+void AddControlRules(Rules& rules) {
+  rules.Add(OpId::kIf, Branch).runs_when_empty = true;
+  rules.Add(OpId::kCase, Branch).runs_when_empty = true;
+  rules.Add(OpId::kWhile, While).runs_when_empty = true;
+  rules.Add(OpId::kCheck, Check);
+  rules.Add(OpId::kAssert, Check);
+  rules.Add(OpId::kKeep, [](const Site& /*site*/) { return Values(); });
+
+  rules.Add(OpId::kListReserve, ListReserve, kDeviceTypes, {0, 1});
+  rules.Add(OpId::kListFromTensor, ListFromTensor, kDeviceTypes, {1});
+  rules.Add(OpId::kListGetItem, ListGetItem, kDeviceTypes, {2}).runs_when_empty = true;
+  rules.Add(OpId::kListSetItem, ListSetItem);
+  rules.Add(OpId::kListStack, ListStack, kDeviceTypes, {1}).runs_when_empty = true;
 
   // A module's parameters and results do the work of these two, so the rules only say what they take.
-  rules.Add("ReplicatedInput", [](const Site& site) { return site[0]; });
-  rules.Add("ReplicatedOutput", [](const Site& site) { return Values(site.node.outputs.size(), site[0]); })
+  rules.Add(OpId::kReplicatedInput, [](const Site& site) { return site[0]; });
+  rules
+      .Add(OpId::kReplicatedOutput,
+           [](const Site& site) { return Values(site.node.outputs.size(), site[0]); })
       .runs_when_empty = true;
-  rules.Add("ReplicaSum", ReplicaSum);
-  rules.Add("ReplicaExchange", ReplicaExchange);
-  rules.Add("ReplicaPermute", ReplicaPermute);
+  rules.Add(OpId::kReplicaSum, ReplicaSum);
+  rules.Add(OpId::kReplicaExchange, ReplicaExchange);
+  rules.Add(OpId::kReplicaPermute, ReplicaPermute);
 }
 
 }  // namespace runnel::tpu

@@ -11,11 +11,11 @@ constexpr DTypeSet kOrdered = kFloats | kIntegers;
 constexpr DTypeSet kNumbers = kOrdered | DType::kComplex64;
 
 using Formula = Value (*)(const Site&);
-using Spellings = std::initializer_list<std::pair<const char*, const char*>>;
+using Spellings = std::initializer_list<std::pair<OpId, const char*>>;
 
 // `formula` sees operands that all have the result's shape.
 template <class F>
-void AddBroadcasting(Rules& rules, std::string_view op, DTypeSet types, F formula) {
+void AddBroadcasting(Rules& rules, OpId op, DTypeSet types, F formula) {
   const auto lower = [formula](const Site& site) {
     Site aligned = site;
     for (Value& input : aligned.inputs) input = site.emit.Broadcast(input, site.result().shape);
@@ -107,74 +107,74 @@ Value Cast(const Site& site) {
   if (x.dtype == DType::kComplex64) x = emit.Op("real", {x}, {DType::kFloat32, x.shape});
   if (kHalves.contains(x.dtype) || kDifferentiable.contains(dtype)) x = emit.Convert(x, DType::kFloat32);
   if (x.dtype == DType::kFloat32 && kIntegers.contains(dtype)) return FloatToInteger(emit, x, dtype);
-  // XLA drops a conversion that the next one undoes, and with it the rounding.
-  if (dtype == DType::kBFloat16)
-    x = emit.Op("reduce_precision", {x}, x.type(), "exponent_bits = 8 : i32, mantissa_bits = 7 : i32");
   return emit.Convert(x, dtype);
 }
 
 }  // namespace
 
 void AddElementwiseRules(Rules& rules) {
-  AddDirect(rules, kNumbers, {{"Neg", "negate"}, {"Add", "add"}, {"Sub", "subtract"}, {"Mul", "multiply"}});
-  AddDirect(rules, kOrdered, {{"Maximum", "maximum"}, {"Minimum", "minimum"}});
-  AddDirect(rules, kIntegers | DType::kBool, {{"And", "and"}, {"Or", "or"}, {"Xor", "xor"}, {"Not", "not"}});
-  AddDirect(rules, DType::kComplex64, {{"Real", "real"}, {"Imag", "imag"}});
-  AddDirect(rules, DType::kBool, {{"Select", "select"}});
+  AddDirect(
+      rules, kNumbers,
+      {{OpId::kNeg, "negate"}, {OpId::kAdd, "add"}, {OpId::kSub, "subtract"}, {OpId::kMul, "multiply"}});
+  AddDirect(rules, kOrdered, {{OpId::kMaximum, "maximum"}, {OpId::kMinimum, "minimum"}});
+  AddDirect(rules, kIntegers | DType::kBool,
+            {{OpId::kAnd, "and"}, {OpId::kOr, "or"}, {OpId::kXor, "xor"}, {OpId::kNot, "not"}});
+  AddDirect(rules, DType::kComplex64, {{OpId::kReal, "real"}, {OpId::kImag, "imag"}});
+  AddDirect(rules, DType::kBool, {{OpId::kSelect, "select"}});
   AddDirect(rules, kFloats,
-            {{"Floor", "floor"},
-             {"Ceil", "ceil"},
-             {"Round", "round_nearest_even"},
-             {"Sqrt", "sqrt"},
-             {"Rsqrt", "rsqrt"},
-             {"Pow", "power"},
-             {"Exp", "exponential"},
-             {"Log", "log"},
-             {"Expm1", "exponential_minus_one"},
-             {"Log1p", "log_plus_one"},
-             {"Sin", "sine"},
-             {"Cos", "cosine"},
-             {"Tan", "chlo.tan"},
-             {"Asin", "chlo.asin"},
-             {"Acos", "chlo.acos"},
-             {"Atan", "chlo.atan"},
-             {"Atan2", "atan2"},
-             {"Sinh", "chlo.sinh"},
-             {"Cosh", "chlo.cosh"},
-             {"Tanh", "tanh"},
-             {"Asinh", "chlo.asinh"},
-             {"Acosh", "chlo.acosh"},
-             {"Atanh", "chlo.atanh"},
-             {"Sigmoid", "logistic"},
-             {"Erf", "chlo.erf"},
-             {"Erfc", "chlo.erfc"},
-             {"Erfinv", "chlo.erf_inv"},
-             {"Lgamma", "chlo.lgamma"},
-             {"IsFinite", "is_finite"},
-             {"Complex", "complex"}});
-  for (const auto& entry :
-       Spellings{{"Equal", "EQ"}, {"NotEqual", "NE"}, {"Less", "LT"}, {"LessEqual", "LE"}}) {
+            {{OpId::kFloor, "floor"},
+             {OpId::kCeil, "ceil"},
+             {OpId::kRound, "round_nearest_even"},
+             {OpId::kSqrt, "sqrt"},
+             {OpId::kRsqrt, "rsqrt"},
+             {OpId::kPow, "power"},
+             {OpId::kExp, "exponential"},
+             {OpId::kLog, "log"},
+             {OpId::kExpm1, "exponential_minus_one"},
+             {OpId::kLog1p, "log_plus_one"},
+             {OpId::kSin, "sine"},
+             {OpId::kCos, "cosine"},
+             {OpId::kTan, "chlo.tan"},
+             {OpId::kAsin, "chlo.asin"},
+             {OpId::kAcos, "chlo.acos"},
+             {OpId::kAtan, "chlo.atan"},
+             {OpId::kAtan2, "atan2"},
+             {OpId::kSinh, "chlo.sinh"},
+             {OpId::kCosh, "chlo.cosh"},
+             {OpId::kTanh, "tanh"},
+             {OpId::kAsinh, "chlo.asinh"},
+             {OpId::kAcosh, "chlo.acosh"},
+             {OpId::kAtanh, "chlo.atanh"},
+             {OpId::kSigmoid, "logistic"},
+             {OpId::kErf, "chlo.erf"},
+             {OpId::kErfc, "chlo.erfc"},
+             {OpId::kErfinv, "chlo.erf_inv"},
+             {OpId::kLgamma, "chlo.lgamma"},
+             {OpId::kIsFinite, "is_finite"},
+             {OpId::kComplex, "complex"}});
+  for (const auto& entry : Spellings{
+           {OpId::kEqual, "EQ"}, {OpId::kNotEqual, "NE"}, {OpId::kLess, "LT"}, {OpId::kLessEqual, "LE"}}) {
     AddBroadcasting(rules, entry.first, kDeviceTypes, [direction = entry.second](const Site& site) {
       return site.emit.Compare(direction, site[0], site[1]);
     });
   }
-  const auto add = [&](std::string_view op, DTypeSet types, Formula formula) {
+  const auto add = [&](OpId op, DTypeSet types, Formula formula) {
     AddBroadcasting(rules, op, types, formula);
   };
-  add("IsNan", kFloats, [](const Site& site) { return site.emit.Compare("NE", site[0], site[0]); });
-  add("Div", kOrdered, [](const Site& site) { return Divide(site, "divide"); });
-  add("Rem", kOrdered, [](const Site& site) { return Divide(site, "remainder"); });
-  add("FloorDiv", kOrdered, FloorDiv);
-  add("FloorMod", kOrdered, FloorMod);
-  add("Abs", kNumbers, Abs);
-  add("Sign", kOrdered, Sign);
-  add("Conj", DType::kComplex64, Conj);
-  add("Cast", kDeviceTypes, Cast);
-  add("LeftShift", kIntegers, [](const Site& site) { return Shift(site, "shift_left"); });
-  add("RightShift", kIntegers, [](const Site& site) {
+  add(OpId::kIsNan, kFloats, [](const Site& site) { return site.emit.Compare("NE", site[0], site[0]); });
+  add(OpId::kDiv, kOrdered, [](const Site& site) { return Divide(site, "divide"); });
+  add(OpId::kRem, kOrdered, [](const Site& site) { return Divide(site, "remainder"); });
+  add(OpId::kFloorDiv, kOrdered, FloorDiv);
+  add(OpId::kFloorMod, kOrdered, FloorMod);
+  add(OpId::kAbs, kNumbers, Abs);
+  add(OpId::kSign, kOrdered, Sign);
+  add(OpId::kConj, DType::kComplex64, Conj);
+  add(OpId::kCast, kDeviceTypes, Cast);
+  add(OpId::kLeftShift, kIntegers, [](const Site& site) { return Shift(site, "shift_left"); });
+  add(OpId::kRightShift, kIntegers, [](const Site& site) {
     return Shift(site, kSigned.contains(site[0].dtype) ? "shift_right_arithmetic" : "shift_right_logical");
   });
-  add("PopulationCount", kIntegers, [](const Site& site) {
+  add(OpId::kPopulationCount, kIntegers, [](const Site& site) {
     return site.emit.Convert(site.emit.Map("popcnt", site.inputs), DType::kUInt8);
   });
 }

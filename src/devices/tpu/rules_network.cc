@@ -9,16 +9,13 @@ namespace {
 
 // A window that takes `input` to `output`, with the padding that makes it come out exactly. The padding after
 // an axis is negative where the window leaves its end out.
-struct Window {
-  Window(const Site& site, const Shape& input, const Shape& output, Ints window_sizes)
-      : sizes(std::move(window_sizes)),
-        strides(site.Get<Ints>("strides")),
-        dilations(site.Get<Ints>("dilations")) {
+struct PlacedWindow {
+  PlacedWindow(const Window& window, const Shape& input, const Shape& output, Ints window_sizes)
+      : sizes(std::move(window_sizes)), strides(window.strides), dilations(window.dilations) {
     Need(input.num_elements() > 0 && output.num_elements() > 0, "its image is empty");
     for (int i = 0; i < rank(); ++i) {
       const int64_t overhang = (output[i + 1] - 1) * strides[i] + Span(i) - input[i + 1];
-      const int64_t before =
-          site.Get<bool>("same") ? std::max<int64_t>(overhang, 0) / 2 : site.Get<Ints>("pads")[2 * i];
+      const int64_t before = window.same ? std::max<int64_t>(overhang, 0) / 2 : window.pads[2 * i];
       pads.insert(pads.end(), {before, overhang - before});
       constexpr int64_t kLongestSpan = 1 << 16;
       Need(Span(i) <= kLongestSpan && before <= kLongestSpan, "its window is too large");
@@ -81,7 +78,7 @@ int64_t GroupsOf(const Shape& x, const Shape& filter) {
 
 Value Conv(const Site& site) {
   const Shape& filter = site[1].shape;
-  const Window window(site, site[0].shape, site.result().shape, Spatial(filter));
+  const PlacedWindow window(site.As<op::Conv>().window, site[0].shape, site.result().shape, Spatial(filter));
   return Convolve(site, site[0], site[1],
                   {kForward, window.strides, window.pads, Ints(window.rank(), 1), window.dilations,
                    GroupsOf(site[0].shape, filter)});
@@ -92,7 +89,7 @@ Value ConvInputGrad(const Site& site) {
   site.ConstantInts(0);
   const Shape& x = site.result().shape;
   const Shape& filter = site[1].shape;
-  const Window window(site, x, site[2].shape, Spatial(filter));
+  const PlacedWindow window(site.As<op::ConvInputGrad>().window, x, site[2].shape, Spatial(filter));
   const int64_t groups = GroupsOf(x, filter);
   // Within each group, inputs and outputs change places.
   const int64_t outputs = filter.back() / groups;
@@ -111,26 +108,27 @@ Value ConvInputGrad(const Site& site) {
 Value ConvFilterGrad(const Site& site) {
   site.ConstantInts(1);
   const Shape& filter = site.result().shape;
-  const Window window(site, site[0].shape, site[2].shape, Spatial(filter));
+  const PlacedWindow window(site.As<op::ConvFilterGrad>().window, site[0].shape, site[2].shape,
+                            Spatial(filter));
   return Convolve(site, site[0], site[2],
                   {"[f, *, b]x[i, *, o]->[*, b, f]", window.dilations, window.pads, Ints(window.rank(), 1),
                    window.strides, 1, GroupsOf(site[0].shape, filter)});
 }
 
 // A window's reduction ignores an end that it does not reach, so it needs no negative padding.
-Ints PoolPads(const Window& window) {
+Ints PoolPads(const PlacedWindow& window) {
   Ints pads = WholeImage(window.pads, 0, 2);
   for (int64_t& pad : pads) pad = std::max<int64_t>(pad, 0);
   return pads;
 }
 
-Value Pooled(Emitter& emit, std::string_view op, const Value& x, const Window& window) {
+Value Pooled(Emitter& emit, std::string_view op, const Value& x, const PlacedWindow& window) {
   return emit.ReduceWindow(op, x, WholeImage(window.sizes, 1), WholeImage(window.strides, 1),
                            PoolPads(window));
 }
 
 // y over the number of x's pixels in each window.
-Value Averaged(Emitter& emit, const Value& y, const Shape& x, const Window& window) {
+Value Averaged(Emitter& emit, const Value& y, const Shape& x, const PlacedWindow& window) {
   const Shape image(WholeImage({x.begin() + 1, x.end() - 1}, 1));
   const Value counts = Pooled(emit, "add", emit.Fill(1, {y.dtype, image}), window);
   return emit.Map("divide", {y, emit.Broadcast(counts, y.shape)});
@@ -139,8 +137,9 @@ Value Averaged(Emitter& emit, const Value& y, const Shape& x, const Window& wind
 Value Pool(const Site& site) {
   Emitter& emit = site.emit;
   const Value& x = site[0];
-  const Window window(site, x.shape, site.result().shape, site.Get<Ints>("sizes"));
-  if (site.Get<std::string>("kind") == "avg")
+  const PoolWindow& pool = site.As<op::Pool>().pool;
+  const PlacedWindow window(pool.window, x.shape, site.result().shape, pool.sizes);
+  if (site.As<op::Pool>().kind == PoolKind::kAverage)
     return Averaged(emit, Pooled(emit, "add", x, window), x.shape, window);
   if (x.dtype != DType::kFloat32) return Pooled(emit, "maximum", x, window);
   // As in TensorFlow, a maximum passes over NaN, and is never below the lowest finite value.
@@ -152,7 +151,8 @@ Value AvgPoolGrad(const Site& site) {
   Emitter& emit = site.emit;
   site.ConstantInts(0);
   const Shape& x = site.result().shape;
-  const Window window(site, x, site[1].shape, site.Get<Ints>("sizes"));
+  const PoolWindow& pool = site.As<op::AvgPoolGrad>().pool;
+  const PlacedWindow window(pool.window, x, site[1].shape, pool.sizes);
   const Ints pads = WholeImage(window.ReversePads(), 0, 2);
   Ints low, high, gaps = WholeImage(window.strides, 1);
   for (int i = 0; i < x.rank(); ++i) {
@@ -168,7 +168,8 @@ Value AvgPoolGrad(const Site& site) {
 Value MaxPoolGrad(const Site& site) {
   Emitter& emit = site.emit;
   const Value& x = site[0];
-  const Window window(site, x.shape, site[1].shape, site.Get<Ints>("sizes"));
+  const PoolWindow& pool = site.As<op::MaxPoolGrad>().pool;
+  const PlacedWindow window(pool.window, x.shape, site[1].shape, pool.sizes);
   const TensorType element{x.dtype, {}};
   const std::string keeps_first = emit.Region(
       {element, element}, [&](const Values& args) { return Values{emit.Compare("GE", args[0], args[1])}; });
@@ -181,12 +182,12 @@ Value MaxPoolGrad(const Site& site) {
 }  // namespace
 
 void AddNetworkRules(Rules& rules) {
-  rules.Add("Conv", Conv, DType::kFloat32);
-  rules.Add("ConvInputGrad", ConvInputGrad, kIndices, {0});
-  rules.Add("ConvFilterGrad", ConvFilterGrad, DType::kFloat32, {1});
-  rules.Add("Pool", Pool, kIntegers | DType::kFloat32);
-  rules.Add("AvgPoolGrad", AvgPoolGrad, kIndices, {0});
-  rules.Add("MaxPoolGrad", MaxPoolGrad, DType::kFloat32);
+  rules.Add(OpId::kConv, Conv, DType::kFloat32);
+  rules.Add(OpId::kConvInputGrad, ConvInputGrad, DType::kFloat32, {0});
+  rules.Add(OpId::kConvFilterGrad, ConvFilterGrad, DType::kFloat32, {1});
+  rules.Add(OpId::kPool, Pool, kIntegers | DType::kFloat32);
+  rules.Add(OpId::kAvgPoolGrad, AvgPoolGrad, kIndices, {0});
+  rules.Add(OpId::kMaxPoolGrad, MaxPoolGrad, DType::kFloat32);
 }
 
 }  // namespace runnel::tpu

@@ -9,12 +9,10 @@ namespace {
 
 constexpr DTypeSet kWideReals = kIntegers | DType::kFloat32;
 
-std::string_view CombinerOf(const Site& site) {
-  const auto& kind = site.Get<std::string>("kind");
-  if (kind == "sum" || kind == "mean") return "add";
-  if (kind == "prod") return "multiply";
-  Need(kind == "max" || kind == "min", kind, " has no exact StableHLO form");
-  return kind == "max" ? "maximum" : "minimum";
+std::string_view CombinerOf(ReduceKind kind) {
+  Need(kind != ReduceKind::kLogSumExp, "logsumexp has no exact StableHLO form");
+  if (kind == ReduceKind::kSum || kind == ReduceKind::kMean) return "add";
+  return kind == ReduceKind::kProd ? "multiply" : kind == ReduceKind::kMax ? "maximum" : "minimum";
 }
 
 // The neutral element of a maximum or a minimum, but never an infinity.
@@ -34,9 +32,10 @@ Ints AllAxesBut(int axis, int rank) {
 Value Reduce(const Site& site) {
   Emitter& emit = site.emit;
   const Value& x = site[0];
-  const Value total =
-      emit.Reshape(emit.Reduce(CombinerOf(site), x, site.Axes("axes", x.rank())), site.result().shape);
-  if (site.Get<std::string>("kind") != "mean") return total;
+  const Value total = emit.Reshape(
+      emit.Reduce(CombinerOf(site.As<op::Reduce>().kind), x, Resolved(site.As<op::Reduce>().axes, x.rank())),
+      site.result().shape);
+  if (site.As<op::Reduce>().kind != ReduceKind::kMean) return total;
   Need(x.dtype == DType::kFloat32, "a mean of ", x.dtype, " has no exact StableHLO form");
   return emit.Map("divide", {total, emit.Like(total, x.shape.num_elements() / total.shape.num_elements())});
 }
@@ -60,8 +59,8 @@ Value SumToShape(const Site& site) {
 Value ArgReduce(const Site& site) {
   Emitter& emit = site.emit;
   const Value x = site[0].dtype == DType::kBool ? emit.Convert(site[0], DType::kInt32) : site[0];
-  const std::string_view op = CombinerOf(site);
-  const int axis = site.Axis("axis", x.rank());
+  const std::string_view op = CombinerOf(site.As<op::ArgReduce>().kind);
+  const int axis = Resolved(site.As<op::ArgReduce>().axis, x.rank());
   const Value worst = FiniteNeutral(emit, op, x.type());
   const Value competes = emit.Compare(op == "maximum" ? "GT" : "LT", x, worst);
   const Value best = emit.Reduce(op, emit.Select(competes, x, worst), {axis});
@@ -73,14 +72,14 @@ Value ArgReduce(const Site& site) {
   return emit.Convert(emit.Map("remainder", {first, emit.Like(first, x.shape[axis])}), DType::kInt64);
 }
 
-Value Scan(const Site& site) {
+Value Cumulative(const Site& site) {
   Emitter& emit = site.emit;
-  const std::string_view op = CombinerOf(site);
+  const std::string_view op = CombinerOf(site.As<op::Cumulative>().kind);
   const int rank = site[0].rank();
-  const int axis = site.Axis("axis", rank);
-  const Ints flipped = site.Get<bool>("reverse") ? Ints{axis} : Ints{};
+  const int axis = Resolved(site.As<op::Cumulative>().axis, rank);
+  const Ints flipped = site.As<op::Cumulative>().reverse ? Ints{axis} : Ints{};
   Value x = emit.Reverse(site[0], flipped);
-  if (site.Get<bool>("exclusive")) {
+  if (site.As<op::Cumulative>().exclusive) {
     Ints low(rank), high(rank);
     low[axis] = 1;
     high[axis] = -1;
@@ -102,8 +101,8 @@ Value Softmax(const Site& site) {
   const Value shifted = emit.Map("subtract", {x, across("maximum", x)});
   const Value powers = emit.Map("exponential", {shifted});
   const Value sums = across("add", powers);
-  return site.node.op == "Softmax" ? emit.Map("divide", {powers, sums})
-                                   : emit.Map("subtract", {shifted, emit.Map("log", {sums})});
+  return site.node.op == OpId::kSoftmax ? emit.Map("divide", {powers, sums})
+                                        : emit.Map("subtract", {shifted, emit.Map("log", {sums})});
 }
 
 Value MatMul(const Site& site) {
@@ -124,17 +123,17 @@ Value MatMul(const Site& site) {
       "dot_general", {a, b}, site.result(),
       Cat("dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = ", batch,
           ", rhs_batching_dimensions = ", batch, ", lhs_contracting_dimensions = [",
-          a.rank() - (site.Get<bool>("transpose_a") ? 2 : 1), "], rhs_contracting_dimensions = [",
-          b.rank() - (site.Get<bool>("transpose_b") ? 1 : 2), "]>, ", emit.Precision(site[0], site[1])));
+          a.rank() - (site.As<op::MatMul>().transpose_a ? 2 : 1), "], rhs_contracting_dimensions = [",
+          b.rank() - (site.As<op::MatMul>().transpose_b ? 1 : 2), "]>, ", emit.Precision(site[0], site[1])));
 }
 
 Value Segment(const Site& site) {
   Emitter& emit = site.emit;
-  Need(!site.Get<bool>("sorted") && site.inputs.size() == 3,
+  Need(!site.As<op::Segment>().sorted && site.inputs.size() == 3,
        "sorted and sparse segments have no StableHLO form");
   const Shape& shape = site.result().shape;
   Need(shape.num_elements() > 0, "its output is empty");
-  const std::string_view op = CombinerOf(site);
+  const std::string_view op = CombinerOf(site.As<op::Segment>().kind);
   const int64_t count = site[1].shape.num_elements();
   const int64_t width = SizeOf(shape, 1, shape.rank());
   // A negative id drops its row.
@@ -152,7 +151,7 @@ Value TopIndices(const Site& site) {
   const int axis = x.rank() - 1;
   const Value positions = emit.Iota({DType::kInt32, x.shape}, axis);
   const TensorType key{x.dtype, {}}, position{DType::kInt32, {}};
-  const bool smallest = site.Get<bool>("smallest");
+  const bool smallest = site.As<op::TopIndices>().smallest;
   const std::string precedes = emit.Region({key, key, position, position}, [&](const Values& args) {
     const Value& larger = args[smallest ? 1 : 0];
     const Value& smaller = args[smallest ? 0 : 1];
@@ -167,15 +166,15 @@ Value TopIndices(const Site& site) {
 }  // namespace
 
 void AddReductionRules(Rules& rules) {
-  rules.Add("Reduce", Reduce);
-  rules.Add("SumToShape", SumToShape, kDeviceTypes, {1});
-  rules.Add("ArgReduce", ArgReduce, kWideReals | DType::kBool);
-  rules.Add("Scan", Scan, kWideReals);
-  rules.Add("Softmax", Softmax, DType::kFloat32);
-  rules.Add("LogSoftmax", Softmax, DType::kFloat32);
-  rules.Add("MatMul", MatMul, DType::kFloat32 | DType::kInt32 | DType::kComplex64);
-  rules.Add("Segment", Segment, kWideReals, {2}).runs_when_empty = true;
-  rules.Add("TopIndices", TopIndices, kWideReals, {1});
+  rules.Add(OpId::kReduce, Reduce);
+  rules.Add(OpId::kSumToShape, SumToShape, kDeviceTypes, {1});
+  rules.Add(OpId::kArgReduce, ArgReduce, kWideReals | DType::kBool);
+  rules.Add(OpId::kCumulative, Cumulative, kWideReals);
+  rules.Add(OpId::kSoftmax, Softmax, DType::kFloat32);
+  rules.Add(OpId::kLogSoftmax, Softmax, DType::kFloat32);
+  rules.Add(OpId::kMatMul, MatMul, DType::kFloat32 | DType::kInt32 | DType::kComplex64);
+  rules.Add(OpId::kSegment, Segment, kWideReals, {2}).runs_when_empty = true;
+  rules.Add(OpId::kTopIndices, TopIndices, kWideReals, {1});
 }
 
 }  // namespace runnel::tpu

@@ -10,29 +10,24 @@ namespace runnel::tpu {
 namespace {
 
 std::string NameOf(const Node& node) {
-  return node.origin && !node.origin->name.empty() ? node.origin->name : std::string(node.op);
+  return node.origin && !node.origin->name.empty() ? node.origin->name : std::string(node.op.name());
 }
 
 // Which inputs are worth keeping on the device.
 std::vector<bool> Steady(const Graph& graph, const Cluster& cluster) {
   std::vector<bool> steady;
   for (const Edge input : cluster.inputs)
-    steady.push_back(graph.nodes[input.node].op == "ReadVariable" || graph.constant(input) != nullptr);
+    steady.push_back(graph.nodes[input.node].op == OpId::kReadVariable || graph.constant(input) != nullptr);
   return steady;
-}
-
-bool Lists(const Node& node, std::string_view attr, std::string_view item) {
-  const auto& items = *node.attrs.Get<std::vector<std::string>>(attr);
-  return std::find(items.begin(), items.end(), item) != items.end();
 }
 
 // The program that an XlaCallModule holds.
 absl::StatusOr<Module> HeldModule(const Node& node, const std::string& platform) {
-  Module module{.text = *node.attrs.Get<std::string>("module"),
-                .output_count = static_cast<int>(node.outputs.size())};
-  const auto& platforms = *node.attrs.Get<std::vector<std::string>>("platforms");
-  const bool is_listed = Lists(node, "platforms", platform);
-  if (!is_listed && !platforms.empty() && !Lists(node, "disabled_checks", "platform"))
+  const op::CallModule& call = *node.As<op::CallModule>();
+  Module module{.text = call.module, .output_count = static_cast<int>(node.outputs.size())};
+  const auto& platforms = call.platforms;
+  const bool is_listed = std::count(platforms.begin(), platforms.end(), platform) > 0;
+  if (!is_listed && !platforms.empty() && call.checks_platform)
     return NotFound(NameOf(node), ": its module was exported for ", platforms.front(), ", and not for ",
                     platform);
   if (platforms.size() > 1) {
@@ -57,8 +52,8 @@ class TpuDevice final : public ReportingDevice {
                ? system_->Description()
                : Cat("through the PJRT library ", Library::ConfiguredPath(), ", which --device tpu loads");
   }
-  bool Supports(std::string_view op) const override {
-    return AllRules().Find(op) != nullptr || IsSystemOp(op) || op == "XlaCallModule";
+  bool Supports(OpId op) const override {
+    return AllRules().Find(op) != nullptr || IsSystemOp(op) || op == OpId::kCallModule;
   }
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
@@ -77,7 +72,7 @@ class TpuDevice final : public ReportingDevice {
       clusters.push_back({.nodes = {id},
                           .outputs = std::vector<Edge>(node.outputs.size(), {id, 0}),
                           .kernel = MakeSystemKernel(system_, node.op),
-                          .label = std::string(node.op)});
+                          .label = std::string(node.op.name())});
     }
     for (auto& [id, reason] : partition.left)
       Record({.node = NameOf(graph.nodes[id]), .detail = std::move(reason)});

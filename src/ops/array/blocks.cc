@@ -74,7 +74,7 @@ Value BatchToSpace(Value x, const Blocks& blocks, Value crops) {
   const Value whole = Regroup(x, split, perm, joined);
 
   const Value all_crops = ForAllAxes(x, crops, blocks.rank);
-  const Value totals = Reduce("sum", all_crops, {1});
+  const Value totals = Reduce(ReduceKind::kSum, all_crops, {1});
   Values sizes = joined;
   for (int i = 1; i <= blocks.rank; ++i) {
     sizes[i] = joined[i] - Gather(totals, IntScalar(x.builder(), i));

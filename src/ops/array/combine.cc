@@ -9,19 +9,19 @@ namespace runnel {
 namespace {
 
 template <class T>
-T Combine(Combiner combiner, T a, T b) {
+T Combine(ScatterKind combiner, T a, T b) {
   if constexpr (kIsHalf<T>) {
     return T(Combine(combiner, static_cast<float>(a), static_cast<float>(b)));
   } else if constexpr (std::is_same_v<T, bool>) {
-    return combiner == Combiner::kAdd || combiner == Combiner::kMax ? a || b : a && b;
+    return combiner == ScatterKind::kAdd || combiner == ScatterKind::kMax ? a || b : a && b;
   } else {
     using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
     const auto wrapping = [](T value) { return static_cast<Wrapping>(+value); };
-    if (combiner == Combiner::kAdd) return static_cast<T>(wrapping(a) + wrapping(b));
-    if (combiner == Combiner::kMul) return static_cast<T>(wrapping(a) * wrapping(b));
+    if (combiner == ScatterKind::kAdd) return static_cast<T>(wrapping(a) + wrapping(b));
+    if (combiner == ScatterKind::kMul) return static_cast<T>(wrapping(a) * wrapping(b));
     if constexpr (!kIsComplex<T>) {
-      if (combiner == Combiner::kMax) return std::max(a, b);
-      if (combiner == Combiner::kMin) return std::min(a, b);
+      if (combiner == ScatterKind::kMax) return std::max(a, b);
+      if (combiner == ScatterKind::kMin) return std::min(a, b);
     }
     if constexpr (kSigned.contains(kDTypeOf<T>)) {
       if (b == -1) return static_cast<T>(0 - wrapping(a));
@@ -41,25 +41,25 @@ void AddFloats(const float* __restrict from, int64_t count, float* __restrict to
 }
 
 template <class T>
-void CombineRun(Combiner combiner, const T* from, int64_t count, T* to) {
+void CombineRun(ScatterKind combiner, const T* from, int64_t count, T* to) {
   if constexpr (std::is_same_v<T, float>) {
-    if (combiner == Combiner::kAdd) return AddFloats(from, count, to);
+    if (combiner == ScatterKind::kAdd) return AddFloats(from, count, to);
   }
   for (int64_t i = 0; i < count; ++i) to[i] = Combine(combiner, to[i], from[i]);
 }
 
 }  // namespace
 
-absl::Status CombineRuns(Combiner combiner, const Tensor& from, std::span<const int64_t> indices, int64_t run,
-                         Tensor& to) {
-  if (combiner == Combiner::kSet) {
+absl::Status CombineRuns(ScatterKind combiner, const Tensor& from, std::span<const int64_t> indices,
+                         int64_t run, Tensor& to) {
+  if (combiner == ScatterKind::kSet) {
     ScatterRuns(from, indices, run, to);
     return absl::OkStatus();
   }
   return Dispatch<kPlain>(from.dtype(), [&]<class T>() {
     const T* source = from.data<T>();
     if constexpr (std::is_integral_v<T>) {
-      if (combiner == Combiner::kDiv && std::count(source, source + from.size(), T{0}) > 0) {
+      if (combiner == ScatterKind::kDiv && std::count(source, source + from.size(), T{0}) > 0) {
         return Invalid("an integer cannot be divided by zero");
       }
     }

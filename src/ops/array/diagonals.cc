@@ -64,11 +64,11 @@ struct Band {
 };
 
 Value Diagonals(Value x, Value padding, const Band& band) {
-  return Apply("Diagonals", {x, padding}, band.ToAttrs());
+  return ApplyHost("Diagonals", {x, padding}, band.ToAttrs());
 }
 
 Value SetDiagonals(Value x, Value packed, const Band& band) {
-  return Apply("SetDiagonals", {x, packed}, band.ToAttrs());
+  return ApplyHost("SetDiagonals", {x, packed}, band.ToAttrs());
 }
 
 struct DiagonalsOp {
@@ -189,8 +189,8 @@ Value LowerBandPart(Value x, Value lower, Value upper) {
 }  // namespace
 
 void RegisterDiagonalOps(OpRegistry& ops) {
-  ops.Core<DiagonalsOp>("Diagonals");
-  ops.Core<SetDiagonalsOp>("SetDiagonals");
+  ops.Private<DiagonalsOp>("Diagonals");
+  ops.Private<SetDiagonalsOp>("SetDiagonals");
 
   for (const std::string name : {"Matrix", "BatchMatrix"}) {
     ops.Lower(name + "Diag", DiagonalMatrices);

@@ -21,7 +21,8 @@ struct GatherOp {
 
   static GatherOp Parse(NodeSpec& node) {
     node.Expect(1, kGatherIndices);
-    return {node.GetOr<int64_t>("axis", 0), node.GetOr<int64_t>("batch_dims", 0)};
+    const auto& [axis, batch_dims] = node.As<op::Gather>();
+    return {axis, batch_dims};
   }
   absl::StatusOr<Positions> Resolve(const Shape& x, const Shape& indices) const {
     ASSIGN_OR_RETURN(const int along, ResolveAxis(axis, x.rank()));
@@ -82,8 +83,8 @@ struct GatherOp {
     const Value targets = Reshape(Int64(indices), Stack({batches, count, one})) +
                           Reshape(Iota(batches) * rows, Stack({batches, one, one}));
     const Value updates = Transpose(Reshape(dy, Stack({batches, outer, count, inner})), {0, 2, 1, 3});
-    const Value sums =
-        ScatterNd("add", Zeros(Stack({batches * rows, outer, inner}), x.dtype()), targets, updates);
+    const Value sums = ScatterNd(ScatterKind::kAdd, Zeros(Stack({batches * rows, outer, inner}), x.dtype()),
+                                 targets, updates);
     backward.Add(
         0, Reshape(Transpose(Reshape(sums, Stack({batches, rows, outer, inner})), {0, 2, 1, 3}), ShapeOf(x)));
   }
@@ -133,18 +134,18 @@ struct GatherNdOp {
     return absl::OkStatus();
   }
   static void Grad(Backward& backward) {
-    backward.Add(0, ScatterNd("add", ZerosLike(backward.input(0)), backward.input(1), backward.cotangent()));
+    backward.Add(0, ScatterNd(ScatterKind::kAdd, ZerosLike(backward.input(0)), backward.input(1),
+                              backward.cotangent()));
   }
 };
 
 struct ScatterNdOp {
-  Combiner combiner;
+  ScatterKind combiner;
 
   static ScatterNdOp Parse(NodeSpec& node) {
-    const auto combiner =
-        static_cast<Combiner>(node.Choice("kind", {"set", "add", "mul", "div", "max", "min"}));
-    if (combiner != Combiner::kSet) {
-      node.Expect(0, combiner < Combiner::kMax ? kPlain : kReal | kHalves | DType::kBool);
+    const ScatterKind combiner = node.As<op::ScatterNd>().kind;
+    if (combiner != ScatterKind::kSet) {
+      node.Expect(0, combiner < ScatterKind::kMax ? kPlain : kReal | kHalves | DType::kBool);
     }
     node.Expect(1, kGatherIndices);
     node.ExpectSame(0, 2);
@@ -176,18 +177,21 @@ struct ScatterNdOp {
     const Value updates = backward.input(2);
     const Value y = backward.output();
     const Value dy = backward.cotangent();
-    if (combiner == Combiner::kSet || combiner == Combiner::kAdd) {
-      backward.Add(0, combiner == Combiner::kAdd ? dy : ScatterNd("set", dy, indices, ZerosLike(updates)));
+    if (combiner == ScatterKind::kSet || combiner == ScatterKind::kAdd) {
+      backward.Add(0, combiner == ScatterKind::kAdd
+                          ? dy
+                          : ScatterNd(ScatterKind::kSet, dy, indices, ZerosLike(updates)));
       backward.Add(2, GatherNd(dy, indices));
-    } else if (combiner == Combiner::kMul || combiner == Combiner::kDiv) {
+    } else if (combiner == ScatterKind::kMul || combiner == ScatterKind::kDiv) {
       const Value slope = GatherNd(dy * Conj(y), indices) / Conj(updates);
-      backward.Add(0, ScatterNd(combiner == Combiner::kMul ? "mul" : "div", dy, indices, Conj(updates)));
-      backward.Add(2, combiner == Combiner::kMul ? slope : -slope);
+      backward.Add(0, ScatterNd(combiner == ScatterKind::kMul ? ScatterKind::kMul : ScatterKind::kDiv, dy,
+                                indices, Conj(updates)));
+      backward.Add(2, combiner == ScatterKind::kMul ? slope : -slope);
     } else {
       // All that tie for an extreme share its cotangent.
       const Value x_wins = Cast(Equal(x, y), x.dtype());
       const Value update_wins = Cast(Equal(updates, GatherNd(y, indices)), x.dtype());
-      const Value share = dy / ScatterNd("add", x_wins, indices, update_wins);
+      const Value share = dy / ScatterNd(ScatterKind::kAdd, x_wins, indices, update_wins);
       backward.Add(0, share * x_wins);
       backward.Add(2, GatherNd(share, indices) * update_wins);
     }
@@ -207,7 +211,7 @@ struct GoodIndices {
     const Value depth = Flatten(DimOf(wide, -1));
     const Value limits = Slice(ShapeOf(x), IntsConst(builder, {0}), depth);
     const Value within = And(GreaterEqual(wide, ScalarLike(wide, 0)), Less(wide, limits));
-    const Value good = Reduce("min", within, {-1});
+    const Value good = Reduce(ReduceKind::kMin, within, {-1});
     places = Where(good);
     indices = GatherNd(wide, places);
     slices_shape = Concat({ShapeOf(good), Slice(ShapeOf(x), depth, IntsConst(builder, {-1}))}, 0);
@@ -222,10 +226,11 @@ Value LowerGatherNd(SourceNode& node) {
   const Value x = node.input(0);
   if (!IgnoresBadIndices(node)) return GatherNd(x, node.input(1));
   const GoodIndices good(x, node.input(1));
-  return ScatterNd("set", Zeros(good.slices_shape, x.dtype()), good.places, GatherNd(x, good.indices));
+  return ScatterNd(ScatterKind::kSet, Zeros(good.slices_shape, x.dtype()), good.places,
+                   GatherNd(x, good.indices));
 }
 
-Value ScatterByPolicy(const SourceNode& node, std::string_view kind, Value x, Value indices, Value updates) {
+Value ScatterByPolicy(const SourceNode& node, ScatterKind kind, Value x, Value indices, Value updates) {
   if (!IgnoresBadIndices(node)) return ScatterNd(kind, x, indices, updates);
   const GoodIndices good(x, indices);
   return ScatterNd(kind, x, good.indices, GatherNd(updates, good.places));
@@ -234,9 +239,9 @@ Value ScatterByPolicy(const SourceNode& node, std::string_view kind, Value x, Va
 }  // namespace
 
 void RegisterGatherOps(OpRegistry& ops) {
-  ops.Core<GatherOp>("Gather");
-  ops.Core<GatherNdOp>("GatherNd");
-  ops.Core<ScatterNdOp>("ScatterNd");
+  ops.Core<GatherOp>(OpId::kGather);
+  ops.Core<GatherNdOp>(OpId::kGatherNd);
+  ops.Core<ScatterNdOp>(OpId::kScatterNd);
 
   ops.Lower("Gather", [](Value x, Value indices) { return Gather(x, indices); });
   ops.Lower("GatherV2",
@@ -248,32 +253,32 @@ void RegisterGatherOps(OpRegistry& ops) {
 
   ops.Lower("ScatterNd", [](SourceNode& node) {
     const Value updates = node.input(1);
-    return ScatterByPolicy(node, updates.dtype() == DType::kString ? "set" : "add",
+    return ScatterByPolicy(node, updates.dtype() == DType::kString ? ScatterKind::kSet : ScatterKind::kAdd,
                            Zeros(node.input(2), updates.dtype()), node.input(0), updates);
   });
-  const auto lower_scatter = [&ops](const char* name, const char* kind, bool negate = false) {
+  const auto lower_scatter = [&ops](const char* name, ScatterKind kind, bool negate = false) {
     ops.Lower(name, [=](SourceNode& node) {
       return ScatterByPolicy(node, kind, node.input(0), node.input(1),
                              negate ? -node.input(2) : node.input(2));
     });
   };
-  lower_scatter("TensorScatterUpdate", "set");
-  lower_scatter("TensorScatterAdd", "add");
-  lower_scatter("TensorScatterSub", "add", true);
-  lower_scatter("TensorScatterMax", "max");
-  lower_scatter("TensorScatterMin", "min");
-  lower_scatter("ScatterNdNonAliasingAdd", "add");
+  lower_scatter("TensorScatterUpdate", ScatterKind::kSet);
+  lower_scatter("TensorScatterAdd", ScatterKind::kAdd);
+  lower_scatter("TensorScatterSub", ScatterKind::kAdd, true);
+  lower_scatter("TensorScatterMax", ScatterKind::kMax);
+  lower_scatter("TensorScatterMin", ScatterKind::kMin);
+  lower_scatter("ScatterNdNonAliasingAdd", ScatterKind::kAdd);
 
-  const auto lower_in_place = [&ops](const char* name, const char* kind, bool negate = false) {
+  const auto lower_in_place = [&ops](const char* name, ScatterKind kind, bool negate = false) {
     ops.Lower(name, [=](Value x, Value rows, Value updates) {
       // These ops count rows modulo their number.
       const Value wrapped = FloorMod(Cast(EnsureShape(rows, Shape::OfRank(1)), DType::kInt64), DimOf(x, 0));
       return ScatterNd(kind, x, ExpandDims(wrapped, 1), negate ? -updates : updates);
     });
   };
-  lower_in_place("InplaceUpdate", "set");
-  lower_in_place("InplaceAdd", "add");
-  lower_in_place("InplaceSub", "add", true);
+  lower_in_place("InplaceUpdate", ScatterKind::kSet);
+  lower_in_place("InplaceAdd", ScatterKind::kAdd);
+  lower_in_place("InplaceSub", ScatterKind::kAdd, true);
 }
 
 }  // namespace runnel

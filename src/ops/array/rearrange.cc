@@ -39,7 +39,7 @@ struct BroadcastToOp {
     if (shape.num_elements() == x.shape().num_elements() && shape.num_elements() > 0) {
       return {Reshape(x, inputs[1])};
     }
-    if (x.op() == "BroadcastTo") return {BroadcastTo(x.inputs()[0], inputs[1])};
+    if (x.op() == OpId::kBroadcastTo) return {BroadcastTo(x.inputs()[0], inputs[1])};
     return {};
   }
   static void Grad(Backward& backward) { backward.Add(0, SumLike(backward.cotangent(), backward.input(0))); }
@@ -50,7 +50,7 @@ Value SumTiles(Value tiled, Value multiples, Value shape) {
   Axes copies(tiled.rank());
   for (int i = 0; i < tiled.rank(); ++i) copies[i] = int64_t{2} * i;
   const Value interleaved = Flatten(Stack({Int64(multiples), shape}, 1));
-  return Reduce("sum", Reshape(tiled, interleaved), copies);
+  return Reduce(ReduceKind::kSum, Reshape(tiled, interleaved), copies);
 }
 
 struct TileOp {
@@ -104,7 +104,7 @@ struct TransposeOp {
   Axes perm;
 
   static TransposeOp Parse(NodeSpec& node) {
-    const Axes& perm = node.Ints("perm");
+    const Axes& perm = node.As<op::Transpose>().perm;
     Require(perm.size() <= kMaxRank, "rank ", perm.size(), " is above the limit of ", kMaxRank);
     OrThrow(Within("not a permutation", AxisFlags(perm, static_cast<int>(perm.size())).status()));
     return {NonNegative(perm)};
@@ -128,8 +128,8 @@ struct TransposeOp {
     const Value x = inputs[0];
     if (x.rank() < 0) return {};
     if (std::is_sorted(perm.begin(), perm.end())) return {x};
-    if (x.op() == "Transpose") {
-      const Axes first = NonNegative(*x.attrs().Get<Axes>("perm"));
+    if (x.op() == OpId::kTranspose) {
+      const Axes first = NonNegative(x.As<op::Transpose>()->perm);
       Axes both;
       for (const int64_t axis : perm) both.push_back(first[axis]);
       return {Transpose(x.inputs()[0], both)};
@@ -150,7 +150,7 @@ struct TransposeOp {
 struct ReverseOp {
   Axes axes;
 
-  static ReverseOp Parse(NodeSpec& node) { return {node.Ints("axes")}; }
+  static ReverseOp Parse(NodeSpec& node) { return {node.As<op::Reverse>().axes}; }
   absl::StatusOr<Shape> Infer(const Shape& x) const {
     if (x.has_rank()) RETURN_IF_ERROR(AxisFlags(axes, x.rank()).status());
     return x;
@@ -249,11 +249,11 @@ Value LowerXlaPad(SourceNode& node) {
 }  // namespace
 
 void RegisterRearrangeOps(OpRegistry& ops) {
-  ops.Core<BroadcastToOp>("BroadcastTo");
-  ops.Core<TileOp>("Tile");
-  ops.Core<TransposeOp>("Transpose");
-  ops.Core<ReverseOp>("Reverse");
-  ops.Core<PadOp>("Pad");
+  ops.Core<BroadcastToOp>(OpId::kBroadcastTo);
+  ops.Core<TileOp>(OpId::kTile);
+  ops.Core<TransposeOp>(OpId::kTranspose);
+  ops.Core<ReverseOp>(OpId::kReverse);
+  ops.Core<PadOp>(OpId::kPad);
 
   ops.Lower("BroadcastTo", [](Value x, Value shape) { return BroadcastTo(x, shape); });
   // Old graphs give a vector's size as a scalar, and the value as a vector of one.

@@ -15,7 +15,7 @@ struct ShapeOp {
   DType dtype;
 
   static ShapeOp Parse(NodeSpec& node) {
-    const DType dtype = node.GetOr("dtype", DType::kInt64);
+    const DType dtype = node.As<op::Shape>().dtype;
     Require(kIndices.contains(dtype), "a shape cannot have dtype ", dtype);
     node.Output(dtype);
     return {dtype};
@@ -36,7 +36,7 @@ struct ShapeOp {
 struct EnsureShapeOp {
   Shape shape;
 
-  static EnsureShapeOp Parse(NodeSpec& node) { return {node.Get<Shape>("shape")}; }
+  static EnsureShapeOp Parse(NodeSpec& node) { return {node.As<op::EnsureShape>().shape}; }
   absl::Status Verify(const Shape& x) const {
     return Compatible(x, shape) ? absl::OkStatus() : Invalid("expected shape ", shape, ", but got ", x);
   }
@@ -130,14 +130,14 @@ struct ReshapeOp : Reshaping {
   }
   static Values Simplify(const Values& inputs) {
     const Value x = inputs[0];
-    if (x.op() == "ExpandDims" || x.op() == "Squeeze") {
+    if (x.op() == OpId::kExpandDims || x.op() == OpId::kSqueeze) {
       if (!x.shape().is_static()) return {Reshape(x.inputs()[0], inputs[1])};
     }
     if (inputs[1].constant() == nullptr) return {};
     const Shape shape = *Infer(x.shape(), *inputs[1].constant());
     if (!shape.is_static() && Holds(shape, 0)) return {};
     if (shape == x.shape()) return {x};
-    if (x.op() == "Reshape") return {Reshape(x.inputs()[0], SizesOf(shape))};
+    if (x.op() == OpId::kReshape) return {Reshape(x.inputs()[0], SizesOf(shape))};
     return {};
   }
 };
@@ -145,7 +145,7 @@ struct ReshapeOp : Reshaping {
 struct ExpandDimsOp : Reshaping {
   int64_t axis;
 
-  static ExpandDimsOp Parse(NodeSpec& node) { return {{}, node.Int("axis")}; }
+  static ExpandDimsOp Parse(NodeSpec& node) { return {{}, node.As<op::ExpandDims>().axis}; }
   absl::StatusOr<Shape> Infer(const Shape& x) const {
     if (!x.has_rank()) return x;
     if (x.rank() >= kMaxRank) return Invalid("rank ", x.rank() + 1, " is above the limit of ", kMaxRank);
@@ -157,7 +157,7 @@ struct ExpandDimsOp : Reshaping {
   }
   Values Simplify(const Values& inputs) const {
     const Value x = inputs[0];
-    if (x.op() == "Squeeze" && *x.attrs().Get<Axes>("axes") == Axes{axis} &&
+    if (x.op() == OpId::kSqueeze && x.As<op::Squeeze>()->axes == Axes{axis} &&
         x.inputs()[0].shape() == *Infer(x.shape())) {
       return {x.inputs()[0]};
     }
@@ -168,7 +168,7 @@ struct ExpandDimsOp : Reshaping {
 struct SqueezeOp : Reshaping {
   Axes axes;
 
-  static SqueezeOp Parse(NodeSpec& node) { return {{}, node.Ints("axes")}; }
+  static SqueezeOp Parse(NodeSpec& node) { return {{}, node.As<op::Squeeze>().axes}; }
   absl::StatusOr<Shape> Infer(const Shape& x) const {
     if (!x.has_rank() || (axes.empty() && !x.is_static())) return Shape::UnknownRank();
     absl::InlinedVector<bool, 8> named(x.rank(), false);
@@ -188,7 +188,7 @@ struct SqueezeOp : Reshaping {
   }
   Values Simplify(const Values& inputs) const {
     const Value x = inputs[0];
-    if (x.op() == "ExpandDims" && axes == Axes{*x.attrs().Get<int64_t>("axis")}) return {x.inputs()[0]};
+    if (x.op() == OpId::kExpandDims && axes == Axes{x.As<op::ExpandDims>()->axis}) return {x.inputs()[0]};
     return AsReshape(x, Infer(x.shape()));
   }
 };
@@ -199,7 +199,8 @@ struct BitcastOp {
   int64_t to_width;
 
   static BitcastOp Parse(NodeSpec& node) {
-    const DType to = node.Type("type");
+    const DType to = node.As<op::Bitcast>().dtype;
+    node.Output(to);
     // A bool that held other bits than 0 or 1 would be undefined.
     Require((kNumeric | kHalves).contains(to), "cannot bitcast to ", to);
     return {to, static_cast<int64_t>(ElementSize(node.Expect(0, kPlain))),
@@ -233,12 +234,13 @@ struct BitcastOp {
 }  // namespace
 
 void RegisterReshapeOps(OpRegistry& ops) {
-  ops.Core<ShapeOp>("Shape");
-  ops.Core<EnsureShapeOp>("EnsureShape");
-  ops.Core<ReshapeOp>("Reshape");
-  ops.Core<ExpandDimsOp>("ExpandDims");
-  ops.Core<SqueezeOp>("Squeeze");
-  ops.Host<BitcastOp>("Bitcast");
+  ops.Core<ShapeOp>(OpId::kShape);
+  ops.Core<EnsureShapeOp>(OpId::kEnsureShape);
+  ops.Core<ReshapeOp>(OpId::kReshape);
+  ops.Core<ExpandDimsOp>(OpId::kExpandDims);
+  ops.Core<SqueezeOp>(OpId::kSqueeze);
+  ops.Core<BitcastOp>(OpId::kBitcast);
+  ops.Lower("Bitcast", [](SourceNode& node) { return Apply(op::Bitcast{node.Type("type")}, node.inputs()); });
 
   for (const char* name : {"Shape", "ShapeN"}) {
     ops.Lower(name, [](SourceNode& node) {

@@ -99,7 +99,9 @@ Value ShapeOfAxes(Value x, int begin, int end) {
   return Slice(ShapeOf(x), IntsConst(x.builder(), {begin}), IntsConst(x.builder(), {end - begin}));
 }
 
-Value SizeOfAxes(Value x, int begin, int end) { return Reduce("prod", ShapeOfAxes(x, begin, end), {0}); }
+Value SizeOfAxes(Value x, int begin, int end) {
+  return Reduce(ReduceKind::kProd, ShapeOfAxes(x, begin, end), {0});
+}
 
 Value SliceAxis(Value x, int axis, Value begin, Value size) {
   Values begins(x.rank(), IntScalar(x.builder(), 0));
@@ -112,14 +114,13 @@ Value SliceAxis(Value x, int axis, Value begin, Value size) {
 Value SubVector(Value vector, int64_t begin, std::optional<int64_t> end) {
   Builder& builder = vector.builder();
   return Apply(
-      "StridedSlice",
-      {vector, IntsConst(builder, {begin}), IntsConst(builder, {end.value_or(0)}), IntsConst(builder, {1})},
-      {{"end_mask", end ? 0 : 1}});
+      op::StridedSlice{{.end = end ? 0U : 1U}},
+      {vector, IntsConst(builder, {begin}), IntsConst(builder, {end.value_or(0)}), IntsConst(builder, {1})});
 }
 
-Value Where(Value mask) { return Apply("Where", {mask}); }
+Value Where(Value mask) { return ApplyHost("Where", {mask}); }
 
-Value ScatterRows(std::string_view kind, Value x, Value rows, Value updates) {
+Value ScatterRows(ScatterKind kind, Value x, Value rows, Value updates) {
   return ScatterNd(kind, x, ExpandDims(rows, -1), updates);
 }
 
@@ -127,7 +128,7 @@ Value AxisMask(Value shape, Value axes) {
   const Value rank = DimOf(OfRank(shape, 1), 0);
   const Value named = Flatten(Int64(axes));
   Check(And(GreaterEqual(named, -rank), Less(named, rank)), "an axis is out of range");
-  return Reduce("max", Equal(ExpandDims(FloorMod(named, rank), 1), Iota(rank)), {0});
+  return Reduce(ReduceKind::kMax, Equal(ExpandDims(FloorMod(named, rank), 1), Iota(rank)), {0});
 }
 
 void CheckSame(Value shape, Value other) {
@@ -141,7 +142,7 @@ void CheckSameBut(Value mask, Value shape, Value other) {
 }
 
 Distinct::Distinct(Value x) {
-  const Values outputs = x.builder().Add("Distinct", {x});
+  const Values outputs = x.builder().AddHost("Distinct", {x});
   firsts = outputs[0];
   ids = outputs[1];
   counts = outputs[2];

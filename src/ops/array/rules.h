@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/core_ops.h"
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel {
 
@@ -57,7 +57,7 @@ Value SubVector(Value vector, int64_t begin, std::optional<int64_t> end = std::n
 Value Where(Value mask);
 inline Value PositionsOf(Value mask) { return Flatten(Where(mask)); }
 // ScatterNd into the first axis, at a vector of indices.
-Value ScatterRows(std::string_view kind, Value x, Value rows, Value updates);
+Value ScatterRows(ScatterKind kind, Value x, Value rows, Value updates);
 // For each size of the vector `shape`, whether its axis is among `axes`, which may be negative.
 Value AxisMask(Value shape, Value axes);
 // Checks that two vectors of sizes are equal; or are so wherever `mask` is false.

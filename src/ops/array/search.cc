@@ -180,7 +180,7 @@ struct SearchSortedOp {
 Value LowerInvertPermutation(Value input) {
   const Value perm = OfRank(input, 1);
   const Value positions = Iota(Cast(DimOf(perm, 0), perm.dtype()));
-  const Value inverse = ScatterRows("set", positions, perm, positions);
+  const Value inverse = ScatterRows(ScatterKind::kSet, positions, perm, positions);
   Check(Equal(Gather(inverse, perm), positions), "a value appears twice in the permutation");
   return inverse;
 }
@@ -204,7 +204,7 @@ Value LowerUnravelIndex(Value indices, Value given_sizes) {
   const Value sizes = OfRank(given_sizes, 1);
   const Value zero = ScalarLike(sizes, 0);
   Check(Greater(sizes, zero), "the sizes must be positive");
-  Check(And(GreaterEqual(indices, zero), Less(indices, ReduceAll("prod", sizes))),
+  Check(And(GreaterEqual(indices, zero), Less(indices, ReduceAll(ReduceKind::kProd, sizes))),
         "an index is out of range");
   const Value strides =
       builder.Lower("Cumprod", {sizes, IntScalar(builder, 0)}, {{"exclusive", true}, {"reverse", true}})[0];
@@ -215,9 +215,9 @@ Value LowerUnravelIndex(Value indices, Value given_sizes) {
 }  // namespace
 
 void RegisterSearchOps(OpRegistry& ops) {
-  ops.Core<WhereOp>("Where");
-  ops.Core<DistinctOp>("Distinct");
-  ops.Core<SearchSortedOp>("SearchSorted", {.widens = true});
+  ops.Private<WhereOp>("Where");
+  ops.Private<DistinctOp>("Distinct");
+  ops.Private<SearchSortedOp>("SearchSorted", {.widens = true});
 
   ops.Lower("Where",
             [](Value x) { return Where(x.dtype() == DType::kBool ? x : NotEqual(x, ScalarLike(x, 0))); });
@@ -228,7 +228,7 @@ void RegisterSearchOps(OpRegistry& ops) {
   ops.Lower("ListDiff", LowerListDiff);
   for (const bool upper : {false, true}) {
     ops.Lower(upper ? "UpperBound" : "LowerBound", [upper](SourceNode& node) {
-      return Cast(Apply("SearchSorted", node.inputs(), {{"after_equals", upper}}), node.Type("out_type"));
+      return Cast(ApplyHost("SearchSorted", node.inputs(), {{"after_equals", upper}}), node.Type("out_type"));
     });
   }
   ops.Lower("InvertPermutation", LowerInvertPermutation);

@@ -103,7 +103,7 @@ struct ConcatOp {
   static ConcatOp Parse(NodeSpec& node) {
     Require(node.input_count() > 0, "there is nothing to concatenate");
     for (int i = 1; i < node.input_count(); ++i) node.ExpectSame(0, i);
-    return {node.Int("axis")};
+    return {node.As<op::Concat>().axis};
   }
   absl::StatusOr<Shape> Infer(Operands parts) const {
     const auto ranked =
@@ -166,12 +166,12 @@ struct SplitOp {
   int count;
 
   static SplitOp Parse(NodeSpec& node) {
-    const int64_t count = node.Int("count");
+    const auto& [axis, count] = node.As<op::Split>();
     Require(count > 0 && count <= kMaxOutputs, "cannot split into ", count, " parts");
     Require(node.input_count() <= 2, "expected one or two inputs, but got ", node.input_count());
     if (node.input_count() == 2) node.Expect(1, kIntegers);
     for (int64_t i = 0; i < count; ++i) node.Output(node.dtype(0));
-    return {node.Int("axis"), static_cast<int>(count)};
+    return {axis, static_cast<int>(count)};
   }
   // The size of each part along the axis. `given` is null for equal parts.
   absl::StatusOr<Dims> PartSizes(int64_t whole, const Operand* given) const {
@@ -253,10 +253,10 @@ Value ClampBegin(Value x, Value begin, Value sizes) {
 }  // namespace
 
 void RegisterSliceOps(OpRegistry& ops) {
-  ops.Core<SliceOp>("Slice");
-  ops.Core<UpdateSliceOp>("UpdateSlice");
-  ops.Core<ConcatOp>("Concat");
-  ops.Core<SplitOp>("Split");
+  ops.Core<SliceOp>(OpId::kSlice);
+  ops.Core<UpdateSliceOp>(OpId::kUpdateSlice);
+  ops.Core<ConcatOp>(OpId::kConcat);
+  ops.Core<SplitOp>(OpId::kSplit);
 
   ops.Lower("Slice", [](Value x, Value begin, Value size) { return Slice(x, begin, size); });
   ops.Lower("XlaDynamicSlice", [](Value x, Value begin, Value size) {

@@ -94,22 +94,12 @@ absl::StatusOr<AxisRange> ResolveIndex(const Shape& x, int axis, std::optional<i
 // The attributes that say what each entry of begin, end and strides means.
 class Masks {
  public:
-  explicit Masks(NodeSpec& node)
-      : begin_(Read(node, "begin_mask")),
-        end_(Read(node, "end_mask")),
-        ellipsis_(Read(node, "ellipsis_mask")),
-        new_axis_(Read(node, "new_axis_mask") & ~ellipsis_),
-        shrink_(Read(node, "shrink_axis_mask")) {
+  Masks(NodeSpec& node, const SliceMasks& masks) : bits_(masks) {
+    bits_.new_axis &= ~bits_.ellipsis;
     for (int i = 1; i <= 3; ++i) node.Expect(i, kIndices | DType::kInt16);
   }
 
-  Attrs ToAttrs() const {
-    return {{"begin_mask", int64_t{begin_}},
-            {"end_mask", int64_t{end_}},
-            {"ellipsis_mask", int64_t{ellipsis_}},
-            {"new_axis_mask", int64_t{new_axis_}},
-            {"shrink_axis_mask", int64_t{shrink_}}};
-  }
+  const SliceMasks& bits() const { return bits_; }
 
   absl::StatusOr<Selection> Select(const Shape& x, const Operand& begin, const Operand& end,
                                    const Operand& strides) const {
@@ -120,7 +110,7 @@ class Masks {
       return selection;
     }
     const uint32_t used = (uint32_t{1} << count) - 1;
-    const int spanned = x.rank() - std::popcount(used & ~ellipsis_ & ~new_axis_);
+    const int spanned = x.rank() - std::popcount(used & ~bits_.ellipsis & ~bits_.new_axis);
     if (spanned < 0) return Invalid(x.rank() - spanned, " indices are too many for shape ", x);
     const MaybeInts begins = ElementsOf(begin, count);
     const MaybeInts ends = ElementsOf(end, count);
@@ -128,19 +118,19 @@ class Masks {
     const auto next_axis = [&] { return static_cast<int>(selection.ranges.size()); };
     for (int i = 0; i < count; ++i) {
       const auto marked = [i](uint32_t mask) { return (mask >> i & 1) != 0; };
-      if (marked(ellipsis_)) {
+      if (marked(bits_.ellipsis)) {
         for (int j = 0; j < spanned; ++j) selection.KeepWhole(x[next_axis()]);
-      } else if (marked(new_axis_)) {
+      } else if (marked(bits_.new_axis)) {
         selection.shape.push_back(1);
         selection.sources.push_back(-1);
-      } else if (steps[i] == 0 || (marked(shrink_) && steps[i].value_or(1) < 0)) {
+      } else if (steps[i] == 0 || (marked(bits_.shrink) && steps[i].value_or(1) < 0)) {
         return Invalid("entry ", i, " cannot have stride ", *steps[i]);
-      } else if (marked(shrink_)) {
+      } else if (marked(bits_.shrink)) {
         ASSIGN_OR_RETURN(const AxisRange range, ResolveIndex(x, next_axis(), begins[i]));
         selection.ranges.push_back(range);
       } else {
-        selection.Keep(
-            ResolveRange(x[next_axis()], {begins[i], marked(begin_)}, {ends[i], marked(end_)}, steps[i]));
+        selection.Keep(ResolveRange(x[next_axis()], {begins[i], marked(bits_.begin)},
+                                    {ends[i], marked(bits_.end)}, steps[i]));
       }
     }
     while (next_axis() < x.rank()) selection.KeepWhole(x[next_axis()]);
@@ -159,13 +149,9 @@ class Masks {
   }
 
  private:
-  static uint32_t Read(const NodeSpec& node, std::string_view name) {
-    return static_cast<uint32_t>(node.GetOr<int64_t>(name, 0));
-  }
-
   absl::StatusOr<int> CountEntries(const Shape& begin, const Shape& end, const Shape& strides) const {
     constexpr int kMaskBits = 32;
-    if (std::popcount(ellipsis_) > 1) return Invalid("a slice may have only one ellipsis");
+    if (std::popcount(bits_.ellipsis) > 1) return Invalid("a slice may have only one ellipsis");
     int64_t count = Shape::kUnknown;
     for (const Shape* list : {&begin, &end, &strides}) {
       if (!list->has_rank()) continue;
@@ -178,23 +164,18 @@ class Masks {
     return static_cast<int>(count);
   }
 
-  uint32_t begin_;
-  uint32_t end_;
-  uint32_t ellipsis_;
-  uint32_t new_axis_;
-  uint32_t shrink_;
+  SliceMasks bits_;
 };
 
 // `value` must have the slice's shape, or with `broadcast` be one that broadcasts to it.
-Value StridedUpdate(Value x, const Values& indexed, Value value, const Attrs& masks, bool broadcast) {
-  return Apply("StridedUpdate", {x, indexed[1], indexed[2], indexed[3], value},
-               masks.With("broadcast", broadcast));
+Value StridedUpdate(Value x, const Values& indexed, Value value, const SliceMasks& masks, bool broadcast) {
+  return Apply(op::StridedUpdate{masks, broadcast}, {x, indexed[1], indexed[2], indexed[3], value});
 }
 
 struct StridedSliceOp {
   Masks masks;
 
-  static StridedSliceOp Parse(NodeSpec& node) { return {Masks(node)}; }
+  static StridedSliceOp Parse(NodeSpec& node) { return {Masks(node, node.As<op::StridedSlice>().masks)}; }
   absl::StatusOr<Shape> Infer(const Shape& x, const Operand& begin, const Operand& end,
                               const Operand& strides) const {
     ASSIGN_OR_RETURN(Selection selection, masks.Select(x, begin, end, strides));
@@ -226,7 +207,7 @@ struct StridedSliceOp {
   }
   void Grad(Backward& backward) const {
     backward.Add(0, StridedUpdate(ZerosLike(backward.input(0)), backward.inputs(), backward.cotangent(),
-                                  masks.ToAttrs(), false));
+                                  masks.bits(), false));
   }
 };
 
@@ -236,7 +217,8 @@ struct StridedUpdateOp {
 
   static StridedUpdateOp Parse(NodeSpec& node) {
     node.ExpectSame(0, 4);
-    return {Masks(node), node.Bool("broadcast")};
+    const auto& [masks, broadcast] = node.As<op::StridedUpdate>();
+    return {Masks(node, masks), broadcast};
   }
   // As in NumPy, a value may have more axes than the slice if they come first and have size 1.
   absl::StatusOr<Shape> FitValue(const Shape& value, const Shape& slice) const {
@@ -279,10 +261,9 @@ struct StridedUpdateOp {
   void Grad(Backward& backward) const {
     const Values& inputs = backward.inputs();
     const Value dy = backward.cotangent();
-    const Attrs attrs = masks.ToAttrs();
-    if (backward.wants(0)) backward.Add(0, StridedUpdate(dy, inputs, ScalarLike(dy, 0), attrs, true));
+    if (backward.wants(0)) backward.Add(0, StridedUpdate(dy, inputs, ScalarLike(dy, 0), masks.bits(), true));
     if (!backward.wants(4)) return;
-    Value slice = Apply("StridedSlice", {dy, inputs[1], inputs[2], inputs[3]}, attrs);
+    Value slice = Apply(op::StridedSlice{masks.bits()}, {dy, inputs[1], inputs[2], inputs[3]});
     for (int rank = slice.rank(); rank < inputs[4].rank(); ++rank) slice = ExpandDims(slice, 0);
     backward.Add(4, broadcast ? SumLike(slice, inputs[4]) : slice);
   }
@@ -295,7 +276,7 @@ struct StridedAssignOp {
   static StridedAssignOp Parse(NodeSpec& node) {
     node.Expect(0, DType::kResource);
     node.NoOutputs();
-    return {{Masks(node), true}};
+    return {{Masks(node, node.As<op::StridedAssign>().masks), true}};
   }
   absl::Status Run(Context& context, const Tensor& handle, const Tensor& begin, const Tensor& end,
                    const Tensor& strides, const Tensor& value) const {
@@ -305,23 +286,21 @@ struct StridedAssignOp {
   }
 };
 
-Attrs MasksOf(const SourceNode& node) {
-  std::vector<Attrs::Entry> masks;
-  for (const char* name : {"begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"}) {
-    masks.emplace_back(name, node.Int(name));
-  }
-  return Attrs(std::move(masks));
+SliceMasks MasksOf(const SourceNode& node) {
+  const auto read = [&](const char* name) { return static_cast<uint32_t>(node.Int(name)); };
+  return {read("begin_mask"), read("end_mask"), read("ellipsis_mask"), read("new_axis_mask"),
+          read("shrink_axis_mask")};
 }
 
 }  // namespace
 
 void RegisterStridedSliceOps(OpRegistry& ops) {
-  ops.Core<StridedSliceOp>("StridedSlice");
-  ops.Core<StridedUpdateOp>("StridedUpdate");
-  ops.Core<StridedAssignOp>("StridedAssign", {.effect = Effect::kWrites});
+  ops.Core<StridedSliceOp>(OpId::kStridedSlice);
+  ops.Core<StridedUpdateOp>(OpId::kStridedUpdate);
+  ops.Core<StridedAssignOp>(OpId::kStridedAssign);
 
   ops.Lower("StridedSlice",
-            [](SourceNode& node) { return Apply("StridedSlice", node.inputs(), MasksOf(node)); });
+            [](SourceNode& node) { return Apply(op::StridedSlice{MasksOf(node)}, node.inputs()); });
   ops.Lower("StridedSliceGrad", [](SourceNode& node) {
     const Value dy = node.input(4);
     return StridedUpdate(Zeros(node.input(0), dy.dtype()), node.inputs(), dy, MasksOf(node), false);
@@ -331,7 +310,7 @@ void RegisterStridedSliceOps(OpRegistry& ops) {
   });
   for (const char* name : {"StridedSliceAssign", "ResourceStridedSliceAssign"}) {
     ops.Lower(name, [](SourceNode& node) {
-      node.builder().Add("StridedAssign", node.inputs(), MasksOf(node));
+      node.builder().Add(op::StridedAssign{MasksOf(node)}, node.inputs());
       return UpdatedReference(node);
     });
   }

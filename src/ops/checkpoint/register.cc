@@ -4,9 +4,9 @@
 
 #include "core/environment.h"
 #include "formats/checkpoint.h"
-#include "graph/attr_proto.h"
 #include "graph/define.h"
 #include "ops/families.h"
+#include "ops/host/attr_proto.h"
 
 namespace runnel {
 namespace {

@@ -37,11 +37,11 @@ class BlockBuilder {
   }
 
   std::vector<Lifted> Lift(const Node& node) {
-    if (node.op == "Keep") {
+    if (node.op == OpId::kKeep) {
       builder_.KeepErrors(At(node.inputs[0]).value);
       return {};
     }
-    if (node.effect != Effect::kNone) Throw(Unimplemented(node.op, " has an effect"));
+    if (node.effect != Effect::kNone) Throw(Unimplemented(node.op.name(), " has an effect"));
     const Builder::OriginScope origin(builder_, node.origin);
     Values inputs;
     size_t varying = 0;
@@ -57,17 +57,17 @@ class BlockBuilder {
   }
 
   Values OnRows(const Node& node, Values inputs, size_t varying) {
-    const Op* op = OpOf(node);
+    const OpKernel* op = KernelOf(node);
     const auto ranked = [&](Edge edge) { return graph_.type(edge).shape.has_rank(); };
     if (op != nullptr && !node.outputs.empty() && node.outputs[0].shape.has_rank() &&
         std::all_of(node.inputs.begin(), node.inputs.end(), ranked)) {
-      if (op->def->traits.elementwise) return Elementwise(node, std::move(inputs));
-      if (node.op == "Concat") return {Joined(node)};
+      if (node.op.traits().elementwise) return Elementwise(node, std::move(inputs));
+      if (node.op == OpId::kConcat) return {Joined(node)};
       if (varying == 1 && At(node.inputs[0]).varies) {
         if (std::optional<Value> result = OfFirstInput(node, inputs)) return {*result};
       }
     }
-    Throw(Unimplemented(node.op, " does not work row by row"));
+    Throw(Unimplemented(node.op.name(), " does not work row by row"));
   }
 
   // Broadcasting aligns the last axes, so only the axis of rows has to be moved out in front.
@@ -84,7 +84,7 @@ class BlockBuilder {
   Value Joined(const Node& node) {
     Values parts;
     for (Edge input : node.inputs) parts.push_back(WithRows(input));
-    return Concat(parts, Shifted(AttrReader(node.attrs).Int("axis")));
+    return Concat(parts, Shifted(node.As<op::Concat>()->axis));
   }
 
   // A known output shape shows that the node's other inputs are valid for every row.
@@ -93,9 +93,10 @@ class BlockBuilder {
     if (shape.num_elements() <= 0 || !graph_.type(node.inputs[0]).shape.is_static()) return std::nullopt;
     std::vector<int64_t> sizes = {Shape::kUnknown};
     sizes.insert(sizes.end(), shape.begin(), shape.end());
-    if (node.op == "Reshape" || node.op == "ExpandDims" || node.op == "Squeeze") {
+    if (node.op.traits().view && node.op != OpId::kEnsureShape) {
       if (inputs.size() == 1 || inputs[1].constant() != nullptr) return Reshape(inputs[0], sizes);
-    } else if (node.op == "Slice" && inputs[1].constant() != nullptr && inputs[2].constant() != nullptr) {
+    } else if (node.op == OpId::kSlice && inputs[1].constant() != nullptr &&
+               inputs[2].constant() != nullptr) {
       std::vector<int64_t> begin = {0};
       for (int64_t offset : IntsOf(*inputs[1].constant())) begin.push_back(offset);
       return Slice(inputs[0], IntsConst(builder_, begin), IntsConst(builder_, sizes));

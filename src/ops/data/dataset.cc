@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "frontends/tensorflow/import.h"
 #include "graph/define.h"
-#include "graph/import.h"
-#include "graph/signature.h"
 #include "ops/data/function_state.h"
 #include "ops/data/stages.h"
+#include "ops/host/signature.h"
 #include "ops/random/counter.h"
 
 namespace runnel::data {
@@ -58,9 +58,9 @@ Attrs WithListAttr(const OpSignature& signature, Attrs attrs, std::span<const Te
 }
 
 // The kernel of every op that makes a dataset.
-class StageOp final : public Op {
+class StageOp final : public OpKernel {
  public:
-  static std::shared_ptr<Op> Parse(NodeSpec& node) {
+  static std::shared_ptr<OpKernel> Parse(NodeSpec& node) {
     auto op = std::make_shared<StageOp>();
     op->stage_ = ParseStage(node.op(), std::string(node.name()), node.attrs(), Stages().Find(node.op()), {});
     op->output_dtypes = {DType::kVariant};
@@ -324,7 +324,7 @@ Stage::Maker StageTable::Find(std::string_view op) const {
 
 void StageTable::Register(OpRegistry& ops) const {
   // Never folded or merged: each run of a shuffle or a cache starts its own state.
-  for (const auto& entry : makers_) ops.Define({entry.first, {Effect::kReads}, true, false, StageOp::Parse});
+  for (const auto& entry : makers_) ops.DefineHost(entry.first, traits::kRead, {.parse = StageOp::Parse});
 }
 
 }  // namespace runnel::data

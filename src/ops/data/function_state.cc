@@ -4,9 +4,9 @@
 
 #include "core/environment.h"
 #include "core/variable.h"
-#include "graph/signature.h"
 #include "ops/data/graph_def.h"
 #include "ops/data/stages.h"
+#include "ops/host/signature.h"
 #include "ops/random/counter.h"
 #include "ops/state/table.h"
 #include "runnel/proto/graph.pb.h"

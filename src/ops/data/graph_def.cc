@@ -9,10 +9,10 @@
 #include "core/limits.h"
 #include "core/variable.h"
 #include "formats/tensor_proto.h"
-#include "graph/attr_proto.h"
+#include "frontends/tensorflow/import.h"
 #include "graph/define.h"
-#include "graph/import.h"
 #include "ops/data/stages.h"
+#include "ops/host/attr_proto.h"
 #include "ops/state/table.h"
 #include "runnel/proto/graph.pb.h"
 

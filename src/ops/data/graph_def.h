@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "graph/source_graph.h"
+#include "frontends/tensorflow/source_graph.h"
 #include "ops/data/dataset.h"
 
 namespace runnel::data {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/files.h"
-#include "core/ranks.h"
+#include "distributed/communicator.h"
 #include "ops/data/lookahead.h"
 #include "ops/data/stages.h"
 #include "ops/random/counter.h"

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/elements.h"
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 #include "ops/data/dataset.h"
 
 namespace runnel {

@@ -37,7 +37,7 @@ struct CheckOp {
   static CheckOp Parse(NodeSpec& node) {
     node.Expect(0, DType::kBool);
     node.NoOutputs();
-    return {node.String("message")};
+    return {node.As<op::Check>().message};
   }
   absl::Status Run(Context& /*context*/, const Tensor& condition) const {
     return AllTrue(condition) ? absl::OkStatus() : Invalid(message);
@@ -50,7 +50,7 @@ struct Assert {
   static Assert Parse(NodeSpec& node) {
     node.Expect(0, DType::kBool);
     node.NoOutputs();
-    return {node.Int("summarize")};
+    return {node.As<op::Assert>().shown_elements};
   }
   absl::Status Run(Context& context, const Tensor& condition, Inputs data) const {
     if (condition.size() != 1 || condition.rank() > 1)
@@ -65,7 +65,7 @@ struct Assert {
 Values LowerAssert(SourceNode& node) {
   const Tensor* known = node.input(0).constant();
   if (known != nullptr && known->rank() == 0 && AllTrue(*known)) return {};
-  return node.builder().Add("Assert", node.inputs(), node.attrs());
+  return node.builder().Add(op::Assert{node.Int("summarize")}, node.inputs());
 }
 
 Value LowerCheckNumerics(SourceNode& node) {
@@ -141,13 +141,13 @@ struct Timestamp {
 }  // namespace
 
 void RegisterCheckOps(OpRegistry& ops) {
-  ops.Core<CheckOp>("Check", {.effect = Effect::kChecks});
-  ops.Core<Assert>("Assert", {.effect = Effect::kChecks});
+  ops.Core<CheckOp>(OpId::kCheck);
+  ops.Core<Assert>(OpId::kAssert);
   ops.Lower("Assert", LowerAssert);
   for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) ops.Lower(name, LowerCheckNumerics);
-  ops.Core<PrintData>("PrintData", {.effect = Effect::kWrites});
+  ops.Private<PrintData>("PrintData", {.effect = Effect::kWrites});
   ops.Lower("Print", [](SourceNode& node) {
-    node.builder().Add("PrintData", node.list("data"), node.attrs());
+    node.builder().AddHost("PrintData", node.list("data"), node.attrs());
     return node.input(0);
   });
   ops.Host<PrintV2>("PrintV2", {.effect = Effect::kWrites});

@@ -1,11 +1,11 @@
 // The ops that ask for a derivative, or mark where one is taken.
 #include <numeric>
 
+#include "frontends/tensorflow/import.h"
 #include "graph/define.h"
-#include "graph/gradient/activity.h"
-#include "graph/gradient/gradient.h"
-#include "graph/import.h"
 #include "ops/flow/flow.h"
+#include "passes/gradient/activity.h"
+#include "passes/gradient/gradient.h"
 
 namespace runnel {
 namespace {
@@ -45,7 +45,7 @@ Values LowerSymbolicGradient(SourceNode& node) {
 }
 
 // tf.custom_gradient leaves an IdentityN of a function's results, arguments and variables. The attributes
-// that tie it to its gradient function are described in runtime/custom_gradients.h.
+// that tie it to its gradient function are described in frontends/tensorflow/saved_model/custom_gradients.h.
 Values LowerIdentityN(SourceNode& node) {
   if (!node.Has("_gradient_function")) return node.inputs();
   const std::vector<int64_t>& counts = node.Ints("_gradient_counts");
@@ -84,10 +84,9 @@ Values LowerIdentityN(SourceNode& node) {
 }  // namespace
 
 void RegisterDerivativeOps(OpRegistry& ops) {
-  // As a read, a watched value is never folded into, or merged with, another.
-  ops.Core<Marker>("Watch", {.effect = Effect::kReads});
-  ops.Core<Marker>("Alias");
-  ops.Core<Opaque>("Opaque", {.effect = Effect::kReads});
+  ops.Core<Marker>(OpId::kWatch);
+  ops.Core<Marker>(OpId::kAlias);
+  ops.Core<Opaque>(OpId::kOpaque);
   ops.Lower("IdentityN", LowerIdentityN);
   ops.Lower("SymbolicGradient", LowerSymbolicGradient);
 }

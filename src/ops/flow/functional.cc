@@ -1,6 +1,6 @@
 // Calls, branches and loops whose bodies are functions.
+#include "frontends/tensorflow/import.h"
 #include "graph/define.h"
-#include "graph/import.h"
 #include "ops/flow/flow.h"
 
 namespace runnel {
@@ -24,7 +24,7 @@ struct ToBool {
 };
 
 Value Truth(Value x) {
-  if (x.rank() != 0 || !(kReal | DType::kBool).contains(x.dtype())) return Apply("ToBool", {x});
+  if (x.rank() != 0 || !(kReal | DType::kBool).contains(x.dtype())) return ApplyHost("ToBool", {x});
   return x.dtype() == DType::kBool ? x : NotEqual(x, ScalarLike(x, 0));
 }
 

@@ -225,7 +225,7 @@ Values LowerSampleCrop(SourceNode& node) {
   const Value size = node.input(0), boxes = node.input(1);
   const Value least =
       node.inputs().size() > 2 ? node.input(2) : ScalarLike(boxes, node.Float("min_object_covered"));
-  const Values crop = builder.Add("SampleCrop", {stream, size, boxes, least}, node.attrs());
+  const Values crop = builder.AddHost("SampleCrop", {stream, size, boxes, least}, node.attrs());
   return {Cast(crop[0], size.dtype()), Cast(crop[1], size.dtype()), crop[2]};
 }
 
@@ -238,10 +238,12 @@ Value GlimpseNoise(const SourceNode& node, Value images, Value shape) {
   const Value noise = node.builder().Lower(kind == kUniform ? "RandomUniform" : "RandomStandardNormal",
                                            {shape}, {{"dtype", DType::kFloat32}})[0];
   const Axes axes = kind == kUniform ? Axes{1, 2, 3} : Axes{1, 2};
-  const Value least = Reduce("min", images, axes, true), most = Reduce("max", images, axes, true);
+  const Value least = Reduce(ReduceKind::kMin, images, axes, true),
+              most = Reduce(ReduceKind::kMax, images, axes, true);
   if (kind == kUniform) return least + noise * (most - least);
-  const Value mean = Reduce("mean", images, axes, true), centered = images - mean;
-  return Minimum(Maximum(mean + noise * Sqrt(Reduce("mean", centered * centered, axes, true)), least), most);
+  const Value mean = Reduce(ReduceKind::kMean, images, axes, true), centered = images - mean;
+  return Minimum(
+      Maximum(mean + noise * Sqrt(Reduce(ReduceKind::kMean, centered * centered, axes, true)), least), most);
 }
 
 Value LowerGlimpse(SourceNode& node) {
@@ -274,7 +276,7 @@ Value LowerGlimpse(SourceNode& node) {
 void RegisterBoxOps(OpRegistry& ops) {
   ops.Host<DrawBoundingBoxes>("DrawBoundingBoxes", {.widens = true});
   ops.Host<DrawBoundingBoxes>("DrawBoundingBoxesV2", {.widens = true});
-  ops.Core<SampleCrop>("SampleCrop");
+  ops.Private<SampleCrop>("SampleCrop");
   ops.Lower("SampleDistortedBoundingBox", LowerSampleCrop);
   ops.Lower("SampleDistortedBoundingBoxV2", LowerSampleCrop);
   ops.Lower("StatelessSampleDistortedBoundingBox", LowerSampleCrop);

@@ -107,7 +107,8 @@ struct RgbToHsv : Conversion {
 
   static void Grad(Backward& backward) {
     const Value rgb = backward.input(0), zero = ScalarLike(rgb, 0);
-    const Value most = Reduce("max", rgb, {-1}, true), least = Reduce("min", rgb, {-1}, true);
+    const Value most = Reduce(ReduceKind::kMax, rgb, {-1}, true),
+                least = Reduce(ReduceKind::kMin, rgb, {-1}, true);
     const auto rotated = [&](Value x, const std::vector<int64_t>& order) {
       return Gather(x, IntsConst(rgb.builder(), order), -1);
     };
@@ -125,7 +126,7 @@ struct RgbToHsv : Conversion {
     const Values dhsv = Split(backward.cotangent(), -1, 3);
     const Value range = most - least, ddifference = over(dhsv[0], range * 6);
     const Value drange =
-        over(dhsv[1], most) - over(ddifference * Reduce("sum", signs * rgb, {-1}, true), range);
+        over(dhsv[1], most) - over(ddifference * Reduce(ReduceKind::kSum, signs * rgb, {-1}, true), range);
     const Value dmost = dhsv[2] + drange - over(over(dhsv[1] * range, most), most);
     backward.Add(0, is_most * dmost - first_at(least) * drange + signs * ddifference);
   }
@@ -161,7 +162,7 @@ struct AdjustSaturation : Adjustment {
 
 Value AdjustContrast(Value images, Value factor) {
   RequireDType(images, DType::kFloat32);
-  const Value mean = Reduce("mean", images, {-3, -2}, true);
+  const Value mean = Reduce(ReduceKind::kMean, images, {-3, -2}, true);
   return (images - mean) * EnsureRank(factor, 0) + mean;
 }
 

@@ -107,7 +107,7 @@ class Cropping {
 
 // TensorFlow differentiates with respect to the boxes as if the method were always bilinear.
 Value GradOfBoxes(Value dcrops, Value images, Value boxes, Value indices) {
-  return Apply("CropAndResizeGradBoxes", {dcrops, images, boxes, indices}, {{"method", "bilinear"}});
+  return ApplyHost("CropAndResizeGradBoxes", {dcrops, images, boxes, indices}, {{"method", "bilinear"}});
 }
 
 struct CropAndResize : Cropping {
@@ -158,8 +158,8 @@ struct CropAndResize : Cropping {
     const Value images = backward.input(0), boxes = backward.input(1), indices = backward.input(2);
     const Value dcrops = backward.cotangent();
     if (backward.wants(0)) {
-      backward.Add(0,
-                   Apply("CropAndResizeGradImage", {dcrops, boxes, indices, ShapeOf(images)}, MethodAttr()));
+      backward.Add(
+          0, ApplyHost("CropAndResizeGradImage", {dcrops, boxes, indices, ShapeOf(images)}, MethodAttr()));
     }
     if (backward.wants(1)) backward.Add(1, GradOfBoxes(dcrops, images, boxes, indices));
   }
@@ -199,8 +199,8 @@ struct CropAndResizeGradImage : Cropping {
   void Grad(Backward& backward) const {
     const Value dcrops = backward.input(0), boxes = backward.input(1), indices = backward.input(2);
     const Value size = Stack({DimOf(dcrops, 1), DimOf(dcrops, 2)});
-    backward.Add(0, Apply("CropAndResize", {backward.cotangent(), boxes, indices, size},
-                          MethodAttr().With("extrapolation_value", 0.0F)));
+    backward.Add(0, ApplyHost("CropAndResize", {backward.cotangent(), boxes, indices, size},
+                              MethodAttr().With("extrapolation_value", 0.0F)));
     if (backward.wants(1) && !nearest())
       backward.Add(1, GradOfBoxes(dcrops, backward.cotangent(), boxes, indices));
   }
@@ -260,15 +260,15 @@ Value LowerAsFloat(SourceNode& node) {
   Value& images = inputs[node.op() == "CropAndResizeGradBoxes" ? 1 : 0];
   RequireDType(images, kReal | kHalves);
   images = Cast(images, DType::kFloat32);
-  return Cast(Apply(node.op(), inputs, node.attrs()), node.output_dtypes()[0]);
+  return Cast(ApplyHost(node.op(), inputs, node.attrs()), node.output_dtypes()[0]);
 }
 
 }  // namespace
 
 void RegisterCropOps(OpRegistry& ops) {
-  ops.Core<CropAndResize>("CropAndResize");
-  ops.Core<CropAndResizeGradImage>("CropAndResizeGradImage");
-  ops.Core<CropAndResizeGradBoxes>("CropAndResizeGradBoxes");
+  ops.Private<CropAndResize>("CropAndResize");
+  ops.Private<CropAndResizeGradImage>("CropAndResizeGradImage");
+  ops.Private<CropAndResizeGradBoxes>("CropAndResizeGradBoxes");
   for (const char* name : {"CropAndResize", "CropAndResizeGradImage", "CropAndResizeGradBoxes"}) {
     ops.Lower(name, LowerAsFloat);
   }

@@ -53,7 +53,7 @@ struct Patches : Patching {
   }
 
   void Grad(Backward& backward) const {
-    backward.Add(0, Apply("PatchesGrad", {ShapeOf(backward.input(0)), backward.cotangent()}, attrs));
+    backward.Add(0, ApplyHost("PatchesGrad", {ShapeOf(backward.input(0)), backward.cotangent()}, attrs));
   }
 };
 
@@ -88,7 +88,9 @@ struct PatchesGrad : Patching {
     });
   }
 
-  void Grad(Backward& backward) const { backward.Add(1, Apply("Patches", {backward.cotangent()}, attrs)); }
+  void Grad(Backward& backward) const {
+    backward.Add(1, ApplyHost("Patches", {backward.cotangent()}, attrs));
+  }
 };
 
 template <int kRank>
@@ -96,15 +98,15 @@ Value LowerPatches(SourceNode& node) {
   const ImageLayout layout(kRank, false);
   Window window = layout.ReadWindow(node, node.Ints("strides"));
   if (kRank == 4) window.dilations = layout.Spatial(node.Ints("rates"), "rates");
-  return Apply("Patches", {node.input(0)},
-               window.ToAttrs().With("sizes", layout.Spatial(node.Ints("ksizes"), "ksizes")));
+  return ApplyHost("Patches", {node.input(0)},
+                   WindowAttrs(window).With("sizes", layout.Spatial(node.Ints("ksizes"), "ksizes")));
 }
 
 }  // namespace
 
 void RegisterPatchOps(OpRegistry& ops) {
-  ops.Core<Patches>("Patches");
-  ops.Core<PatchesGrad>("PatchesGrad", {.widens = true});
+  ops.Private<Patches>("Patches");
+  ops.Private<PatchesGrad>("PatchesGrad", {.widens = true});
   ops.Lower("ExtractImagePatches", LowerPatches<4>);
   ops.Lower("ExtractVolumePatches", LowerPatches<5>);
 }

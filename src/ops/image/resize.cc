@@ -236,10 +236,11 @@ struct Resize {
 
   // Reads bytes where they lie, rather than a float copy of them.
   Values Simplify(Values inputs) const {
-    if (is_grad || copies() || inputs[0].op() != "Cast" || inputs[0].inputs()[0].dtype() != DType::kUInt8)
+    if (is_grad || copies() || inputs[0].op() != OpId::kCast ||
+        inputs[0].inputs()[0].dtype() != DType::kUInt8)
       return {};
     inputs[0] = inputs[0].inputs()[0];
-    return {Apply("Resize", inputs, attrs)};
+    return {ApplyHost("Resize", inputs, attrs)};
   }
 
   void Grad(Backward& backward) const {
@@ -248,7 +249,7 @@ struct Resize {
     Values inputs = backward.inputs();
     inputs[0] = Cast(backward.cotangent(), DType::kFloat32);
     inputs[1] = SizeOf(images);
-    backward.Add(0, Cast(Apply(is_grad ? "Resize" : "ResizeGrad", inputs, attrs), images.dtype()));
+    backward.Add(0, Cast(ApplyHost(is_grad ? "Resize" : "ResizeGrad", inputs, attrs), images.dtype()));
   }
 };
 
@@ -260,14 +261,14 @@ Value LowerResize(const SourceNode& node, std::string_view op, std::string_view 
   if (!keeps_dtype) inputs[0] = Cast(inputs[0], DType::kFloat32);
   inputs[1] = size;
   const Attrs attrs = kernel.empty() ? node.attrs() : node.attrs().With("kernel_type", kernel);
-  return Cast(Apply(op, inputs, attrs), node.output_dtypes()[0]);
+  return Cast(ApplyHost(op, inputs, attrs), node.output_dtypes()[0]);
 }
 
 }  // namespace
 
 void RegisterResizeOps(OpRegistry& ops) {
-  ops.Core<Resize>("Resize");
-  ops.Core<Resize>("ResizeGrad");
+  ops.Private<Resize>("Resize");
+  ops.Private<Resize>("ResizeGrad");
   constexpr std::pair<std::string_view, std::string_view> kKernels[] = {{"ResizeArea", "area"},
                                                                         {"ResizeBicubic", "bicubic"},
                                                                         {"ResizeBilinear", "bilinear"},

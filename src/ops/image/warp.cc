@@ -144,23 +144,23 @@ struct Warp {
 
   void Grad(Backward& backward) const {
     const Value images = backward.input(0), size = Stack({DimOf(images, 1), DimOf(images, 2)});
-    backward.Add(
-        0, Apply("Warp",
-                 {backward.cotangent(), InverseTransforms(backward.input(1)), size, ScalarLike(images, 0)},
-                 attrs));
+    backward.Add(0, ApplyHost("Warp",
+                              {backward.cotangent(), InverseTransforms(backward.input(1)), size,
+                               ScalarLike(images, 0)},
+                              attrs));
   }
 };
 
 Value LowerProjectiveTransform(SourceNode& node) {
   const Value images = node.input(0);
   const Value fill = node.inputs().size() > 3 ? Cast(node.input(3), images.dtype()) : ScalarLike(images, 0);
-  return Apply("Warp", {images, node.input(1), node.input(2), fill}, node.attrs());
+  return ApplyHost("Warp", {images, node.input(1), node.input(2), fill}, node.attrs());
 }
 
 }  // namespace
 
 void RegisterWarpOps(OpRegistry& ops) {
-  ops.Core<Warp>("Warp");
+  ops.Private<Warp>("Warp");
   ops.Lower("ImageProjectiveTransformV2", LowerProjectiveTransform, {.widens = true});
   ops.Lower("ImageProjectiveTransformV3", LowerProjectiveTransform, {.widens = true});
 }

@@ -115,7 +115,7 @@ Value Diagonal(Value values) { return values.builder().Lower("MatrixDiag", {valu
 
 // `real` says that a general matrix was real before it was cast.
 Values Eigen(Value a, bool hermitian, bool vectors, bool real = false) {
-  return a.builder().Add("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}, {"real", real}});
+  return a.builder().AddHost("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}, {"real", real}});
 }
 
 struct EigenOp {
@@ -229,7 +229,7 @@ struct SvdOp {
 Value SquareRootGrad(Value a, Value droot) {
   const Value adjoint = Adjoint(a);
   const Value blocks = Concat({Concat({adjoint, droot}, -1), Concat({ZerosLike(a), adjoint}, -1)}, -2);
-  return Split(Split(Apply("MatrixRoot", {blocks}), -2, 2)[0], -1, 2)[1];
+  return Split(Split(ApplyHost("MatrixRoot", {blocks}), -2, 2)[0], -1, 2)[1];
 }
 
 struct MatrixRootOp : SquareOp<MatrixRootOp, SquareRoot, DType::kComplex128> {
@@ -244,27 +244,29 @@ Value AsComplex(Value a) { return Cast(a, DType::kComplex128); }
 
 // A real matrix with a negative eigenvalue has no real principal root.
 Values LowerSquareRoot(const SourceNode& /*node*/, const Values& inputs) {
-  const Value root = Apply("MatrixRoot", {AsComplex(inputs[0])});
+  const Value root = ApplyHost("MatrixRoot", {AsComplex(inputs[0])});
   if (kComplex.contains(inputs[0].dtype())) return {root};
-  const auto largest = [](Value x) { return Reduce("max", Abs(x), {-2, -1}, true); };
+  const auto largest = [](Value x) { return Reduce(ReduceKind::kMax, Abs(x), {-2, -1}, true); };
   return {KeepWhere(LessEqual(largest(Imag(root)), 1e-6 * largest(root)), Real(root),
                     std::numeric_limits<double>::quiet_NaN())};
 }
 
 }  // namespace
 
-Value CholeskyFactor(Value a) { return Apply("Cholesky", {a}); }
-Values SingularFactors(Value a) { return a.builder().Add("Svd", {a}, {{"vectors", true}, {"full", false}}); }
+Value CholeskyFactor(Value a) { return ApplyHost("Cholesky", {a}); }
+Values SingularFactors(Value a) {
+  return a.builder().AddHost("Svd", {a}, {{"vectors", true}, {"full", false}});
+}
 
 void RegisterFactorOps(OpRegistry& ops) {
   constexpr OpTraits kSlow = {.slow = true};
-  ops.Core<CholeskyOp>("Cholesky", kSlow);
-  ops.Core<LuOp>("Lu", kSlow);
-  ops.Core<QrOp>("Qr", kSlow);
-  ops.Core<EigenOp>("Eigen", kSlow);
-  ops.Core<SvdOp>("Svd", kSlow);
-  ops.Core<MatrixRootOp>("MatrixRoot", kSlow);
-  ops.Core<MatrixLogOp>("MatrixLog", kSlow);
+  ops.Private<CholeskyOp>("Cholesky", kSlow);
+  ops.Private<LuOp>("Lu", kSlow);
+  ops.Private<QrOp>("Qr", kSlow);
+  ops.Private<EigenOp>("Eigen", kSlow);
+  ops.Private<SvdOp>("Svd", kSlow);
+  ops.Private<MatrixRootOp>("MatrixRoot", kSlow);
+  ops.Private<MatrixLogOp>("MatrixLog", kSlow);
 
   LowerPrecisely(ops, "Cholesky", true, [](const SourceNode& /*node*/, const Values& inputs) {
     return Values{CholeskyFactor(inputs[0])};
@@ -273,14 +275,14 @@ void RegisterFactorOps(OpRegistry& ops) {
     return Values{CholeskyGrad(LowerTriangle(inputs[0]), LowerTriangle(EnsureAlike(inputs[1], inputs[0])))};
   });
   LowerPrecisely(ops, "Lu", false, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().Add("Lu", inputs);
+    return node.builder().AddHost("Lu", inputs);
   });
   LowerPrecisely(ops, "Qr", false, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().Add("Qr", inputs, {{"full", node.Bool("full_matrices")}});
+    return node.builder().AddHost("Qr", inputs, {{"full", node.Bool("full_matrices")}});
   });
   LowerPrecisely(ops, "Svd", true, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().Add("Svd", inputs,
-                              {{"vectors", node.Bool("compute_uv")}, {"full", node.Bool("full_matrices")}});
+    return node.builder().AddHost(
+        "Svd", inputs, {{"vectors", node.Bool("compute_uv")}, {"full", node.Bool("full_matrices")}});
   });
   LowerPrecisely(ops, "SelfAdjointEigV2", true, [](const SourceNode& node, const Values& inputs) {
     return Eigen(inputs[0], true, node.Bool("compute_v"));
@@ -295,7 +297,7 @@ void RegisterFactorOps(OpRegistry& ops) {
   });
   LowerPrecisely(ops, "MatrixSquareRoot", false, LowerSquareRoot);
   LowerPrecisely(ops, "MatrixLogarithm", false, [](const SourceNode& /*node*/, const Values& inputs) {
-    return Values{Apply("MatrixLog", inputs)};
+    return Values{ApplyHost("MatrixLog", inputs)};
   });
 }
 

@@ -93,7 +93,7 @@ struct SolveOp {
         "tridiagonal", Concat({Shifted(rows[2], -1, true), rows[1], Shifted(rows[0], -1, false)}, -2), dy);
     Values drows;
     for (const Value neighbours : {Shifted(x, -2, true), x, Shifted(x, -2, false)})
-      drows.push_back(Reduce("sum", db * Conj(neighbours), {-1}));
+      drows.push_back(Reduce(ReduceKind::kSum, db * Conj(neighbours), {-1}));
     return {-Stack(drows, -2), db};
   }
 
@@ -137,7 +137,7 @@ struct LogDeterminantOp {
 };
 
 Values LowerDeterminant(const SourceNode& node, const Values& inputs) {
-  const Values parts = node.builder().Add("LogDeterminant", inputs);
+  const Values parts = node.builder().AddHost("LogDeterminant", inputs);
   return {parts[0] * Exp(parts[1])};
 }
 
@@ -164,7 +164,7 @@ Values LowerBandedSolve(const SourceNode& node, const Values& inputs) {
 Values LowerTridiagonalMatMul(const SourceNode& /*node*/, const Values& inputs) {
   const Value x = inputs[3];
   const auto column = [&](int i) {
-    return EnsureAlike(Conj(Adjoint(inputs[i])), Reduce("sum", x, {-1}, true));
+    return EnsureAlike(Conj(Adjoint(inputs[i])), Reduce(ReduceKind::kSum, x, {-1}, true));
   };
   return {column(0) * Shifted(x, -2, true) + column(1) * x + column(2) * Shifted(x, -2, false)};
 }
@@ -172,7 +172,7 @@ Values LowerTridiagonalMatMul(const SourceNode& /*node*/, const Values& inputs) 
 // (gram + ridge I)^-1 b.
 Value SolveRidge(Value gram, Value ridge, Value b) {
   const Value factor = CholeskyFactor(gram + ridge * IdentityFor(gram));
-  const Value is_finite = IsFinite(Reduce("sum", Abs(gram), {-2, -1}, true));
+  const Value is_finite = IsFinite(Reduce(ReduceKind::kSum, Abs(gram), {-2, -1}, true));
   Check(Not(And(is_finite, IsNan(Real(factor)))),
         "the matrix is rank deficient or ill-conditioned; set fast=False or a larger l2_regularizer");
   return Solve("upper", Adjoint(factor), Solve("lower", factor, b));
@@ -184,7 +184,8 @@ Value SolveBySingularValues(Value a, Value b, DType precision) {
                                                                   : std::numeric_limits<float>::epsilon();
   const Values factors = SingularFactors(a);
   const Value values = Real(factors[0]);
-  const Value floor = epsilon * Cast(DimOf(values, -1), values.dtype()) * Reduce("max", values, {-1}, true);
+  const Value floor =
+      epsilon * Cast(DimOf(values, -1), values.dtype()) * Reduce(ReduceKind::kMax, values, {-1}, true);
   const Value scales = ZeroWhere(LessEqual(values, floor), 1 / factors[0]);
   return MatMul(factors[2], ExpandDims(scales, -1) * AdjointTimes(factors[1], b));
 }
@@ -202,12 +203,12 @@ Values LowerLeastSquares(const SourceNode& node, const Values& inputs) {
 
 }  // namespace
 
-Value Solve(std::string_view kind, Value a, Value b) { return Apply("Solve", {a, b}, {{"kind", kind}}); }
+Value Solve(std::string_view kind, Value a, Value b) { return ApplyHost("Solve", {a, b}, {{"kind", kind}}); }
 Value Inverse(Value a) { return Solve("general", a, IdentityFor(a)); }
 
 void RegisterSolveOps(OpRegistry& ops) {
-  ops.Core<SolveOp>("Solve", {.slow = true});
-  ops.Core<LogDeterminantOp>("LogDeterminant", {.slow = true});
+  ops.Private<SolveOp>("Solve", {.slow = true});
+  ops.Private<LogDeterminantOp>("LogDeterminant", {.slow = true});
   LowerPrecisely(ops, "MatrixInverse", true, [](const SourceNode& node, const Values& inputs) {
     return Values{Inverse(Oriented(node, inputs[0]))};
   });
@@ -220,7 +221,7 @@ void RegisterSolveOps(OpRegistry& ops) {
   LowerPrecisely(ops, "MatrixSolveLs", true, LowerLeastSquares);
   LowerPrecisely(ops, "MatrixDeterminant", true, LowerDeterminant);
   LowerPrecisely(ops, "LogMatrixDeterminant", false, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().Add("LogDeterminant", inputs);
+    return node.builder().AddHost("LogDeterminant", inputs);
   });
   LowerPrecisely(ops, "BandedTriangularSolve", false, LowerBandedSolve);
   LowerPrecisely(ops, "TridiagonalMatMul", false, LowerTridiagonalMatMul);

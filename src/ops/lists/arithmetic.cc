@@ -80,8 +80,8 @@ absl::StatusOr<Tensor> AddTensors(Context& context, const Tensor& a, const Tenso
 }
 
 void RegisterVariantArithmeticOps(OpRegistry& ops) {
-  ops.Core<ZerosLikeVariant>("ZerosLikeVariant");
-  ops.Core<AddVariants>("AddVariants");
+  ops.Private<ZerosLikeVariant>("ZerosLikeVariant");
+  ops.Private<AddVariants>("AddVariants");
 }
 
 }  // namespace runnel

@@ -5,6 +5,7 @@
 #include "ops/lists/arithmetic.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_list.h"
+#include "ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
@@ -12,6 +13,10 @@ namespace {
 struct FromTensor {
   static constexpr bool kMakesOwnOutputs = true;
 
+  static FromTensor Parse(NodeSpec& node) {
+    node.Output(DType::kVariant);
+    return {};
+  }
   static absl::StatusOr<TensorType> Infer(const Operand& rows, const Operand& element_shape) {
     RETURN_IF_ERROR(RequireRankAtLeast(rows.shape, 1, "the tensor"));
     ASSIGN_OR_RETURN(Shape declared, ElementShapeOf(element_shape));
@@ -30,9 +35,8 @@ struct FromTensor {
   }
   static void Grad(Backward& backward) {
     const Value rows = backward.input(0);
-    backward.Add(0,
-                 Apply("TensorListStack", {backward.cotangent(), ElementShapeValue(rows, 1)},
-                       {{"element_dtype", rows.dtype()}, {"num_elements", DimOrUnknown(rows.shape(), 0)}}));
+    backward.Add(0, Apply(op::ListStack{rows.dtype(), DimOrUnknown(rows.shape(), 0)},
+                          {backward.cotangent(), ElementShapeValue(rows, 1)}));
   }
 };
 
@@ -40,10 +44,11 @@ struct StackItems {
   static constexpr bool kMakesOwnOutputs = true;
   DType dtype;
   int64_t count;
-  Attrs attrs;
 
   static StackItems Parse(NodeSpec& node) {
-    return {node.Type("element_dtype"), std::max<int64_t>(node.Int("num_elements"), -1), node.attrs()};
+    const auto& [dtype, length] = node.As<op::ListStack>();
+    node.Output(dtype);
+    return {dtype, std::max<int64_t>(length, -1)};
   }
   absl::StatusOr<Shape> Infer(const Operand& list, const Operand& expected) const {
     ASSIGN_OR_RETURN(const Shape item, ShapeOfRead(list, expected));
@@ -60,11 +65,11 @@ struct StackItems {
     return absl::OkStatus();
   }
   Values Simplify(const Values& inputs) const {
-    return WithKnownItemShape("TensorListStack", inputs, 1, attrs);
+    return WithKnownItemShape(op::ListStack{dtype, count}, inputs, 1);
   }
   static void Grad(Backward& backward) {
     backward.Add(
-        0, Apply("TensorListFromTensor", {backward.cotangent(), ElementShapeValue(backward.cotangent(), 1)}));
+        0, Apply(OpId::kListFromTensor, {backward.cotangent(), ElementShapeValue(backward.cotangent(), 1)}));
   }
 };
 
@@ -85,14 +90,14 @@ struct GatherItems {
     return absl::OkStatus();
   }
   Values Simplify(const Values& inputs) const {
-    return WithKnownItemShape("TensorListGather", inputs, 2, {{"element_dtype", dtype}});
+    const Values told = WithKnownItemShape(inputs, 2);
+    return told.empty() ? told : Values{ApplyHost("TensorListGather", told, {{"element_dtype", dtype}})};
   }
   void Grad(Backward& backward) const {
     const Value rows = backward.cotangent();
-    const Value length = Apply("TensorListLength", {backward.input(0)});
-    const Value unset =
-        Apply("TensorListReserve", {ElementShapeValue(rows, 1), length}, {{"element_dtype", dtype}});
-    backward.Add(0, Apply("ListScatter", {unset, rows, backward.input(1)}, {{"adds", true}}));
+    const Value length = Apply(OpId::kListLength, {backward.input(0)});
+    const Value unset = Apply(op::ListReserve{dtype}, {ElementShapeValue(rows, 1), length});
+    backward.Add(0, ApplyHost("ListScatter", {unset, rows, backward.input(1)}, {{"adds", true}}));
   }
 };
 
@@ -134,10 +139,10 @@ struct ListScatter {
     const Value rows = backward.input(1);
     const Value indices = backward.input(2);
     Value rest = backward.cotangent();
-    backward.Add(1, Apply("TensorListGather", {rest, indices, ElementShapeValue(rows, 1)},
-                          {{"element_dtype", rows.dtype()}}));
-    if (!adds) rest = Apply("ListScatter", {rest, ZerosLike(rows), indices}, {{"adds", false}});
-    backward.Add(0, Apply("TensorListResize", {rest, Apply("TensorListLength", {backward.input(0)})}));
+    backward.Add(1, ApplyHost("TensorListGather", {rest, indices, ElementShapeValue(rows, 1)},
+                              {{"element_dtype", rows.dtype()}}));
+    if (!adds) rest = ApplyHost("ListScatter", {rest, ZerosLike(rows), indices}, {{"adds", false}});
+    backward.Add(0, ApplyHost("TensorListResize", {rest, Apply(OpId::kListLength, {backward.input(0)})}));
   }
 };
 
@@ -151,9 +156,8 @@ Value LowerScatter(SourceNode& node) {
     count = Maximum(count, 0);
   }
   const Value rows = node.input("tensor");
-  const Value unset =
-      Apply("TensorListReserve", {node.input("element_shape"), count}, {{"element_dtype", rows.dtype()}});
-  return Apply("ListScatter", {unset, rows, node.input("indices")}, {{"adds", false}});
+  const Value unset = Apply(op::ListReserve{rows.dtype()}, {node.input("element_shape"), count});
+  return ApplyHost("ListScatter", {unset, rows, node.input("indices")}, {{"adds", false}});
 }
 
 struct ConcatItems {
@@ -176,8 +180,8 @@ struct ConcatItems {
   }
   static void Grad(Backward& backward) {
     const Value declared =
-        Apply("TensorListElementShape", {backward.input(0)}, {{"shape_type", DType::kInt32}});
-    backward.Add(0, Apply("TensorListSplit", {backward.cotangent(0), declared, backward.output(1)}));
+        ApplyHost("TensorListElementShape", {backward.input(0)}, {{"shape_type", DType::kInt32}});
+    backward.Add(0, ApplyHost("TensorListSplit", {backward.cotangent(0), declared, backward.output(1)}));
   }
 };
 
@@ -186,7 +190,8 @@ Values LowerConcat(SourceNode& node) {
   const auto& shape = node.Get<Shape>("element_shape");
   const Value expected =
       shape.has_rank() ? IntsConst(builder, {shape.begin(), shape.end()}) : IntScalar(builder, -1);
-  return builder.Add("TensorListConcatV2", {node.input(0), expected, IntsConst(builder, {})}, node.attrs());
+  return builder.AddHost("TensorListConcatV2", {node.input(0), expected, IntsConst(builder, {})},
+                         node.attrs());
 }
 
 struct SplitIntoItems {
@@ -212,25 +217,29 @@ struct SplitIntoItems {
     const Value value = backward.input(0);
     const Value expected =
         Concat({IntsConst(value.builder(), {-1}, DType::kInt32), ElementShapeValue(value, 1)}, 0);
-    backward.Add(0, Apply("TensorListConcatV2", {backward.cotangent(), expected, backward.input(2)},
-                          {{"element_dtype", value.dtype()}}));
+    backward.Add(0, ApplyHost("TensorListConcatV2", {backward.cotangent(), expected, backward.input(2)},
+                              {{"element_dtype", value.dtype()}}));
   }
 };
 
 }  // namespace
 
 void RegisterListBulkOps(OpRegistry& ops) {
-  ops.Host<FromTensor>("TensorListFromTensor");
-  ops.Host<StackItems>("TensorListStack");
+  ops.Core<FromTensor>(OpId::kListFromTensor);
+  ops.Core<StackItems>(OpId::kListStack);
   ops.Host<GatherItems>("TensorListGather");
   ops.Host<ConcatItems>("TensorListConcatV2");
   ops.Host<SplitIntoItems>("TensorListSplit");
-  ops.Core<ListScatter>("ListScatter");
+  ops.Private<ListScatter>("ListScatter");
+  LowerTo(ops, "TensorListFromTensor", OpId::kListFromTensor);
+  ops.Lower("TensorListStack", [](SourceNode& node) {
+    return Apply(op::ListStack{node.Type("element_dtype"), node.Int("num_elements")}, node.inputs());
+  });
   ops.Lower("TensorListConcat", LowerConcat);
   ops.Lower("TensorListScatter", LowerScatter);
   ops.Lower("TensorListScatterV2", LowerScatter);
   ops.Lower("TensorListScatterIntoExistingList", [](SourceNode& node) {
-    return Apply("ListScatter", node.inputs(), {{"adds", false}});
+    return ApplyHost("ListScatter", node.inputs(), {{"adds", false}});
   });
 }
 

@@ -2,6 +2,7 @@
 #include "graph/define.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_list.h"
+#include "ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
@@ -15,17 +16,17 @@ int64_t KnownCount(const Operand& count) {
 struct ListOp {
   static constexpr bool kMakesOwnOutputs = true;
   DType dtype = DType::kInvalid;
-  Attrs attrs;
-
-  static ListOp Read(NodeSpec& node) { return {node.GetOr("element_dtype", DType::kInvalid), node.attrs()}; }
-  Attrs DTypeAttr() const { return {{"element_dtype", dtype}}; }
 };
 
 // EmptyTensorList and TensorListReserve.
 struct NewList : ListOp {
   bool reserves;
 
-  static NewList Parse(NodeSpec& node) { return {Read(node), node.op() == "TensorListReserve"}; }
+  static NewList Parse(NodeSpec& node) {
+    node.Output(DType::kVariant);
+    if (node.id() == OpId::kListReserve) return {{node.As<op::ListReserve>().dtype}, true};
+    return {{node.As<op::ListEmpty>().dtype}, false};
+  }
   absl::StatusOr<TensorType> Infer(const Operand& element_shape, const Operand& count) const {
     ASSIGN_OR_RETURN(Shape declared, ElementShapeOf(element_shape));
     return ListType{dtype, reserves ? KnownCount(count) : 0, std::move(declared)}.ToType();
@@ -45,6 +46,10 @@ struct NewList : ListOp {
 };
 
 struct Length {
+  static Length Parse(NodeSpec& node) {
+    node.Output(DType::kInt32);
+    return {};
+  }
   static absl::StatusOr<Shape> Infer(const Shape& /*list*/) { return Shape{}; }
   static absl::Status Run(Context& /*context*/, const Tensor& input, Tensor& out) {
     ASSIGN_OR_RETURN(const TensorList* list, TensorList::In(input));
@@ -90,13 +95,17 @@ struct Resize : ListOp {
     return list->Resize(context, size);
   }
   static void Grad(Backward& backward) {
-    backward.Add(
-        0, Apply("TensorListResize", {backward.cotangent(), Apply("TensorListLength", {backward.input(0)})}));
+    backward.Add(0, ApplyHost("TensorListResize",
+                              {backward.cotangent(), Apply(OpId::kListLength, {backward.input(0)})}));
   }
 };
 
 struct GetItem : ListOp {
-  static GetItem Parse(NodeSpec& node) { return {Read(node)}; }
+  static GetItem Parse(NodeSpec& node) {
+    const DType dtype = node.As<op::ListGetItem>().dtype;
+    node.Output(dtype);
+    return {{dtype}};
+  }
   static absl::StatusOr<Shape> Infer(const Operand& list, const Shape& /*index*/, const Operand& expected) {
     return ShapeOfRead(list, expected);
   }
@@ -109,21 +118,20 @@ struct GetItem : ListOp {
     return absl::OkStatus();
   }
   Values Simplify(const Values& inputs) const {
-    return WithKnownItemShape("TensorListGetItem", inputs, 2, attrs);
+    return WithKnownItemShape(op::ListGetItem{dtype}, inputs, 2);
   }
   void Grad(Backward& backward) const {
     const Value list = backward.input(0);
-    const Value declared = Apply("TensorListElementShape", {list}, {{"shape_type", DType::kInt32}});
-    const Value unset =
-        Apply("TensorListReserve", {declared, Apply("TensorListLength", {list})}, DTypeAttr());
-    backward.Add(0, Apply("TensorListSetItem", {unset, backward.input(1), backward.cotangent()}));
+    const Value declared = ApplyHost("TensorListElementShape", {list}, {{"shape_type", DType::kInt32}});
+    const Value unset = Apply(op::ListReserve{dtype}, {declared, Apply(OpId::kListLength, {list})});
+    backward.Add(0, Apply(op::ListSetItem{}, {unset, backward.input(1), backward.cotangent()}));
   }
 };
 
 struct SetItem : ListOp {
   bool resizes;
 
-  static SetItem Parse(NodeSpec& node) { return {Read(node), node.Bool("resize_if_index_out_of_bounds")}; }
+  static SetItem Parse(NodeSpec& node) { return {{node.dtype(2)}, node.As<op::ListSetItem>().grows}; }
   absl::StatusOr<TensorType> Infer(const Operand& input, const Shape& /*index*/, const Shape& item) const {
     ListType list = ListType::Of(input.contents, dtype);
     list.NoteItem(item);
@@ -143,11 +151,10 @@ struct SetItem : ListOp {
   void Grad(Backward& backward) const {
     const Value index = backward.input(1);
     const Value item = backward.input(2);
-    backward.Add(
-        2, Apply("TensorListGetItem", {backward.cotangent(), index, ElementShapeValue(item)}, DTypeAttr()));
-    const Value rest = Apply("TensorListSetItem", {backward.cotangent(), index, ZerosLike(item)});
+    backward.Add(2, Apply(op::ListGetItem{dtype}, {backward.cotangent(), index, ElementShapeValue(item)}));
+    const Value rest = Apply(op::ListSetItem{}, {backward.cotangent(), index, ZerosLike(item)});
     backward.Add(0, resizes
-                        ? Apply("TensorListResize", {rest, Apply("TensorListLength", {backward.input(0)})})
+                        ? ApplyHost("TensorListResize", {rest, Apply(OpId::kListLength, {backward.input(0)})})
                         : rest);
   }
 };
@@ -162,7 +169,7 @@ absl::Status PushItem(Context& context, TensorList& list, Tensor item) {
 }
 
 struct PushBack : ListOp {
-  static PushBack Parse(NodeSpec& node) { return {Read(node)}; }
+  static PushBack Parse(NodeSpec& node) { return {{node.dtype(1)}}; }
   absl::StatusOr<TensorType> Infer(const Operand& input, const Shape& item) const {
     ListType list = ListType::Of(input.contents, dtype);
     list.NoteItem(item);
@@ -177,14 +184,19 @@ struct PushBack : ListOp {
   void Grad(Backward& backward) const {
     const Value item = backward.input(1);
     const Values popped =
-        item.builder().Add("TensorListPopBack", {backward.cotangent(), ElementShapeValue(item)}, DTypeAttr());
+        item.builder().Add(op::ListPopBack{dtype}, {backward.cotangent(), ElementShapeValue(item)});
     backward.Add(0, popped[0]);
     backward.Add(1, popped[1]);
   }
 };
 
 struct PopBack : ListOp {
-  static PopBack Parse(NodeSpec& node) { return {Read(node)}; }
+  static PopBack Parse(NodeSpec& node) {
+    const DType dtype = node.As<op::ListPopBack>().dtype;
+    node.Output(DType::kVariant);
+    node.Output(dtype);
+    return {{dtype}};
+  }
   absl::StatusOr<std::vector<TensorType>> Infer(const Operand& input, const Operand& expected) const {
     ASSIGN_OR_RETURN(Shape item, ShapeOfRead(input, expected));
     ListType list = ListType::Of(input.contents, dtype);
@@ -202,10 +214,10 @@ struct PopBack : ListOp {
     return absl::OkStatus();
   }
   Values Simplify(const Values& inputs) const {
-    return WithKnownItemShape("TensorListPopBack", inputs, 1, attrs);
+    return WithKnownItemShape(op::ListPopBack{dtype}, inputs, 1);
   }
   static void Grad(Backward& backward) {
-    backward.Add(0, Apply("TensorListPushBack", {backward.cotangent(0), backward.cotangent(1)}));
+    backward.Add(0, Apply(OpId::kListPushBack, {backward.cotangent(0), backward.cotangent(1)}));
   }
 };
 
@@ -250,18 +262,32 @@ struct ConcatLists {
   }
 };
 
+template <class T>
+Values LowerListOp(SourceNode& node) {
+  return node.builder().Add(T{node.Type("element_dtype")}, node.inputs());
+}
+
 }  // namespace
 
 void RegisterListItemOps(OpRegistry& ops) {
-  ops.Host<NewList>("EmptyTensorList");
-  ops.Host<NewList>("TensorListReserve");
-  ops.Host<Length>("TensorListLength");
+  ops.Core<NewList>(OpId::kListEmpty);
+  ops.Core<NewList>(OpId::kListReserve);
+  ops.Core<Length>(OpId::kListLength);
   ops.Host<ElementShape>("TensorListElementShape");
   ops.Host<Resize>("TensorListResize");
-  ops.Host<GetItem>("TensorListGetItem");
-  ops.Host<SetItem>("TensorListSetItem");
-  ops.Host<PushBack>("TensorListPushBack");
-  ops.Host<PopBack>("TensorListPopBack");
+  ops.Core<GetItem>(OpId::kListGetItem);
+  ops.Core<SetItem>(OpId::kListSetItem);
+  ops.Core<PushBack>(OpId::kListPushBack);
+  ops.Core<PopBack>(OpId::kListPopBack);
+  ops.Lower("EmptyTensorList", LowerListOp<op::ListEmpty>);
+  ops.Lower("TensorListReserve", LowerListOp<op::ListReserve>);
+  ops.Lower("TensorListGetItem", LowerListOp<op::ListGetItem>);
+  ops.Lower("TensorListPopBack", LowerListOp<op::ListPopBack>);
+  ops.Lower("TensorListSetItem", [](SourceNode& node) {
+    return Apply(op::ListSetItem{node.Bool("resize_if_index_out_of_bounds")}, node.inputs());
+  });
+  LowerTo(ops, "TensorListLength", OpId::kListLength);
+  LowerTo(ops, "TensorListPushBack", OpId::kListPushBack);
   ops.Host<PushBackBatch>("TensorListPushBackBatch");
   ops.Host<ConcatLists>("TensorListConcatLists");
 }

@@ -30,8 +30,8 @@ struct OptionalFromValue {
       shapes.push_back(input.shape());
     }
     const Value cotangent = backward.cotangent();
-    const Values parts = cotangent.builder().Add("OptionalGetValue", {cotangent},
-                                                 {{"output_types", dtypes}, {"output_shapes", shapes}});
+    const Values parts = cotangent.builder().AddHost("OptionalGetValue", {cotangent},
+                                                     {{"output_types", dtypes}, {"output_shapes", shapes}});
     for (size_t i = 0; i < parts.size(); ++i) {
       if (backward.wants(static_cast<int>(i))) backward.Add(static_cast<int>(i), parts[i]);
     }
@@ -79,7 +79,7 @@ struct OptionalGetValue {
     Values cotangents;
     for (size_t i = 0; i < backward.outputs().size(); ++i)
       cotangents.push_back(backward.cotangent(static_cast<int>(i)));
-    backward.Add(0, Apply("OptionalFromValue", cotangents));
+    backward.Add(0, ApplyHost("OptionalFromValue", cotangents));
   }
 };
 
@@ -114,11 +114,11 @@ void RegisterOptionalOps(OpRegistry& ops) {
   ops.Host<OptionalGetValue>("OptionalGetValue");
   // An extension type's value is its components, as an optional's is.
   ops.Lower("CompositeTensorVariantFromComponents",
-            [](SourceNode& node) { return node.builder().Add("OptionalFromValue", node.inputs()); });
+            [](SourceNode& node) { return node.builder().AddHost("OptionalFromValue", node.inputs()); });
   ops.Lower("CompositeTensorVariantToComponents", [](SourceNode& node) {
     const std::vector<Shape> shapes(node.output_dtypes().size(), Shape::UnknownRank());
-    return node.builder().Add("OptionalGetValue", node.inputs(),
-                              {{"output_types", node.output_dtypes()}, {"output_shapes", shapes}});
+    return node.builder().AddHost("OptionalGetValue", node.inputs(),
+                                  {{"output_types", node.output_dtypes()}, {"output_shapes", shapes}});
   });
 }
 

@@ -87,11 +87,11 @@ void RegisterStackOps(OpRegistry& ops) {
   ops.Host<Pop>("StackPopV2", {.effect = Effect::kWrites});
   ops.Host<Close>("StackCloseV2", {.effect = Effect::kWrites});
   ops.Lower("Stack", [](SourceNode& node) {
-    return Apply("StackV2", {IntScalar(node.builder(), -1, DType::kInt32)}, node.attrs());
+    return ApplyHost("StackV2", {IntScalar(node.builder(), -1, DType::kInt32)}, node.attrs());
   });
   for (const char* name : {"StackPush", "StackPop", "StackClose"}) {
     ops.Lower(name, [](SourceNode& node) {
-      return node.builder().Add(Cat(node.op(), "V2"), node.inputs(), node.attrs());
+      return node.builder().AddHost(Cat(node.op(), "V2"), node.inputs(), node.attrs());
     });
   }
 }

@@ -21,7 +21,7 @@ Shape DeclaredItem(const Operand& handle) {
 }
 
 Value GradientArray(Value handle, Value flow) {
-  return Apply("TensorArrayGradV3", {handle, flow}, {{"source", "runnel"}});
+  return ApplyHost("TensorArrayGradV3", {handle, flow}, {{"source", "runnel"}});
 }
 
 struct NewArray {
@@ -100,9 +100,9 @@ struct ReadItems {
   }
   void Grad(Backward& backward) const {
     const Value flow = backward.input(2);
-    backward.Add(
-        2, Apply(is_single ? "TensorArrayWriteV3" : "TensorArrayScatterV3",
-                 {GradientArray(backward.input(0), flow), backward.input(1), backward.cotangent(), flow}));
+    backward.Add(2, ApplyHost(is_single ? "TensorArrayWriteV3" : "TensorArrayScatterV3",
+                              {GradientArray(backward.input(0), flow), backward.input(1),
+                               backward.cotangent(), flow}));
   }
 };
 
@@ -130,9 +130,9 @@ struct WriteItems {
     const Value flow = backward.cotangent();
     backward.Add(3, flow);
     if (!backward.wants(2)) return;
-    const Value read =
-        Apply(is_single ? "TensorArrayReadV3" : "TensorArrayGatherV3",
-              {GradientArray(backward.input(0), flow), backward.input(1), flow}, {{"dtype", value.dtype()}});
+    const Value read = ApplyHost(is_single ? "TensorArrayReadV3" : "TensorArrayGatherV3",
+                                 {GradientArray(backward.input(0), flow), backward.input(1), flow},
+                                 {{"dtype", value.dtype()}});
     backward.Add(2, EnsureShape(read, value.shape()));
   }
 };
@@ -157,8 +157,8 @@ struct ConcatArray {
   }
   static void Grad(Backward& backward) {
     const Value flow = backward.input(1);
-    backward.Add(1, Apply("TensorArraySplitV3", {GradientArray(backward.input(0), flow),
-                                                 backward.cotangent(0), backward.output(1), flow}));
+    backward.Add(1, ApplyHost("TensorArraySplitV3", {GradientArray(backward.input(0), flow),
+                                                     backward.cotangent(0), backward.output(1), flow}));
   }
 };
 
@@ -181,8 +181,8 @@ struct SplitIntoArray {
     backward.Add(3, flow);
     if (!backward.wants(1)) return;
     const Value value = backward.input(1);
-    const Value joined = Apply("TensorArrayConcatV3", {GradientArray(backward.input(0), flow), flow},
-                               {{"dtype", value.dtype()}});
+    const Value joined = ApplyHost("TensorArrayConcatV3", {GradientArray(backward.input(0), flow), flow},
+                                   {{"dtype", value.dtype()}});
     backward.Add(1, EnsureShape(joined, value.shape()));
   }
 };
@@ -212,7 +212,7 @@ void RegisterOldVersions(OpRegistry& ops) {
        {"", "Grad", "Read", "Write", "Gather", "Scatter", "Concat", "Split", "Size", "Close"}) {
     const auto lower = [current = Cat("TensorArray", action, "V3")](SourceNode& node) {
       Values outputs =
-          node.builder().Add(current, node.inputs(), node.attrs().With("is_string_handle", true));
+          node.builder().AddHost(current, node.inputs(), node.attrs().With("is_string_handle", true));
       outputs.resize(node.output_dtypes().size());
       return outputs;
     };
@@ -220,12 +220,12 @@ void RegisterOldVersions(OpRegistry& ops) {
     ops.Lower(Cat("TensorArray", action, "V2"), lower);
   }
   ops.Lower("TensorArrayPack", [](SourceNode& node) {
-    const Value indices = FirstIndices(Apply("TensorArraySizeV3", node.inputs()));
-    return Apply("TensorArrayGatherV3", {node.input(0), indices, node.input(1)}, node.attrs());
+    const Value indices = FirstIndices(ApplyHost("TensorArraySizeV3", node.inputs()));
+    return ApplyHost("TensorArrayGatherV3", {node.input(0), indices, node.input(1)}, node.attrs());
   });
   ops.Lower("TensorArrayUnpack", [](Value handle, Value rows, Value flow) {
-    return Apply("TensorArrayScatterV3",
-                 {handle, FirstIndices(Cast(DimOf(rows, 0), DType::kInt32)), rows, flow});
+    return ApplyHost("TensorArrayScatterV3",
+                     {handle, FirstIndices(Cast(DimOf(rows, 0), DType::kInt32)), rows, flow});
   });
 }
 

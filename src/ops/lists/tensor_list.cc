@@ -223,7 +223,7 @@ absl::StatusOr<Shape> ShapeOfRead(const Operand& list, const Operand& expected) 
   return Merge(ListType::Of(list.contents, DType::kInvalid).declared, shape);
 }
 
-Values WithKnownItemShape(std::string_view op, Values inputs, int position, const Attrs& attrs) {
+Values WithKnownItemShape(Values inputs, int position) {
   const ListType list = ListType::Of(inputs[0].type().contents.get(), DType::kInvalid);
   const Tensor* given = inputs[position].constant();
   if (!list.set || !list.set->has_rank() || (given == nullptr && !list.set->is_static())) return {};
@@ -232,7 +232,12 @@ Values WithKnownItemShape(std::string_view op, Values inputs, int position, cons
   if (!known.ok() || *known == expected || !Compatible(*known, list.declared)) return {};
   Builder& builder = inputs[0].builder();
   inputs[position] = IntsConst(builder, {known->begin(), known->end()}, inputs[position].dtype());
-  return builder.Add(op, inputs, attrs);
+  return inputs;
+}
+
+Values WithKnownItemShape(const Op& op, const Values& inputs, int position) {
+  const Values told = WithKnownItemShape(inputs, position);
+  return told.empty() ? told : told[0].builder().Add(op, told);
 }
 
 Value ElementShapeValue(Value x, int first_axis) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/object.h"
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel {
 
@@ -65,8 +65,11 @@ struct ListType {
 // The shape of what a read gives, from the list's declaration and the reader's own.
 absl::StatusOr<Shape> ShapeOfRead(const Operand& list, const Operand& expected);
 
-// Simplifies a read by telling it, in input `position`, the shape of the items that were set.
-Values WithKnownItemShape(std::string_view op, Values inputs, int position, const Attrs& attrs);
+// A read's inputs, with the shape of the items that were set as input `position`; none if that tells it
+// nothing.
+Values WithKnownItemShape(Values inputs, int position);
+// The outputs of `op` on those inputs, or none.
+Values WithKnownItemShape(const Op& op, const Values& inputs, int position);
 
 // The shape of x from that axis on, as the list ops take it.
 Value ElementShapeValue(Value x, int first_axis = 0);

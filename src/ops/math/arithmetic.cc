@@ -29,7 +29,7 @@ struct NegOp {
     return Negated(x);
   }
   static Value Simplify(const Values& inputs) {
-    return inputs[0].op() == "Neg" ? inputs[0].inputs()[0] : Value();
+    return inputs[0].op() == OpId::kNeg ? inputs[0].inputs()[0] : Value();
   }
   static Value Grad(Value /*x*/, Value /*y*/, Value dy) { return -dy; }
 };
@@ -276,7 +276,7 @@ struct ConjOp {
     return std::conj(x);
   }
   static Value Simplify(const Values& inputs) {
-    return inputs[0].op() == "Conj" ? inputs[0].inputs()[0] : Value();
+    return inputs[0].op() == OpId::kConj ? inputs[0].inputs()[0] : Value();
   }
   static Value Grad(Value /*x*/, Value /*y*/, Value dy) { return Conj(dy); }
 };
@@ -338,13 +338,13 @@ Value LowerCross(Value a, Value b) {
 }
 
 void RegisterComplexParts(OpRegistry& ops) {
-  DefineElementwise<ConjOp>(ops, "Conj");
-  DefineAndLower<RealOp>(ops, "Real");
-  DefineAndLower<ImagOp>(ops, "Imag");
-  DefineAndLower<ComplexOp>(ops, "Complex");
-  LowerTo(ops, "ComplexAbs", "Abs");
+  DefineElementwise<ConjOp>(ops, OpId::kConj);
+  DefineAndLower<RealOp>(ops, OpId::kReal);
+  DefineAndLower<ImagOp>(ops, OpId::kImag);
+  DefineAndLower<ComplexOp>(ops, OpId::kComplex);
+  LowerTo(ops, "ComplexAbs", OpId::kAbs);
   ops.Lower("Conj", [](Value x) { return Conj(x); });
-  ops.Lower("Angle", [](Value x) { return Apply("Atan2", {Imag(x), Real(x)}); });
+  ops.Lower("Angle", [](Value x) { return Apply(OpId::kAtan2, {Imag(x), Real(x)}); });
 }
 
 }  // namespace
@@ -363,29 +363,29 @@ Value DivNoNan(Value a, Value b) {
 }
 
 void RegisterArithmeticOps(OpRegistry& ops) {
-  DefineAndLower<NegOp>(ops, "Neg");
-  DefineAndLower<AddOp>(ops, "Add");
-  DefineAndLower<SubOp>(ops, "Sub");
-  DefineAndLower<MulOp>(ops, "Mul");
-  DefineAndLower<DivOp>(ops, "Div");
-  DefineAndLower<FloorDivOp>(ops, "FloorDiv");
-  DefineAndLower<FloorModOp>(ops, "FloorMod");
-  DefineElementwise<RemOp>(ops, "Rem");
-  DefineAndLower<PowOp>(ops, "Pow");
-  DefineAndLower<MaximumOp>(ops, "Maximum");
-  DefineAndLower<MinimumOp>(ops, "Minimum");
-  DefineAndLower<AbsOp>(ops, "Abs");
-  DefineAndLower<SignOp>(ops, "Sign");
-  DefineAndLower<FloorOp>(ops, "Floor");
-  DefineAndLower<CeilOp>(ops, "Ceil");
-  DefineElementwise<RoundOp>(ops, "Round");
+  DefineAndLower<NegOp>(ops, OpId::kNeg);
+  DefineAndLower<AddOp>(ops, OpId::kAdd);
+  DefineAndLower<SubOp>(ops, OpId::kSub);
+  DefineAndLower<MulOp>(ops, OpId::kMul);
+  DefineAndLower<DivOp>(ops, OpId::kDiv);
+  DefineAndLower<FloorDivOp>(ops, OpId::kFloorDiv);
+  DefineAndLower<FloorModOp>(ops, OpId::kFloorMod);
+  DefineElementwise<RemOp>(ops, OpId::kRem);
+  DefineAndLower<PowOp>(ops, OpId::kPow);
+  DefineAndLower<MaximumOp>(ops, OpId::kMaximum);
+  DefineAndLower<MinimumOp>(ops, OpId::kMinimum);
+  DefineAndLower<AbsOp>(ops, OpId::kAbs);
+  DefineAndLower<SignOp>(ops, OpId::kSign);
+  DefineAndLower<FloorOp>(ops, OpId::kFloor);
+  DefineAndLower<CeilOp>(ops, OpId::kCeil);
+  DefineElementwise<RoundOp>(ops, OpId::kRound);
   RegisterComplexParts(ops);
 
-  LowerTo(ops, "AddV2", "Add");
-  LowerTo(ops, "RealDiv", "Div");
-  LowerTo(ops, "Mod", "Rem");
-  LowerTo(ops, "TruncateMod", "Rem");
-  LowerTo(ops, "Rint", "Round");
+  LowerTo(ops, "AddV2", OpId::kAdd);
+  LowerTo(ops, "RealDiv", OpId::kDiv);
+  LowerTo(ops, "Mod", OpId::kRem);
+  LowerTo(ops, "TruncateMod", OpId::kRem);
+  LowerTo(ops, "Rint", OpId::kRound);
   ops.Lower("Round", [](Value x) { return kIntegers.contains(x.dtype()) ? x : Round(x); });
   ops.Lower("AddN", LowerAddN, {.widens = true});
   ops.Lower("AccumulateNV2", LowerAddN, {.widens = true});

@@ -89,7 +89,7 @@ struct CastOp {
 
   static CastOp Parse(NodeSpec& node) {
     DType from = node.dtype(0);
-    CastOp op = {node.Type("dtype"), {}};
+    CastOp op = {node.As<op::Cast>().dtype, {}};
     if (!kPlain.contains(from) || !kPlain.contains(op.dtype)) {
       Throw(Unimplemented("there is no cast from ", from, " to ", op.dtype));
     }
@@ -116,7 +116,7 @@ struct CastOp {
 
   Values Simplify(const Values& inputs) const {
     const Value x = inputs[0];
-    if (x.op() != "Cast") return {};
+    if (x.op() != OpId::kCast) return {};
     const Value source = x.inputs()[0];
     // An integer wraps around into a narrower one, and the same number as a float may not.
     const bool leaves_integers =
@@ -159,7 +159,7 @@ Value LowerCast(SourceNode& node) {
 }  // namespace
 
 void RegisterCastOps(OpRegistry& ops) {
-  ops.Core<CastOp>("Cast", {.elementwise = true});
+  ops.Core<CastOp>(OpId::kCast);
   ops.Lower("Cast", LowerCast);
 }
 

@@ -58,9 +58,6 @@ struct Minimizing {
   }
 };
 
-// The values of the attribute "kind".
-enum class ReduceKind : uint8_t { kSum, kMean, kProd, kMax, kMin };
-
 // One kind of reduction on one dtype, compiled once for every op that reduces.
 struct Reducer {
   ReduceKind kind;
@@ -76,9 +73,5 @@ struct Reducer {
 
 // Throws unless the node's first input suits the kind.
 Reducer ReducerFor(const NodeSpec& node, ReduceKind kind);
-inline Reducer ParseReducer(const NodeSpec& node) {
-  return ReducerFor(node,
-                    static_cast<ReduceKind>(node.Choice("kind", {"sum", "mean", "prod", "max", "min"})));
-}
 
 }  // namespace runnel

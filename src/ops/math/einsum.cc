@@ -144,7 +144,7 @@ Term WithoutRepeats(const Term& term) {
 Term SumOutAllBut(const Term& term, const Labels& needed) {
   Axes axes;
   for (const Label label : Filter(term.labels, needed, false)) axes.push_back(AxisOf(term.labels, label));
-  return axes.empty() ? term : Term{Reduce("sum", term.value, axes), Filter(term.labels, needed)};
+  return axes.empty() ? term : Term{Reduce(ReduceKind::kSum, term.value, axes), Filter(term.labels, needed)};
 }
 
 // An order for each group of axes in the product [batch, rows, inner] x [batch, inner, columns].

@@ -8,13 +8,13 @@ namespace {
 // The source of inputs[at], if that is a BroadcastTo that the other inputs make needless.
 Value NeedlesslyBroadcast(const Values& inputs, size_t at) {
   const Value operand = inputs[at];
-  if (operand.op() != "BroadcastTo") return {};
+  if (operand.op() != OpId::kBroadcastTo) return {};
   const Value source = operand.inputs()[0];
   const Value target = operand.inputs()[1];
   Shape covered = source.shape();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (i == at) continue;
-    const bool is_its_shape = target.op() == "Shape" && target.inputs()[0] == inputs[i];
+    const bool is_its_shape = target.op() == OpId::kShape && target.inputs()[0] == inputs[i];
     if (is_its_shape && Absorbs(inputs[i].shape(), source.shape())) return source;
     if (inputs[i].shape().has_rank()) covered = Broadcast(covered, inputs[i].shape()).value_or(covered);
   }
@@ -22,9 +22,10 @@ Value NeedlesslyBroadcast(const Values& inputs, size_t at) {
   return full.is_static() && Absorbs(full, source.shape()) && Absorbs(covered, full) ? source : Value();
 }
 
-class ElementwiseOp final : public Op {
+class ElementwiseOp final : public OpKernel {
  public:
-  ElementwiseOp(const ElementwiseRule& rule, ElementLoop loop) : rule_(rule), loop_(loop) {
+  ElementwiseOp(Op op, const ElementwiseRule& rule, ElementLoop loop)
+      : op_(std::move(op)), rule_(rule), loop_(loop) {
     output_dtypes = {loop.result};
   }
 
@@ -47,7 +48,7 @@ class ElementwiseOp final : public Op {
       if (const Value source = NeedlesslyBroadcast(inputs, i)) {
         Values smaller = inputs;
         smaller[i] = source;
-        return {Apply(def->name, smaller)};
+        return {Apply(op_, smaller)};
       }
     }
     const Value simpler = rule_.simplify == nullptr ? Value() : rule_.simplify(inputs);
@@ -59,15 +60,16 @@ class ElementwiseOp final : public Op {
   }
 
  private:
+  const Op op_;
   const ElementwiseRule& rule_;
   const ElementLoop loop_;
 };
 
 }  // namespace
 
-std::shared_ptr<Op> ParseElementwise(NodeSpec& node, const ElementwiseRule& rule) {
+std::shared_ptr<OpKernel> ParseElementwise(NodeSpec& node, const ElementwiseRule& rule) {
   op_adaptor::CheckCount("inputs", node.input_count(), rule.arity, false);
-  return std::make_shared<ElementwiseOp>(rule, rule.parse(node));
+  return std::make_shared<ElementwiseOp>(node.identity(), rule, rule.parse(node));
 }
 
 DType CommonDType(const NodeSpec& node, DTypeSet allowed) {
@@ -87,8 +89,8 @@ bool IsAllNumber(Value value, double number) {
   return true;
 }
 
-void LowerTo(OpRegistry& ops, std::string_view name, std::string_view core) {
-  ops.Lower(name, [op = std::string(core)](SourceNode& node) { return Apply(op, node.inputs()); });
+void LowerTo(OpRegistry& ops, std::string_view name, OpId core) {
+  ops.Lower(name, [core](SourceNode& node) { return Apply(core, node.inputs()); });
 }
 
 void AddBroadcastCotangents(Backward& backward, const Values& cotangents) {

@@ -28,7 +28,7 @@ struct ElementwiseRule {
 };
 
 // `rule` must outlive the op.
-std::shared_ptr<Op> ParseElementwise(NodeSpec& node, const ElementwiseRule& rule);
+std::shared_ptr<OpKernel> ParseElementwise(NodeSpec& node, const ElementwiseRule& rule);
 // Throws unless all the inputs have one dtype of the set.
 DType CommonDType(const NodeSpec& node, DTypeSet allowed);
 
@@ -36,11 +36,9 @@ DType CommonDType(const NodeSpec& node, DTypeSet allowed);
 bool IsAllNumber(Value value, double number);
 
 template <const ElementwiseRule& kRule>
-void DefineElementwise(OpRegistry& ops, std::string_view name, bool widens = true) {
-  ops.Define({.name = std::string(name),
-              .traits = {.widens = widens, .elementwise = true},
-              .has_gradient = kRule.grad != nullptr,
-              .parse = [](NodeSpec& node) { return ParseElementwise(node, kRule); }});
+OpDef ElementwiseDef() {
+  return {.has_gradient = kRule.grad != nullptr,
+          .parse = [](NodeSpec& node) { return ParseElementwise(node, kRule); }};
 }
 
 namespace elementwise_internal {
@@ -90,18 +88,25 @@ inline constexpr ElementwiseRule kRuleOf = MakeRule<F>();
 }  // namespace elementwise_internal
 
 template <class F>
-void DefineElementwise(OpRegistry& ops, std::string_view name, bool widens = true) {
-  DefineElementwise<elementwise_internal::kRuleOf<F>>(ops, name, widens);
+void DefineElementwise(OpRegistry& ops, OpId id) {
+  ops.Define(id, ElementwiseDef<elementwise_internal::kRuleOf<F>>());
+}
+
+// The same for a rarer function, which no device takes, under TensorFlow's name.
+template <class F>
+void DefineHostElementwise(OpRegistry& ops, std::string_view name) {
+  ops.DefineHost(name, {.widens = true, .elementwise = true},
+                 ElementwiseDef<elementwise_internal::kRuleOf<F>>());
 }
 
 // Has TensorFlow's op `name` build the core op `core` on the same inputs.
-void LowerTo(OpRegistry& ops, std::string_view name, std::string_view core);
+void LowerTo(OpRegistry& ops, std::string_view name, OpId core);
 
 // The same core op and TensorFlow op.
 template <class F>
-void DefineAndLower(OpRegistry& ops, std::string_view name) {
-  DefineElementwise<F>(ops, name);
-  LowerTo(ops, name, name);
+void DefineAndLower(OpRegistry& ops, OpId id) {
+  DefineElementwise<F>(ops, id);
+  LowerTo(ops, NameOf(id), id);
 }
 
 // Adds the cotangents, each summed to its input's shape. No value stands for zero.

@@ -12,7 +12,7 @@ constexpr int64_t kWholeAxis = -1;
 
 // Transforms the first `length` elements along an axis; for "real_inverse", the bins of as many.
 Value Fourier(std::string_view kind, Value x, int64_t axis, int64_t length = kWholeAxis) {
-  return Apply("Fourier", {x}, {{"kind", kind}, {"axis", axis}, {"length", length}});
+  return ApplyHost("Fourier", {x}, {{"kind", kind}, {"axis", axis}, {"length", length}});
 }
 
 // x with zeros at the end of an axis, up to `size`.
@@ -160,7 +160,7 @@ void RegisterDirection(OpRegistry& ops, bool inverse) {
 }  // namespace
 
 void RegisterFourierOps(OpRegistry& ops) {
-  ops.Core<FourierOp>("Fourier");
+  ops.Private<FourierOp>("Fourier");
   RegisterDirection(ops, /*inverse=*/false);
   RegisterDirection(ops, /*inverse=*/true);
 }

@@ -164,7 +164,7 @@ ElementLoop ParseSelect(NodeSpec& node) {
 
 Value SimplifySelect(const Values& inputs) {
   const Value condition = inputs[0];
-  if (condition.op() == "Not") return Select(condition.inputs()[0], inputs[2], inputs[1]);
+  if (condition.op() == OpId::kNot) return Select(condition.inputs()[0], inputs[2], inputs[1]);
   const bool first = inputs[1] == inputs[2] || IsAllNumber(condition, 1);
   if (!first && !IsAllNumber(condition, 0)) return {};
   const Value chosen = inputs[first ? 1 : 2];
@@ -189,7 +189,7 @@ constexpr ElementwiseRule kSelect = {
 // TensorFlow's first Select does not broadcast, but its condition may be a scalar or pick whole rows.
 Value LowerSelect(Value condition, Value a, Value b) {
   b = EnsureAlike(b, a);
-  Likeness likeness = {.or_scalar = true};
+  op::EnsureAlike likeness = {.or_scalar = true};
   if (condition.rank() == 1 && a.rank() > 1) {
     condition = AppendAxes(condition, a.rank() - 1);
     likeness.ignored_axes = a.rank() - 1;
@@ -233,20 +233,20 @@ Value LowerApproximateEqual(SourceNode& node) {
 }  // namespace
 
 void RegisterLogicOps(OpRegistry& ops) {
-  DefineElementwise<EqualOp>(ops, "Equal");
-  DefineElementwise<NotEqualOp>(ops, "NotEqual");
-  DefineAndLower<LessOp>(ops, "Less");
-  DefineAndLower<LessEqualOp>(ops, "LessEqual");
-  DefineAndLower<IsNanOp>(ops, "IsNan");
-  DefineAndLower<IsFiniteOp>(ops, "IsFinite");
-  DefineElementwise<AndOp>(ops, "And");
-  DefineElementwise<OrOp>(ops, "Or");
-  DefineElementwise<XorOp>(ops, "Xor");
-  DefineElementwise<NotOp>(ops, "Not");
-  DefineAndLower<LeftShiftOp>(ops, "LeftShift");
-  DefineAndLower<RightShiftOp>(ops, "RightShift");
-  DefineAndLower<PopulationCountOp>(ops, "PopulationCount");
-  DefineElementwise<kSelect>(ops, "Select", /*widens=*/false);
+  DefineElementwise<EqualOp>(ops, OpId::kEqual);
+  DefineElementwise<NotEqualOp>(ops, OpId::kNotEqual);
+  DefineAndLower<LessOp>(ops, OpId::kLess);
+  DefineAndLower<LessEqualOp>(ops, OpId::kLessEqual);
+  DefineAndLower<IsNanOp>(ops, OpId::kIsNan);
+  DefineAndLower<IsFiniteOp>(ops, OpId::kIsFinite);
+  DefineElementwise<AndOp>(ops, OpId::kAnd);
+  DefineElementwise<OrOp>(ops, OpId::kOr);
+  DefineElementwise<XorOp>(ops, OpId::kXor);
+  DefineElementwise<NotOp>(ops, OpId::kNot);
+  DefineAndLower<LeftShiftOp>(ops, OpId::kLeftShift);
+  DefineAndLower<RightShiftOp>(ops, OpId::kRightShift);
+  DefineAndLower<PopulationCountOp>(ops, OpId::kPopulationCount);
+  ops.Define(OpId::kSelect, ElementwiseDef<kSelect>());
 
   ops.Lower("Equal", LowerEquality);
   ops.Lower("NotEqual", LowerEquality);
@@ -259,14 +259,14 @@ void RegisterLogicOps(OpRegistry& ops) {
               return Equal(Abs(x), ScalarLike(x, std::numeric_limits<double>::infinity()));
             },
             {.widens = true});
-  LowerTo(ops, "LogicalAnd", "And");
-  LowerTo(ops, "LogicalOr", "Or");
-  LowerTo(ops, "LogicalNot", "Not");
-  LowerTo(ops, "BitwiseAnd", "And");
-  LowerTo(ops, "BitwiseOr", "Or");
-  LowerTo(ops, "BitwiseXor", "Xor");
-  LowerTo(ops, "Invert", "Not");
-  LowerTo(ops, "SelectV2", "Select");
+  LowerTo(ops, "LogicalAnd", OpId::kAnd);
+  LowerTo(ops, "LogicalOr", OpId::kOr);
+  LowerTo(ops, "LogicalNot", OpId::kNot);
+  LowerTo(ops, "BitwiseAnd", OpId::kAnd);
+  LowerTo(ops, "BitwiseOr", OpId::kOr);
+  LowerTo(ops, "BitwiseXor", OpId::kXor);
+  LowerTo(ops, "Invert", OpId::kNot);
+  LowerTo(ops, "SelectV2", OpId::kSelect);
   ops.Lower("Select", LowerSelect, {.needs = {.ranks = true}});
 }
 

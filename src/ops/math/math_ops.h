@@ -14,19 +14,15 @@ void RegisterLogicOps(OpRegistry& ops);
 void RegisterMatMulOps(OpRegistry& ops);
 void RegisterRangeOps(OpRegistry& ops);
 void RegisterReduceOps(OpRegistry& ops);
-void RegisterScanOps(OpRegistry& ops);
+void RegisterCumulativeOps(OpRegistry& ops);
 void RegisterSegmentOps(OpRegistry& ops);
 void RegisterShapeCheckOps(OpRegistry& ops);
 void RegisterSpecialOps(OpRegistry& ops);
 void RegisterTranscendentalOps(OpRegistry& ops);
 
 // How two shapes must agree, for the TensorFlow ops that do not broadcast.
-struct Likeness {
-  int64_t ignored_axes = 0;  // At the end of both shapes.
-  bool or_scalar = false;
-};
 // x itself; an error unless it has the shape of `like`. Builds nothing when that is certain already.
-Value EnsureAlike(Value x, Value like, const Likeness& likeness = {});
+Value EnsureAlike(Value x, Value like, const op::EnsureAlike& likeness = {});
 // x itself; an error unless it has that rank.
 Value EnsureRank(Value x, int rank);
 
@@ -36,8 +32,7 @@ inline Value AppendAxes(Value x, int count) {
   return x;
 }
 
-// The running "sum", "prod" or "logsumexp" along an axis.
-Value Scan(std::string_view kind, Value x, int64_t axis, bool exclusive = false, bool reverse = false);
+Value Cumulative(ReduceKind kind, Value x, int64_t axis, bool exclusive = false, bool reverse = false);
 
 // a * b and a / b, but zero wherever b is zero.
 Value MulNoNan(Value a, Value b);

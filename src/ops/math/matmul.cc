@@ -92,8 +92,8 @@ BlockLoop BlockLoopFor(DType dtype) {
 }
 
 bool SwapsLastTwoAxes(Value x) {
-  if (x.op() != "Transpose") return false;
-  const Axes& perm = *x.attrs().Get<Axes>("perm");
+  if (x.op() != OpId::kTranspose) return false;
+  const Axes& perm = x.As<op::Transpose>()->perm;
   const auto rank = static_cast<int64_t>(perm.size());
   for (int64_t i = 0; i < rank; ++i) {
     if (perm[i] != (i < rank - 2 ? i : 2 * rank - 3 - i)) return false;
@@ -106,10 +106,12 @@ struct MatMulOp {
   BlockLoop loop;
   bool transpose_a;
   bool transpose_b;
+  DType accumulator;
 
   static MatMulOp Parse(NodeSpec& node) {
     node.ExpectSame(1, 0);
-    return {BlockLoopFor(node.Expect(0, kNumeric)), node.Bool("transpose_a"), node.Bool("transpose_b")};
+    const auto& [transpose_a, transpose_b, accumulator] = node.As<op::MatMul>();
+    return {BlockLoopFor(node.Expect(0, kNumeric)), transpose_a, transpose_b, accumulator};
   }
 
   absl::StatusOr<Shape> Infer(const Shape& a, const Shape& b) const {
@@ -169,8 +171,10 @@ struct MatMulOp {
   Values Simplify(const Values& inputs) const {
     const Value a = inputs[0];
     const Value b = inputs[1];
-    if (SwapsLastTwoAxes(a)) return {MatMul(a.inputs()[0], b, !transpose_a, transpose_b)};
-    if (SwapsLastTwoAxes(b)) return {MatMul(a, b.inputs()[0], transpose_a, !transpose_b)};
+    if (SwapsLastTwoAxes(a))
+      return {Apply(op::MatMul{!transpose_a, transpose_b, accumulator}, {a.inputs()[0], b})};
+    if (SwapsLastTwoAxes(b))
+      return {Apply(op::MatMul{transpose_a, !transpose_b, accumulator}, {a, b.inputs()[0]})};
     return {};
   }
 
@@ -215,7 +219,7 @@ Value BatchProduct(const SourceNode& node, Value a, Value b) {
 }  // namespace
 
 void RegisterMatMulOps(OpRegistry& ops) {
-  ops.Core<MatMulOp>("MatMul", {.widens = true});
+  ops.Core<MatMulOp>(OpId::kMatMul);
   ops.Lower("MatMul", LowerMatMul);
   ops.Lower("SparseMatMul", LowerMatMul, {.widens = true});
   ops.Lower("BatchMatMul", [](SourceNode& node) {
@@ -225,6 +229,9 @@ void RegisterMatMulOps(OpRegistry& ops) {
             [](SourceNode& node) { return BatchProduct(node, node.input(0), node.input(1)); });
   ops.Lower("BatchMatMulV3", [](SourceNode& node) {
     const DType dtype = node.Type("Tout");
+    if (kIntegers.contains(node.input(0).dtype()) && node.input(0).dtype() == node.input(1).dtype() &&
+        kIntegers.contains(dtype))
+      return Apply(op::MatMul{node.Bool("adj_x"), node.Bool("adj_y"), dtype}, node.inputs());
     return BatchProduct(node, Cast(node.input(0), dtype), Cast(node.input(1), dtype));
   });
 }

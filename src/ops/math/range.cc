@@ -103,7 +103,7 @@ struct LinSpaceOp {
 }  // namespace
 
 void RegisterRangeOps(OpRegistry& ops) {
-  ops.Core<RangeOp>("Range", {.widens = true});
+  ops.Core<RangeOp>(OpId::kRange);
   ops.Lower("Range", [](Value start, Value limit, Value delta) { return Range(start, limit, delta); });
   ops.Host<LinSpaceOp>("LinSpace", {.widens = true});
 }

@@ -78,7 +78,8 @@ struct ReduceOp {
   bool keep_dims;
 
   static ReduceOp Parse(NodeSpec& node) {
-    return {ParseReducer(node), node.Ints("axes"), node.Bool("keep_dims")};
+    const auto& [kind, axes, keep_dims] = node.As<op::Reduce>();
+    return {ReducerFor(node, kind), axes, keep_dims};
   }
 
   Shape Reduced(const Shape& x, const Mask& mask) const {
@@ -122,8 +123,9 @@ struct ReduceOp {
   // Multiplies by all the other factors without dividing, since one of them may be zero.
   Value ProdGrad(Value x, Value dy) const {
     for (const int64_t axis : axes) {
-      dy = dy * Conj(Scan("prod", x, axis, true, false) * Scan("prod", x, axis, true, true));
-      x = Reduce("prod", x, {axis}, true);
+      dy = dy * Conj(Cumulative(ReduceKind::kProd, x, axis, true, false) *
+                     Cumulative(ReduceKind::kProd, x, axis, true, true));
+      x = Reduce(ReduceKind::kProd, x, {axis}, true);
     }
     return dy;
   }
@@ -134,7 +136,7 @@ struct ReduceOp {
     if (reducer.kind == ReduceKind::kProd) return backward.Add(0, ProdGrad(x, dy));
     if (reducer.kind == ReduceKind::kMax || reducer.kind == ReduceKind::kMin) {
       const Value chosen = Cast(Equal(x, WithKeptDims(backward.output(), x.rank())), x.dtype());
-      return backward.Add(0, chosen / Reduce("sum", chosen, axes, true) * dy);
+      return backward.Add(0, chosen / Reduce(ReduceKind::kSum, chosen, axes, true) * dy);
     }
     if (reducer.kind == ReduceKind::kMean) {
       Value count = IntScalar(x.builder(), 1);
@@ -188,7 +190,7 @@ struct SumToShapeOp {
     for (int i = 0; i < x.rank(); ++i) {
       if (mask[i]) axes.push_back(i);
     }
-    return {Reshape(Reduce("sum", x, axes), inputs[1])};
+    return {Reshape(Reduce(ReduceKind::kSum, x, axes), inputs[1])};
   }
 
   static void Grad(Backward& backward) {
@@ -214,30 +216,34 @@ Value Mean(Value x, const Axes& axes, bool keep_dims) {
   const DType wide = kSigned.contains(dtype)     ? DType::kInt64
                      : kUnsigned.contains(dtype) ? DType::kUInt64
                                                  : dtype;
-  return Cast(Reduce("mean", Cast(x, wide), axes, keep_dims), dtype);
+  return Cast(Reduce(ReduceKind::kMean, Cast(x, wide), axes, keep_dims), dtype);
 }
 
 Value EuclideanNorm(Value x, const Axes& axes, bool keep_dims) {
-  const Value sum = Reduce("sum", x * Conj(x), axes, keep_dims);
+  const Value sum = Reduce(ReduceKind::kSum, x * Conj(x), axes, keep_dims);
   return Cast(Sqrt(kIntegers.contains(x.dtype()) ? Cast(sum, DType::kFloat64) : sum), x.dtype());
 }
 
 }  // namespace
 
 void RegisterReduceOps(OpRegistry& ops) {
-  ops.Core<ReduceOp>("Reduce", {.widens = true});
-  ops.Core<SumToShapeOp>("SumToShape", {.widens = true});
-  LowerReduction(ops, "Sum",
-                 [](Value x, const Axes& axes, bool keep) { return Reduce("sum", x, axes, keep); });
-  LowerReduction(ops, "Prod",
-                 [](Value x, const Axes& axes, bool keep) { return Reduce("prod", x, axes, keep); });
+  ops.Core<ReduceOp>(OpId::kReduce);
+  ops.Core<SumToShapeOp>(OpId::kSumToShape);
+  LowerReduction(ops, "Sum", [](Value x, const Axes& axes, bool keep) {
+    return Reduce(ReduceKind::kSum, x, axes, keep);
+  });
+  LowerReduction(ops, "Prod", [](Value x, const Axes& axes, bool keep) {
+    return Reduce(ReduceKind::kProd, x, axes, keep);
+  });
   for (const char* name : {"Max", "Any"}) {
-    LowerReduction(ops, name,
-                   [](Value x, const Axes& axes, bool keep) { return Reduce("max", x, axes, keep); });
+    LowerReduction(ops, name, [](Value x, const Axes& axes, bool keep) {
+      return Reduce(ReduceKind::kMax, x, axes, keep);
+    });
   }
   for (const char* name : {"Min", "All"}) {
-    LowerReduction(ops, name,
-                   [](Value x, const Axes& axes, bool keep) { return Reduce("min", x, axes, keep); });
+    LowerReduction(ops, name, [](Value x, const Axes& axes, bool keep) {
+      return Reduce(ReduceKind::kMin, x, axes, keep);
+    });
   }
   LowerReduction(ops, "Mean", Mean);
   LowerReduction(ops, "EuclideanNorm", EuclideanNorm);

@@ -13,7 +13,7 @@ void RegisterMathOps(OpRegistry& ops) {
   RegisterMatMulOps(ops);
   RegisterRangeOps(ops);
   RegisterReduceOps(ops);
-  RegisterScanOps(ops);
+  RegisterCumulativeOps(ops);
   RegisterSegmentOps(ops);
   RegisterShapeCheckOps(ops);
   RegisterSpecialOps(ops);

@@ -10,8 +10,8 @@ namespace {
 // Inputs: data, ids, the number of segments, and optionally a vector of the rows of data that the ids stand
 // for. Row i of the result reduces the rows whose id is i. With "sorted", the ids are an ascending vector;
 // without it they have any leading part of data's shape, and negative ones are left out.
-Value Segment(std::string_view kind, const Values& inputs, bool sorted) {
-  return Apply("Segment", inputs, {{"kind", kind}, {"sorted", sorted}});
+Value Segment(ReduceKind kind, const Values& inputs, bool sorted) {
+  return Apply(op::Segment{kind, sorted}, inputs);
 }
 
 // The row of `segments` for each id, and zeros for a negative one.
@@ -22,7 +22,7 @@ Value Spread(Value segments, Value ids) {
 
 // How many ids each segment has, at least 1, in a shape that broadcasts with `segments`.
 Value SegmentSizes(Value segments, Value ids) {
-  const Value sizes = Segment("sum", {OnesLike(ids), ids, DimOf(segments, 0)}, false);
+  const Value sizes = Segment(ReduceKind::kSum, {OnesLike(ids), ids, DimOf(segments, 0)}, false);
   return AppendAxes(Cast(Maximum(sizes, 1), segments.dtype()), segments.rank() - 1);
 }
 
@@ -32,10 +32,10 @@ struct SegmentOp {
   Tensor initial;  // The value of an empty segment, unless that is the reduction's neutral element.
 
   static SegmentOp Parse(NodeSpec& node) {
-    SegmentOp op = {ParseReducer(node), node.Bool("sorted"), {}};
+    const auto& [kind, sorted] = node.As<op::Segment>();
+    SegmentOp op = {ReducerFor(node, kind), sorted, {}};
     node.Expect(0, kNumeric);
     for (int i = 1; i < node.input_count(); ++i) node.Expect(i, kIntegers);
-    const ReduceKind kind = op.reducer.kind;
     Require(op.sorted || kind != ReduceKind::kMean, "a mean needs sorted segments");
     if (kind != ReduceKind::kMax && kind != ReduceKind::kMin) return op;
     const DType dtype = node.dtype(0);
@@ -152,9 +152,10 @@ struct SegmentOp {
     const Value is_zero = IsZero(data);
     const Value nonzero = Select(is_zero, ScalarLike(data, 1), data);
     const Value own_zeros = Cast(is_zero, DType::kInt64);
-    const Value other_zeros = Spread(Segment("sum", {own_zeros, ids, count}, false), ids) - own_zeros;
+    const Value other_zeros =
+        Spread(Segment(ReduceKind::kSum, {own_zeros, ids, count}, false), ids) - own_zeros;
     return KeepWhere(IsZero(other_zeros),
-                     Spread(Segment("prod", {nonzero, ids, count}, false), ids) / nonzero);
+                     Spread(Segment(ReduceKind::kProd, {nonzero, ids, count}, false), ids) / nonzero);
   }
 
   void Grad(Backward& backward) const {
@@ -176,7 +177,7 @@ struct SegmentOp {
       drows = spread(dy) * Conj(OtherFactors(rows, ids, count));
     } else {
       const Value chosen = Equal(rows, spread(backward.output()));
-      const Value ties = Segment("sum", {Cast(chosen, dy.dtype()), ids, count}, sorted);
+      const Value ties = Segment(ReduceKind::kSum, {Cast(chosen, dy.dtype()), ids, count}, sorted);
       drows = KeepWhere(chosen, spread(dy / Maximum(ties, 1)));
     }
     picks_rows ? backward.AddRows(0, backward.input(3), drows) : backward.Add(0, drows);
@@ -184,14 +185,17 @@ struct SegmentOp {
 };
 
 // One more than the largest id.
-Value CountSegments(Value ids) { return Maximum(Cast(ReduceAll("max", ids), DType::kInt64), -1) + 1; }
+Value CountSegments(Value ids) {
+  return Maximum(Cast(ReduceAll(ReduceKind::kMax, ids), DType::kInt64), -1) + 1;
+}
 
 // An empty segment's extreme is the largest finite number, which a half would otherwise round to infinity.
-Value LowerUnsorted(std::string_view kind, const Values& inputs) {
+Value LowerUnsorted(ReduceKind kind, const Values& inputs) {
   const Value result = Segment(kind, inputs, false);
-  if (!kHalves.contains(result.dtype()) || (kind != "max" && kind != "min")) return result;
+  if (!kHalves.contains(result.dtype()) || (kind != ReduceKind::kMax && kind != ReduceKind::kMin))
+    return result;
   const double largest = result.dtype() == DType::kFloat16 ? 0x1.ffcp15 : 0x1.fep127;
-  return kind == "max" ? Maximum(result, -largest) : Minimum(result, largest);
+  return kind == ReduceKind::kMax ? Maximum(result, -largest) : Minimum(result, largest);
 }
 
 enum class Combiner : uint8_t { kSum, kMean, kSqrtN };
@@ -199,8 +203,8 @@ enum class Combiner : uint8_t { kSum, kMean, kSqrtN };
 Value LowerSparse(Combiner combiner, const Values& inputs) {
   const Value ids = inputs[2];
   const Value count = inputs.size() > 3 ? inputs[3] : CountSegments(ids);
-  const Value result =
-      Segment(combiner == Combiner::kMean ? "mean" : "sum", {inputs[0], ids, count, inputs[1]}, true);
+  const Value result = Segment(combiner == Combiner::kMean ? ReduceKind::kMean : ReduceKind::kSum,
+                               {inputs[0], ids, count, inputs[1]}, true);
   return combiner == Combiner::kSqrtN ? result / Sqrt(SegmentSizes(result, ids)) : result;
 }
 
@@ -222,7 +226,8 @@ void CheckIndices(Value indices, Value count) {
 Value LowerSparseGrad(Combiner combiner, const Values& inputs) {
   const Value indices = EnsureRank(inputs[1], 1);
   CheckIndices(indices, inputs[3]);
-  return Segment("sum", {PickedRowsGrad(combiner, inputs[0], inputs[2]), indices, inputs[3]}, false);
+  return Segment(ReduceKind::kSum, {PickedRowsGrad(combiner, inputs[0], inputs[2]), indices, inputs[3]},
+                 false);
 }
 
 // Gives only the rows that were picked, and their sorted indices.
@@ -234,9 +239,9 @@ Values LowerSparseGradV2(Combiner combiner, const Values& inputs) {
   const Value count = Cast(DimOf(unique, 0), DType::kInt32);
   const Value ascending = -builder.Lower("TopKV2", {-unique, count})[0];
   const Value places = builder.Lower("LowerBound", {ExpandDims(ascending, 0), ExpandDims(indices, 0)})[0];
-  return {
-      Segment("sum", {PickedRowsGrad(combiner, inputs[0], inputs[2]), Squeeze(places, {0}), count}, false),
-      ascending};
+  return {Segment(ReduceKind::kSum,
+                  {PickedRowsGrad(combiner, inputs[0], inputs[2]), Squeeze(places, {0}), count}, false),
+          ascending};
 }
 
 void RegisterSparseSegmentOps(OpRegistry& ops, const std::string& name, Combiner combiner) {
@@ -256,21 +261,21 @@ void RegisterSparseSegmentOps(OpRegistry& ops, const std::string& name, Combiner
 }  // namespace
 
 void RegisterSegmentOps(OpRegistry& ops) {
-  ops.Core<SegmentOp>("Segment", {.widens = true});
+  ops.Core<SegmentOp>(OpId::kSegment);
   struct Family {
     const char* name;
-    std::string_view kind;
+    ReduceKind kind;
   };
-  for (const Family family : {Family{"SegmentSum", "sum"},
-                              {"SegmentMean", "mean"},
-                              {"SegmentProd", "prod"},
-                              {"SegmentMax", "max"},
-                              {"SegmentMin", "min"}}) {
-    const std::string_view kind = family.kind;
+  for (const Family family : {Family{"SegmentSum", ReduceKind::kSum},
+                              {"SegmentMean", ReduceKind::kMean},
+                              {"SegmentProd", ReduceKind::kProd},
+                              {"SegmentMax", ReduceKind::kMax},
+                              {"SegmentMin", ReduceKind::kMin}}) {
+    const ReduceKind kind = family.kind;
     ops.Lower(family.name, [=](Value data, Value ids) {
       return Segment(kind, {data, ids, CountSegments(ids)}, true);
     });
-    if (kind == "mean") continue;
+    if (kind == ReduceKind::kMean) continue;
     for (const std::string& name : {Cat("Unsorted", family.name), Cat(family.name, "V2")}) {
       ops.Lower(name, [=](SourceNode& node) { return LowerUnsorted(kind, node.inputs()); });
     }

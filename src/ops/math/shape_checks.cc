@@ -6,11 +6,11 @@
 namespace runnel {
 namespace {
 
-Shape Compared(const Shape& shape, const Likeness& likeness) {
+Shape Compared(const Shape& shape, const op::EnsureAlike& likeness) {
   return SubShape(shape, 0, static_cast<int>(std::max<int64_t>(shape.rank() - likeness.ignored_axes, 0)));
 }
 
-bool CertainlyAlike(Value x, Value like, const Likeness& likeness) {
+bool CertainlyAlike(Value x, Value like, const op::EnsureAlike& likeness) {
   if (x == like || (likeness.or_scalar && x.rank() == 0)) return true;
   const Shape compared = Compared(x.shape(), likeness);
   return x.rank() == like.rank() && compared.is_static() && compared == Compared(like.shape(), likeness);
@@ -18,9 +18,9 @@ bool CertainlyAlike(Value x, Value like, const Likeness& likeness) {
 
 struct EnsureAlikeOp {
   static constexpr bool kMakesOwnOutputs = true;
-  Likeness likeness;
+  op::EnsureAlike likeness;
 
-  static EnsureAlikeOp Parse(NodeSpec& node) { return {{node.Int("ignored_axes"), node.Bool("or_scalar")}}; }
+  static EnsureAlikeOp Parse(NodeSpec& node) { return {node.As<op::EnsureAlike>()}; }
 
   absl::StatusOr<Shape> Infer(const Shape& x, const Shape& like) const {
     if (!x.has_rank() || !like.has_rank() || (likeness.or_scalar && x.rank() == 0)) return x;
@@ -48,14 +48,13 @@ struct EnsureAlikeOp {
 
 }  // namespace
 
-Value EnsureAlike(Value x, Value like, const Likeness& likeness) {
+Value EnsureAlike(Value x, Value like, const op::EnsureAlike& likeness) {
   if (CertainlyAlike(x, like, likeness)) return x;
-  return Apply("EnsureAlike", {x, like},
-               {{"ignored_axes", likeness.ignored_axes}, {"or_scalar", likeness.or_scalar}});
+  return Apply(likeness, {x, like});
 }
 
 Value EnsureRank(Value x, int rank) { return x.rank() == rank ? x : EnsureShape(x, Shape::OfRank(rank)); }
 
-void RegisterShapeCheckOps(OpRegistry& ops) { ops.Core<EnsureAlikeOp>("EnsureAlike"); }
+void RegisterShapeCheckOps(OpRegistry& ops) { ops.Core<EnsureAlikeOp>(OpId::kEnsureAlike); }
 
 }  // namespace runnel

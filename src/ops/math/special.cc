@@ -11,7 +11,8 @@ namespace {
 
 using std::numbers::pi;
 
-Value Of(std::string_view function, Value x) { return Apply(function, {x}); }
+Value Of(std::string_view function, Value x) { return ApplyHost(function, {x}); }
+Value LogGamma(Value x) { return Apply(OpId::kLgamma, {x}); }
 
 // rest - y / x, where y is a Bessel function of order 1; and its limit at zero.
 Value FirstOrderSlope(Value x, Value y, Value rest) {
@@ -26,13 +27,11 @@ struct UnaryFunction {
 };
 
 constexpr UnaryFunction kUnaryFunctions[] = {
-    {"Lgamma", special::Lgamma, [](Value x, Value) { return Of("Digamma", x); }},
     {"Digamma", special::Digamma,
      [](Value x, Value) {
-       return Apply("Polygamma", {ScalarLike(x, 1), x});
+       return ApplyHost("Polygamma", {ScalarLike(x, 1), x});
      }},
     {"Ndtri", special::Ndtri, [](Value, Value y) { return std::sqrt(2 * pi) * Exp(y * y / 2); }},
-    {"Erfinv", special::Erfinv, [](Value, Value y) { return std::sqrt(pi) / 2 * Exp(y * y); }},
     {"BesselI0", special::BesselI0, [](Value x, Value) { return Of("BesselI1", x); }},
     {"BesselI0e", special::BesselI0e, [](Value x, Value y) { return Of("BesselI1e", x) - Sign(x) * y; }},
     {"BesselI1", special::BesselI1,
@@ -72,7 +71,7 @@ struct UnaryOp : Special {
 
 template <size_t... kAt>
 void DefineUnaryFunctions(OpRegistry& ops, std::index_sequence<kAt...> /*positions*/) {
-  (DefineAndLower<UnaryOp<kAt>>(ops, kUnaryFunctions[kAt].name), ...);
+  (DefineHostElementwise<UnaryOp<kAt>>(ops, kUnaryFunctions[kAt].name), ...);
 }
 
 template <double (*kFunction)(double, double)>
@@ -84,15 +83,15 @@ struct BinaryOp : Special {
 };
 
 Values PolygammaGrad(Value order, Value x, Value dy) {
-  return {Value(), dy * Apply("Polygamma", {order + 1, x})};
+  return {Value(), dy * ApplyHost("Polygamma", {order + 1, x})};
 }
 Values ZetaGrad(Value power, Value offset, Value dy) {
-  return {Value(), -dy * power * Apply("Zeta", {power + 1, offset})};
+  return {Value(), -dy * power * ApplyHost("Zeta", {power + 1, offset})};
 }
 
 Values IgammaGrad(Value a, Value x, Value dy) {
   const Value log_power = x.builder().Lower("Xlogy", {a - 1, x})[0];
-  return {dy * Apply("IgammaGradA", {a, x}), dy * Exp(log_power - x - Of("Lgamma", a))};
+  return {dy * ApplyHost("IgammaGradA", {a, x}), dy * Exp(log_power - x - LogGamma(a))};
 }
 
 Values IgammacGrad(Value a, Value x, Value dy) { return IgammaGrad(a, x, -dy); }
@@ -100,6 +99,22 @@ Values IgammacGrad(Value a, Value x, Value dy) { return IgammaGrad(a, x, -dy); }
 template <double (*kFunction)(double, double), Values (*kGrad)(Value, Value, Value)>
 struct DifferentiableOp : BinaryOp<kFunction> {
   static Values Grad(Value a, Value x, Value /*y*/, Value dy) { return kGrad(a, x, dy); }
+};
+
+struct LgammaOp : Special {
+  template <class T>
+  static T Apply(T x) {
+    return static_cast<T>(special::Lgamma(x));
+  }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Of("Digamma", x); }
+};
+
+struct ErfinvOp : Special {
+  template <class T>
+  static T Apply(T x) {
+    return static_cast<T>(special::Erfinv(x));
+  }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy * (std::sqrt(pi) / 2 * Exp(y * y)); }
 };
 
 struct BetaincOp : Special {
@@ -110,7 +125,7 @@ struct BetaincOp : Special {
   // TensorFlow has none for a and b.
   static Values Grad(Value a, Value b, Value x, Value /*y*/, Value dy) {
     Builder& builder = x.builder();
-    const Value log_beta = Of("Lgamma", a) + Of("Lgamma", b) - Of("Lgamma", a + b);
+    const Value log_beta = LogGamma(a) + LogGamma(b) - LogGamma(a + b);
     const Value log_powers = builder.Lower("Xlogy", {a - 1, x})[0] + builder.Lower("Xlog1py", {b - 1, -x})[0];
     return {Value(), Value(), dy * Exp(log_powers - log_beta)};
   }
@@ -128,16 +143,18 @@ struct NextAfterOp : Special {
 
 void RegisterSpecialOps(OpRegistry& ops) {
   DefineUnaryFunctions(ops, std::make_index_sequence<std::size(kUnaryFunctions)>());
-  DefineAndLower<DifferentiableOp<special::Polygamma, PolygammaGrad>>(ops, "Polygamma");
-  DefineAndLower<DifferentiableOp<special::Zeta, ZetaGrad>>(ops, "Zeta");
-  DefineAndLower<DifferentiableOp<special::Igamma, IgammaGrad>>(ops, "Igamma");
-  DefineAndLower<DifferentiableOp<special::Igammac, IgammacGrad>>(ops, "Igammac");
-  DefineAndLower<BinaryOp<special::IgammaGradA>>(ops, "IgammaGradA");
-  DefineAndLower<BinaryOp<special::RandomGammaGrad>>(ops, "RandomGammaGrad");
-  DefineAndLower<BetaincOp>(ops, "Betainc");
+  DefineHostElementwise<DifferentiableOp<special::Polygamma, PolygammaGrad>>(ops, "Polygamma");
+  DefineHostElementwise<DifferentiableOp<special::Zeta, ZetaGrad>>(ops, "Zeta");
+  DefineHostElementwise<DifferentiableOp<special::Igamma, IgammaGrad>>(ops, "Igamma");
+  DefineHostElementwise<DifferentiableOp<special::Igammac, IgammacGrad>>(ops, "Igammac");
+  DefineHostElementwise<BinaryOp<special::IgammaGradA>>(ops, "IgammaGradA");
+  DefineHostElementwise<BinaryOp<special::RandomGammaGrad>>(ops, "RandomGammaGrad");
+  DefineHostElementwise<BetaincOp>(ops, "Betainc");
+  DefineAndLower<LgammaOp>(ops, OpId::kLgamma);
+  DefineAndLower<ErfinvOp>(ops, OpId::kErfinv);
   // A step of a float32 would vanish when narrowed to a half.
-  DefineElementwise<NextAfterOp>(ops, "NextAfter", /*widens=*/false);
-  LowerTo(ops, "NextAfter", "NextAfter");
+  DefineElementwise<NextAfterOp>(ops, OpId::kNextAfter);
+  LowerTo(ops, "NextAfter", OpId::kNextAfter);
 }
 
 }  // namespace runnel

@@ -174,7 +174,7 @@ struct SinhOp : Analytic {
   static T Apply(T x) {
     return std::sinh(x);
   }
-  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply("Cosh", {x})); }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply(OpId::kCosh, {x})); }
 };
 
 struct CoshOp : Analytic {
@@ -182,7 +182,7 @@ struct CoshOp : Analytic {
   static T Apply(T x) {
     return std::cosh(x);
   }
-  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply("Sinh", {x})); }
+  static Value Grad(Value x, Value /*y*/, Value dy) { return dy * Conj(runnel::Apply(OpId::kSinh, {x})); }
 };
 
 struct TanhOp : Analytic {
@@ -198,7 +198,7 @@ struct AsinhOp : Analytic {
   static T Apply(T x) {
     return std::asinh(x);
   }
-  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply("Cosh", {y})); }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply(OpId::kCosh, {y})); }
 };
 
 struct AcoshOp : Analytic {
@@ -206,7 +206,7 @@ struct AcoshOp : Analytic {
   static T Apply(T x) {
     return std::acosh(x);
   }
-  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply("Sinh", {y})); }
+  static Value Grad(Value /*x*/, Value y, Value dy) { return dy / Conj(runnel::Apply(OpId::kSinh, {y})); }
 };
 
 struct AtanhOp : Analytic {
@@ -281,28 +281,28 @@ void LowerGradOp(OpRegistry& ops, std::string_view name, Value (*grad)(Value y, 
 }  // namespace
 
 void RegisterTranscendentalOps(OpRegistry& ops) {
-  DefineAndLower<SqrtOp>(ops, "Sqrt");
-  DefineAndLower<RsqrtOp>(ops, "Rsqrt");
-  DefineAndLower<ExpOp>(ops, "Exp");
-  DefineAndLower<Expm1Op>(ops, "Expm1");
-  DefineAndLower<LogOp>(ops, "Log");
-  DefineAndLower<Log1pOp>(ops, "Log1p");
-  DefineAndLower<SinOp>(ops, "Sin");
-  DefineAndLower<CosOp>(ops, "Cos");
-  DefineAndLower<TanOp>(ops, "Tan");
-  DefineAndLower<AsinOp>(ops, "Asin");
-  DefineAndLower<AcosOp>(ops, "Acos");
-  DefineAndLower<AtanOp>(ops, "Atan");
-  DefineAndLower<SinhOp>(ops, "Sinh");
-  DefineAndLower<CoshOp>(ops, "Cosh");
-  DefineAndLower<TanhOp>(ops, "Tanh");
-  DefineAndLower<AsinhOp>(ops, "Asinh");
-  DefineAndLower<AcoshOp>(ops, "Acosh");
-  DefineAndLower<AtanhOp>(ops, "Atanh");
-  DefineAndLower<SigmoidOp>(ops, "Sigmoid");
-  DefineAndLower<ErfOp>(ops, "Erf");
-  DefineAndLower<ErfcOp>(ops, "Erfc");
-  DefineAndLower<Atan2Op>(ops, "Atan2");
+  DefineAndLower<SqrtOp>(ops, OpId::kSqrt);
+  DefineAndLower<RsqrtOp>(ops, OpId::kRsqrt);
+  DefineAndLower<ExpOp>(ops, OpId::kExp);
+  DefineAndLower<Expm1Op>(ops, OpId::kExpm1);
+  DefineAndLower<LogOp>(ops, OpId::kLog);
+  DefineAndLower<Log1pOp>(ops, OpId::kLog1p);
+  DefineAndLower<SinOp>(ops, OpId::kSin);
+  DefineAndLower<CosOp>(ops, OpId::kCos);
+  DefineAndLower<TanOp>(ops, OpId::kTan);
+  DefineAndLower<AsinOp>(ops, OpId::kAsin);
+  DefineAndLower<AcosOp>(ops, OpId::kAcos);
+  DefineAndLower<AtanOp>(ops, OpId::kAtan);
+  DefineAndLower<SinhOp>(ops, OpId::kSinh);
+  DefineAndLower<CoshOp>(ops, OpId::kCosh);
+  DefineAndLower<TanhOp>(ops, OpId::kTanh);
+  DefineAndLower<AsinhOp>(ops, OpId::kAsinh);
+  DefineAndLower<AcoshOp>(ops, OpId::kAcosh);
+  DefineAndLower<AtanhOp>(ops, OpId::kAtanh);
+  DefineAndLower<SigmoidOp>(ops, OpId::kSigmoid);
+  DefineAndLower<ErfOp>(ops, OpId::kErf);
+  DefineAndLower<ErfcOp>(ops, OpId::kErfc);
+  DefineAndLower<Atan2Op>(ops, OpId::kAtan2);
 
   for (const char* name : {"Reciprocal", "Inv"}) {
     ops.Lower(name, Reciprocal, {.widens = true});

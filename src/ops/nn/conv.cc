@@ -143,7 +143,7 @@ void ForEachOther(int64_t count, FunctionRef<void(FunctionRef<void(int64_t)>)> l
 class Convolution {
  public:
   // `first` and `second` are the positions of the two inputs that are multiplied.
-  Convolution(NodeSpec& node, int first, int second) : window_(ParseWindow(node)) {
+  Convolution(NodeSpec& node, const Window& window, int first, int second) : window_(Validated(window)) {
     node.Output(node.Expect(first, kConvTypes));
     node.ExpectSame(second, first);
   }
@@ -181,7 +181,7 @@ class Convolution {
 };
 
 struct ConvOp : Convolution {
-  static ConvOp Parse(NodeSpec& node) { return {{node, 0, 1}}; }
+  static ConvOp Parse(NodeSpec& node) { return {{node, node.As<op::Conv>().window, 0, 1}}; }
   absl::StatusOr<Shape> Infer(const Shape& x, const Shape& filter) const { return OutputShape(x, filter); }
 
   absl::Status Run(Context& context, const Tensor& x, const Tensor& filter, Tensor& y) const {
@@ -215,7 +215,7 @@ struct ConvOp : Convolution {
 struct ConvInputGradOp : Convolution {
   static ConvInputGradOp Parse(NodeSpec& node) {
     node.Expect(0, kIndices);
-    return {{node, 1, 2}};
+    return {{node, node.As<op::ConvInputGrad>().window, 1, 2}};
   }
 
   absl::StatusOr<Shape> Infer(const Operand& x_shape, const Shape& filter, const Shape& dy) const {
@@ -246,7 +246,7 @@ struct ConvInputGradOp : Convolution {
 struct ConvFilterGradOp : Convolution {
   static ConvFilterGradOp Parse(NodeSpec& node) {
     node.Expect(1, kIndices);
-    return {{node, 0, 2}};
+    return {{node, node.As<op::ConvFilterGrad>().window, 0, 2}};
   }
 
   absl::StatusOr<Shape> Infer(const Shape& x, const Operand& filter_shape, const Shape& dy) const {
@@ -297,9 +297,9 @@ struct ConvFilterGradOp : Convolution {
 }  // namespace
 
 void RegisterConvKernels(OpRegistry& ops) {
-  ops.Core<ConvOp>("Conv", {.widens = true});
-  ops.Core<ConvInputGradOp>("ConvInputGrad", {.widens = true});
-  ops.Core<ConvFilterGradOp>("ConvFilterGrad", {.widens = true});
+  ops.Core<ConvOp>(OpId::kConv);
+  ops.Core<ConvInputGradOp>(OpId::kConvInputGrad);
+  ops.Core<ConvFilterGradOp>(OpId::kConvFilterGrad);
 }
 
 }  // namespace runnel

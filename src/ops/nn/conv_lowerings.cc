@@ -77,7 +77,8 @@ Value LowerGeneralConv(SourceNode& node) {
   Builder& builder = node.builder();
   const Values sizes = Split(ShapeOf(x), 0, 2, IntsConst(builder, {batch_dims, -1}));
   const Value images = layout.ToCore(
-      batch_dims == 1 ? x : Reshape(x, Concat({Reduce("prod", sizes[0], {0}, true), sizes[1]}, 0)));
+      batch_dims == 1 ? x
+                      : Reshape(x, Concat({Reduce(ReduceKind::kProd, sizes[0], {0}, true), sizes[1]}, 0)));
   Check(Equal(DimOf(images, -1), DimOf(filter, -2) * IntScalar(builder, groups)),
         Cat("an input of shape ", x.shape(), " does not have ", groups, " groups for a filter of shape ",
             filter.shape()));

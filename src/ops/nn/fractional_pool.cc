@@ -98,7 +98,7 @@ class Regions {
                   firsts = ExpandDims(part(edges, 0), 1);
       const Value lasts =
           Minimum(ExpandDims(part(edges, 1), 1) - (node.Bool("overlapping") ? 0 : 1), size(axis) - 1);
-      const Value wanted = firsts + count_to(Maximum(ReduceAll("max", lasts - firsts) + 1, 0));
+      const Value wanted = firsts + count_to(Maximum(ReduceAll(ReduceKind::kMax, lasts - firsts) + 1, 0));
       positions_ = ExpandDims(ExpandDims(positions_, -1), -1) * size(axis) + Minimum(wanted, lasts);
       is_member_ = And(ExpandDims(ExpandDims(is_member_, -1), -1), LessEqual(wanted, lasts));
     }
@@ -110,7 +110,8 @@ class Regions {
   Value MaxGrad(Value x, Value dy) const { return SumAtPositions(shape_, FirstMaxima(x), dy); }
 
   Value Mean(Value x) const {
-    return Reduce("sum", KeepWhere(is_member_, AtPositions(x, positions_)), {2, 4}) / Areas(x.dtype());
+    return Reduce(ReduceKind::kSum, KeepWhere(is_member_, AtPositions(x, positions_)), {2, 4}) /
+           Areas(x.dtype());
   }
   Value MeanGrad(Value dy) const {
     const Value shares = ExpandDims(ExpandDims(EnsureRank(dy, 4) / Areas(dy.dtype()), 2), 4);
@@ -118,12 +119,12 @@ class Regions {
   }
 
  private:
-  Value Areas(DType dtype) const { return Reduce("sum", Cast(is_member_, dtype), {2, 4}); }
+  Value Areas(DType dtype) const { return Reduce(ReduceKind::kSum, Cast(is_member_, dtype), {2, 4}); }
 
   Value FirstMaxima(Value x) const {
     const Value members = AtPositions(x, positions_),
-                is_less = Less(members, Reduce("max", members, {2, 4}, true));
-    return Reduce("min", Select(is_less, IntScalar(x.builder(), INT64_MAX), positions_), {2, 4});
+                is_less = Less(members, Reduce(ReduceKind::kMax, members, {2, 4}, true));
+    return Reduce(ReduceKind::kMin, Select(is_less, IntScalar(x.builder(), INT64_MAX), positions_), {2, 4});
   }
 
   Value shape_;
@@ -140,7 +141,7 @@ Values LowerFractionalPool(SourceNode& node) {
   const Value stream = node.Bool("deterministic")
                            ? builder.Const(Tensor::Vector<uint64_t>({0, seed2, seed}))
                            : StreamOf(node, Source::kNode, [&] { return DimOf(x, 1) + DimOf(x, 2); });
-  const Values edges = builder.Add("PoolingRegions", {stream, ShapeOf(x)}, node.attrs());
+  const Values edges = builder.AddHost("PoolingRegions", {stream, ShapeOf(x)}, node.attrs());
   const Regions regions(node, ShapeOf(x), edges[0], edges[1]);
   return {node.op() == "FractionalMaxPool" ? regions.Max(x) : regions.Mean(x), edges[0], edges[1]};
 }
@@ -157,7 +158,7 @@ Value LowerFractionalAvgPoolGrad(SourceNode& node) {
 }  // namespace
 
 void RegisterFractionalPoolOps(OpRegistry& ops) {
-  ops.Core<PoolingRegions>("PoolingRegions");
+  ops.Private<PoolingRegions>("PoolingRegions");
   ops.Lower("FractionalAvgPool", LowerFractionalPool);
   ops.Lower("FractionalMaxPool", LowerFractionalPool);
   ops.Lower("FractionalAvgPoolGrad", LowerFractionalAvgPoolGrad);

@@ -29,7 +29,7 @@ Value AtPositions(Value x, Value positions) { return Gather(Reshape(x, {-1}), po
 Value SumAtPositions(Value shape, Value positions, Value values) {
   const Value zeros = Reshape(Fill(shape, ScalarLike(values, 0)), {-1});
   const Value updates = Reshape(EnsureAlike(values, positions), {-1});
-  return Reshape(ScatterNd("add", zeros, Reshape(positions, {-1, 1}), updates), shape);
+  return Reshape(ScatterNd(ScatterKind::kAdd, zeros, Reshape(positions, {-1, 1}), updates), shape);
 }
 
 ImageLayout::ImageLayout(const AttrReader& node, int rank) : rank_(rank), channels_first_(false) {

@@ -91,8 +91,8 @@ Values AddDilate(const SourceNode& node) {
   Window window = layout.ReadWindow(node, node.Ints("strides"));
   window.dilations = layout.Spatial(node.Ints("rates"), "rates");
   const DType dtype = kIntegers.contains(node.input(0).dtype()) ? DType::kInt64 : node.input(0).dtype();
-  return node.builder().Add("Dilate", {Cast(node.input(0), dtype), Cast(node.input(1), dtype)},
-                            window.ToAttrs());
+  return node.builder().AddHost("Dilate", {Cast(node.input(0), dtype), Cast(node.input(1), dtype)},
+                                WindowAttrs(window));
 }
 
 template <int kInput>
@@ -104,7 +104,7 @@ Value LowerDilationGrad(SourceNode& node) {
 
 void RegisterMorphologyOps(OpRegistry& ops) {
   const LowerOptions widens = {.widens = true};
-  ops.Core<Dilate>("Dilate");
+  ops.Private<Dilate>("Dilate");
   ops.Lower(
       "Dilation2D", [](SourceNode& node) { return Cast(AddDilate(node)[0], node.input(0).dtype()); }, widens);
   ops.Lower("Dilation2DBackpropInput", LowerDilationGrad<0>, widens);

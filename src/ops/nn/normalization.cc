@@ -31,7 +31,7 @@ Values LowerBiasAdd(SourceNode& node) {
 
 Value LowerBiasAddGrad(SourceNode& node) {
   const ImageLayout layout = BiasLayout(node.input(0), HasChannelsFirst(node));
-  return Reduce("sum", layout.ToCore(node.input(0)), layout.OtherAxes());
+  return Reduce(ReduceKind::kSum, layout.ToCore(node.input(0)), layout.OtherAxes());
 }
 
 // The factor and the shift come first, so that constant statistics leave only a product and a sum.
@@ -48,12 +48,12 @@ ImageLayout BatchNormLayout(const SourceNode& node, Value x) {
 
 // The normalised images, the statistics to keep, and the mean and variance that were used.
 Values NormalizeByBatch(const SourceNode& node, const Axes& axes, Value x, Value scale, Value offset) {
-  const Value mean = Reduce("mean", x, axes), centered = x - mean;
-  const Value variance = Reduce("mean", centered * centered, axes);
+  const Value mean = Reduce(ReduceKind::kMean, x, axes), centered = x - mean;
+  const Value variance = Reduce(ReduceKind::kMean, centered * centered, axes);
   const Value y = centered * (scale * Rsqrt(variance + node.Float("epsilon"))) + offset;
 
   const Value sizes = Gather(ShapeOf(x), IntsConst(node.builder(), axes));
-  const Value count = Cast(Reduce("prod", sizes, {0}), x.dtype());
+  const Value count = Cast(Reduce(ReduceKind::kProd, sizes, {0}), x.dtype());
   const double rate = node.Float("exponential_avg_factor");
   const auto running = [&](std::string_view name, Value latest) {
     if (rate != 1) latest = PerChannel(node.input(name), x, name) * (1 - rate) + latest * rate;
@@ -92,12 +92,13 @@ Values LowerFusedBatchNormGrad(SourceNode& node) {
   const Value precision = Rsqrt(channels("reserve_space_2") + node.Float("epsilon"));
   Value dnormalized = dy;
   if (node.Bool("is_training")) {
-    const Value slope = Reduce("mean", dy * centered, axes) * (precision * precision);
-    dnormalized = dy - Reduce("mean", dy, axes) - centered * slope;
+    const Value slope = Reduce(ReduceKind::kMean, dy * centered, axes) * (precision * precision);
+    dnormalized = dy - Reduce(ReduceKind::kMean, dy, axes) - centered * slope;
   }
   const Value unused = Fill(IntsConst(node.builder(), {0}), ScalarLike(precision, 0));
   return {layout.FromCore(dnormalized * (channels("scale") * precision)),
-          Reduce("sum", dy * centered, axes) * precision, Reduce("sum", dy, axes), unused, unused};
+          Reduce(ReduceKind::kSum, dy * centered, axes) * precision, Reduce(ReduceKind::kSum, dy, axes),
+          unused, unused};
 }
 
 // The inputs that BatchNormWithGlobalNormalization and its gradient share.
@@ -124,8 +125,8 @@ Value LowerGlobalNormalization(SourceNode& node) {
 Values LowerGlobalNormalizationGrad(SourceNode& node) {
   const GlobalNormalization norm(node);
   const Value dy = EnsureAlike(node.input("backprop"), norm.x);
-  const Value dbeta = Reduce("sum", dy, {0, 1, 2}),
-              dfactor = Reduce("sum", dy * (norm.x - norm.mean), {0, 1, 2});
+  const Value dbeta = Reduce(ReduceKind::kSum, dy, {0, 1, 2}),
+              dfactor = Reduce(ReduceKind::kSum, dy * (norm.x - norm.mean), {0, 1, 2});
   return {dy * norm.factor, -dbeta * norm.factor,
           dfactor * norm.factor * norm.precision * norm.precision * -0.5, dbeta,
           norm.is_scaled ? dfactor * norm.precision : ZerosLike(dfactor)};
@@ -164,12 +165,12 @@ struct NeighborSum {
   }
 
   void Grad(Backward& backward) const {
-    backward.Add(0, Apply("NeighborSum", {backward.cotangent()}, {{"radius", radius}}));
+    backward.Add(0, ApplyHost("NeighborSum", {backward.cotangent()}, {{"radius", radius}}));
   }
 };
 
 Value SumNeighbors(const SourceNode& node, Value x) {
-  return Apply("NeighborSum", {x}, {{"radius", node.Int("depth_radius")}});
+  return ApplyHost("NeighborSum", {x}, {{"radius", node.Int("depth_radius")}});
 }
 
 Value LocalEnergy(const SourceNode& node, Value x) {
@@ -210,7 +211,7 @@ void RegisterNormalizations(OpRegistry& ops) {
   }
   ops.Lower("BatchNormWithGlobalNormalization", LowerGlobalNormalization, widens);
   ops.Lower("BatchNormWithGlobalNormalizationGrad", LowerGlobalNormalizationGrad, widens);
-  ops.Core<NeighborSum>("NeighborSum", {.widens = true});
+  ops.Private<NeighborSum>("NeighborSum", {.widens = true});
   ops.Lower("LRN", LowerLrn, widens);
   ops.Lower("LRNGrad", LowerLrnGrad, widens);
 }

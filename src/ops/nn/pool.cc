@@ -16,13 +16,9 @@
 namespace runnel {
 namespace {
 
-Attrs PoolAttrs(const std::vector<int64_t>& sizes, const Window& window) {
-  return window.ToAttrs().With("sizes", sizes);
-}
-
 class Pooling {
  public:
-  Pooling(const NodeSpec& node) : sizes_(node.Ints("sizes")), window_(ParseWindow(node)) {
+  Pooling(const PoolWindow& pool) : sizes_(pool.sizes), window_(Validated(pool.window)) {
     Require(sizes_.size() == window_.strides.size(), "sizes ", sizes_, " and strides ", window_.strides,
             " are for different ranks");
     RequireExtents(sizes_, 1, "window sizes");
@@ -35,8 +31,8 @@ class Pooling {
   }
 
  protected:
-  Attrs attrs() const { return PoolAttrs(sizes_, window_); }
-  Value Average(Value x) const { return Pool("avg", x, sizes_, window_); }
+  PoolWindow pool() const { return {sizes_, window_}; }
+  Value Average(Value x) const { return Pool(PoolKind::kAverage, x, sizes_, window_); }
   Sweep SweepOf(const Tensor& x, const Tensor& y) const { return {x.shape(), y.shape(), sizes_, window_}; }
 
   absl::StatusOr<Shape> OutputShape(const Shape& x) const {
@@ -119,9 +115,10 @@ struct PoolOp : Pooling {
   bool is_max;
 
   static PoolOp Parse(NodeSpec& node) {
-    const bool is_max = node.Choice("kind", {"max", "avg"}) == 0;
+    const auto& [kind, pool] = node.As<op::Pool>();
+    const bool is_max = kind == PoolKind::kMax;
     node.Expect(0, is_max ? kReal : kFloating);
-    return {{node}, is_max};
+    return {{pool}, is_max};
   }
   absl::StatusOr<Shape> Infer(const Shape& x) const { return OutputShape(x); }
 
@@ -140,8 +137,8 @@ struct PoolOp : Pooling {
 
   void Grad(Backward& backward) const {
     const Value x = backward.input(0), dy = backward.cotangent();
-    backward.Add(
-        0, is_max ? Apply("MaxPoolGrad", {x, dy}, attrs()) : Apply("AvgPoolGrad", {ShapeOf(x), dy}, attrs()));
+    backward.Add(0, is_max ? Apply(op::MaxPoolGrad{pool()}, {x, dy})
+                           : Apply(op::AvgPoolGrad{pool()}, {ShapeOf(x), dy}));
   }
 };
 
@@ -149,7 +146,7 @@ struct AvgPoolGrad : Pooling {
   static AvgPoolGrad Parse(NodeSpec& node) {
     node.Expect(0, kIndices);
     node.Output(node.Expect(1, kFloating));
-    return {{node}};
+    return {{node.As<op::AvgPoolGrad>().pool}};
   }
   absl::StatusOr<Shape> Infer(const Operand& x_shape, const Shape& dy) const {
     ASSIGN_OR_RETURN(const Shape x, x_shape.AsShape());
@@ -181,7 +178,7 @@ struct MaxPoolGrad : Pooling {
   static MaxPoolGrad Parse(NodeSpec& node) {
     node.Expect(0, kFloating);
     node.ExpectSame(1, 0);
-    return {{node}};
+    return {{node.As<op::MaxPoolGrad>().pool}};
   }
   absl::StatusOr<Shape> Infer(const Shape& x, const Shape& dy) const { return GradShape(x, dy); }
 
@@ -216,7 +213,7 @@ struct MaxPoolGrad : Pooling {
   }
 
   void Grad(Backward& backward) const {
-    backward.Add(1, AtPositions(backward.cotangent(), Apply("MaxPoolArgmax", {backward.input(0)}, attrs())));
+    backward.Add(1, AtPositions(backward.cotangent(), Apply(op::MaxPoolArgmax{pool()}, {backward.input(0)})));
   }
 };
 
@@ -224,7 +221,7 @@ struct MaxPoolArgmax : Pooling {
   static MaxPoolArgmax Parse(NodeSpec& node) {
     node.Expect(0, kFloating);
     node.Output(DType::kInt64);
-    return {{node}};
+    return {{node.As<op::MaxPoolArgmax>().pool}};
   }
   absl::StatusOr<Shape> Infer(const Shape& x) const { return OutputShape(x); }
 
@@ -252,9 +249,7 @@ struct SourcePool {
         all_strides(node.Has("ksize") ? node.Ints("strides") : node.ConstantInts(-1)) {}
 
   std::vector<int64_t> sizes() const { return layout.Spatial(all_sizes, "ksize"); }
-  Attrs attrs(const SourceNode& node) const {
-    return PoolAttrs(sizes(), layout.ReadWindow(node, all_strides));
-  }
+  PoolWindow Read(const SourceNode& node) const { return {sizes(), layout.ReadWindow(node, all_strides)}; }
 
   ImageLayout layout;
   std::vector<int64_t> all_sizes;
@@ -270,13 +265,14 @@ Value MaxAcrossChannels(Value x, const SourcePool& pool) {
   }
   const Values sizes = Split(ShapeOf(x), 0, 4);
   const Value length = IntsConst(x.builder(), {run});
-  return Reduce("max", Reshape(x, Concat({sizes[0], sizes[1], sizes[2], sizes[3] / length, length}, 0)), {4});
+  return Reduce(ReduceKind::kMax,
+                Reshape(x, Concat({sizes[0], sizes[1], sizes[2], sizes[3] / length, length}, 0)), {4});
 }
 
-Value LowerPool(SourceNode& node, std::string_view kind, int rank) {
+Value LowerPool(SourceNode& node, PoolKind kind, int rank) {
   const SourcePool pool(node, rank);
   const Value x = pool.layout.ToCore(node.input(0));
-  if (kind == "max" && rank == 4 && !pool.layout.channels_first() && pool.all_sizes.size() == 4 &&
+  if (kind == PoolKind::kMax && rank == 4 && !pool.layout.channels_first() && pool.all_sizes.size() == 4 &&
       pool.all_sizes[3] > 1) {
     return MaxAcrossChannels(x, pool);
   }
@@ -285,19 +281,19 @@ Value LowerPool(SourceNode& node, std::string_view kind, int rank) {
 
 template <int kRank>
 Value LowerMaxPool(SourceNode& node) {
-  return LowerPool(node, "max", kRank);
+  return LowerPool(node, PoolKind::kMax, kRank);
 }
 
 template <int kRank>
 Value LowerAvgPool(SourceNode& node) {
-  return LowerPool(node, "avg", kRank);
+  return LowerPool(node, PoolKind::kAverage, kRank);
 }
 
 template <int kRank>
 Value LowerAvgPoolGrad(SourceNode& node) {
   const SourcePool pool(node, kRank);
   const Values inputs = {pool.layout.ShapeToCore(node.input(0)), pool.layout.ToCore(node.input(1))};
-  return pool.layout.FromCore(Apply("AvgPoolGrad", inputs, pool.attrs(node)));
+  return pool.layout.FromCore(Apply(op::AvgPoolGrad{pool.Read(node)}, inputs));
 }
 
 // The kernels that search compare floats, which hold every narrower integer.
@@ -310,7 +306,7 @@ template <int kRank>
 Value LowerMaxPoolGrad(SourceNode& node) {
   const SourcePool pool(node, kRank);
   const Value x = AsFloating(pool.layout.ToCore(node.input(0))), dy = pool.layout.ToCore(node.input(2));
-  const Value dx = Apply("MaxPoolGrad", {x, Cast(dy, x.dtype())}, pool.attrs(node));
+  const Value dx = Apply(op::MaxPoolGrad{pool.Read(node)}, {x, Cast(dy, x.dtype())});
   return pool.layout.FromCore(Cast(dx, dy.dtype()));
 }
 
@@ -318,7 +314,7 @@ template <int kRank>
 Value LowerMaxPoolGradGrad(SourceNode& node) {
   const SourcePool pool(node, kRank);
   const Value x = pool.layout.ToCore(node.input(0)), ddx = EnsureAlike(pool.layout.ToCore(node.input(2)), x);
-  return pool.layout.FromCore(AtPositions(ddx, Apply("MaxPoolArgmax", {AsFloating(x)}, pool.attrs(node))));
+  return pool.layout.FromCore(AtPositions(ddx, Apply(op::MaxPoolArgmax{pool.Read(node)}, {AsFloating(x)})));
 }
 
 // What the attribute "include_batch_in_index" leaves out of each image's positions, as [batch, 1, 1, 1].
@@ -331,7 +327,7 @@ Value OmittedOffsets(const SourceNode& node, Value x) {
 
 Values LowerMaxPoolWithArgmax(SourceNode& node) {
   const Value x = EnsureRank(node.input(0), 4);
-  const Value positions = Apply("MaxPoolArgmax", {AsFloating(x)}, SourcePool(node, 4).attrs(node));
+  const Value positions = Apply(op::MaxPoolArgmax{SourcePool(node, 4).Read(node)}, {AsFloating(x)});
   return {LowerMaxPool<4>(node), Cast(positions - OmittedOffsets(node, x), node.output_dtypes()[1])};
 }
 
@@ -347,10 +343,10 @@ Value LowerMaxPoolGradWithArgmax(SourceNode& node) {
 }  // namespace
 
 void RegisterPoolOps(OpRegistry& ops) {
-  ops.Core<PoolOp>("Pool", {.widens = true});
-  ops.Core<AvgPoolGrad>("AvgPoolGrad", {.widens = true});
-  ops.Core<MaxPoolGrad>("MaxPoolGrad", {.widens = true});
-  ops.Core<MaxPoolArgmax>("MaxPoolArgmax", {.widens = true});
+  ops.Core<PoolOp>(OpId::kPool);
+  ops.Core<AvgPoolGrad>(OpId::kAvgPoolGrad);
+  ops.Core<MaxPoolGrad>(OpId::kMaxPoolGrad);
+  ops.Core<MaxPoolArgmax>(OpId::kMaxPoolArgmax);
 
   const LowerOptions window_inputs = {.needs = {.constants = {-2, -1}}};
   ops.Lower("AvgPool", LowerAvgPool<4>);

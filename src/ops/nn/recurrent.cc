@@ -106,8 +106,9 @@ class LstmBlock {
   Values PeepholeGrads(Value joined_dgates, Value cs_prev, Value cs) const {
     if (!peeps_) return Values(3, ZerosLike(node_.input("wci")));
     const Values dgates = Split(joined_dgates, 1, 4);
-    return {Reduce("sum", dgates[0] * cs_prev, {0}), Reduce("sum", dgates[forget_gate_] * cs_prev, {0}),
-            Reduce("sum", dgates[3] * cs, {0})};
+    return {Reduce(ReduceKind::kSum, dgates[0] * cs_prev, {0}),
+            Reduce(ReduceKind::kSum, dgates[forget_gate_] * cs_prev, {0}),
+            Reduce(ReduceKind::kSum, dgates[3] * cs, {0})};
   }
 
   // The forward outputs that a gradient op is given.
@@ -204,7 +205,7 @@ Values LowerBlockLstmGrad(SourceNode& node) {
           dpeepholes[0],
           dpeepholes[1],
           dpeepholes[2],
-          Reduce("sum", dgates, {0})};
+          Reduce(ReduceKind::kSum, dgates, {0})};
 }
 
 Values LowerGruCell(SourceNode& node) {
@@ -297,7 +298,7 @@ class CudnnStack {
 
 Value SizesOf(const Values& shapes) {
   Values sizes;
-  for (const Value shape : shapes) sizes.push_back(Reduce("prod", shape, {0}, true));
+  for (const Value shape : shapes) sizes.push_back(Reduce(ReduceKind::kProd, shape, {0}, true));
   return Concat(sizes, 0);
 }
 
@@ -410,7 +411,7 @@ Values LowerParamsToCanonical(SourceNode& node) {
 }
 
 Value LowerParamsSize(SourceNode& node) {
-  return Cast(Reduce("sum", SizesOf(CanonicalShapes(node)), {0}, true), node.output_dtypes()[0]);
+  return Cast(Reduce(ReduceKind::kSum, SizesOf(CanonicalShapes(node)), {0}, true), node.output_dtypes()[0]);
 }
 
 }  // namespace

@@ -27,14 +27,14 @@ void SoftmaxOfRow(const T* x, int64_t count, bool logarithm, T* y) {
   }
 }
 
-Value RowSums(Value x) { return Reduce("sum", x, {-1}, true); }
+Value RowSums(Value x) { return Reduce(ReduceKind::kSum, x, {-1}, true); }
 
 struct SoftmaxOp {
   bool logarithm;
 
   static SoftmaxOp Parse(NodeSpec& node) {
     node.Expect(0, kFloating);
-    return {node.op() == "LogSoftmax"};
+    return {node.id() == OpId::kLogSoftmax};
   }
 
   static absl::StatusOr<Shape> Infer(const Shape& logits) {
@@ -62,7 +62,7 @@ Values LowerCrossEntropy(SourceNode& node) {
   const Value shape = ShapeOf(EnsureRank(node.input(0) + node.input(1), 2));
   const Value logits = EnsureRank(BroadcastTo(node.input(0), shape), 2);
   const Value labels = EnsureRank(BroadcastTo(node.input(1), shape), 2);
-  const Value loss = Reduce("sum", labels * -LogSoftmax(logits), {1});
+  const Value loss = Reduce(ReduceKind::kSum, labels * -LogSoftmax(logits), {1});
   // TensorFlow's gradient takes each row of labels to sum to one.
   const auto rule = [](Backward& backward) {
     const Value x = backward.input(0), dloss = ExpandDims(backward.cotangent(), 1);
@@ -95,14 +95,14 @@ Values LowerSparseCrossEntropy(SourceNode& node) {
 
 Value LowerL2Loss(Value x) {
   RequireDType(x, kFloating);
-  return ReduceAll("sum", x * x) * 0.5;
+  return ReduceAll(ReduceKind::kSum, x * x) * 0.5;
 }
 
 }  // namespace
 
 void RegisterSoftmaxOps(OpRegistry& ops) {
-  ops.Core<SoftmaxOp>("Softmax", {.widens = true});
-  ops.Core<SoftmaxOp>("LogSoftmax", {.widens = true});
+  ops.Core<SoftmaxOp>(OpId::kSoftmax);
+  ops.Core<SoftmaxOp>(OpId::kLogSoftmax);
   ops.Lower("Softmax", Softmax);
   ops.Lower("LogSoftmax", LogSoftmax);
   ops.Lower("SoftmaxCrossEntropyWithLogits", LowerCrossEntropy, {.widens = true});

@@ -81,7 +81,7 @@ struct TopIndices {
     node.Expect(0, kReal);
     node.Expect(1, kIntegers);
     node.Output(DType::kInt64);
-    return {node.Bool("smallest")};
+    return {node.As<op::TopIndices>().smallest};
   }
 
   static absl::StatusOr<Shape> Infer(const Shape& x, const Operand& k) {
@@ -124,7 +124,7 @@ struct TopIndices {
 
 // The values and their positions.
 Values Top(Value x, Value k, bool smallest) {
-  const Value indices = Apply("TopIndices", {x, k}, {{"smallest", smallest}});
+  const Value indices = Apply(op::TopIndices{smallest}, {x, k});
   return {Gather(x, indices, x.rank() - 1, std::max(x.rank() - 1, 0)), indices};
 }
 
@@ -154,7 +154,7 @@ Value LowerNthElement(SourceNode& node) {
   return node.builder().WithGradient({x}, {nth}, [](Backward& backward) {
     const Value ties =
         Cast(Equal(backward.input(0), ExpandDims(backward.output(), -1)), backward.output().dtype());
-    backward.Add(0, ties / Reduce("sum", ties, {-1}, true) * ExpandDims(backward.cotangent(), -1));
+    backward.Add(0, ties / Reduce(ReduceKind::kSum, ties, {-1}, true) * ExpandDims(backward.cotangent(), -1));
   })[0];
 }
 
@@ -169,9 +169,10 @@ Value LowerInTopK(SourceNode& node) {
                                         : Cast(EnsureRank(node.input(2), 0), DType::kInt64);
   const Value classes = Range(IntScalar(builder, 0), DimOf(predictions, 1), IntScalar(builder, 1));
   const Value is_target = Equal(classes, ExpandDims(targets, 1));
-  const Value own = Reduce("sum", KeepWhere(is_target, predictions), {1}, true);
-  const Value beaten_by = Reduce("sum", Cast(Greater(predictions, own), DType::kInt64), {1});
-  const Value is_valid = And(Reduce("max", is_target, {1}), Reduce("min", IsFinite(predictions), {1}));
+  const Value own = Reduce(ReduceKind::kSum, KeepWhere(is_target, predictions), {1}, true);
+  const Value beaten_by = Reduce(ReduceKind::kSum, Cast(Greater(predictions, own), DType::kInt64), {1});
+  const Value is_valid =
+      And(Reduce(ReduceKind::kMax, is_target, {1}), Reduce(ReduceKind::kMin, IsFinite(predictions), {1}));
   return And(is_valid, Less(beaten_by, k));
 }
 
@@ -179,7 +180,7 @@ Value LowerInTopK(SourceNode& node) {
 
 void RegisterTopKOps(OpRegistry& ops) {
   const LowerOptions needs_rank = {.needs = {.ranks = true}};
-  ops.Core<TopIndices>("TopIndices", {.widens = true});
+  ops.Core<TopIndices>(OpId::kTopIndices);
   ops.Lower("TopK", LowerTopK, needs_rank);
   ops.Lower("TopKV2", LowerTopK, needs_rank);
   ops.Lower("ApproxTopK", LowerApproxTopK, needs_rank);

@@ -41,8 +41,18 @@ void RequireExtents(std::span<const int64_t> values, int64_t least, std::string_
   }
 }
 
+Attrs WindowAttrs(const Window& window) {
+  return {{"strides", window.strides},
+          {"dilations", window.dilations},
+          {"same", window.same},
+          {"pads", window.pads}};
+}
+
 Window ParseWindow(const AttrReader& node) {
-  Window window{node.Ints("strides"), node.Ints("dilations"), node.Bool("same"), node.Ints("pads")};
+  return Validated({node.Ints("strides"), node.Ints("dilations"), node.Bool("same"), node.Ints("pads")});
+}
+
+const Window& Validated(const Window& window) {
   const size_t rank = window.strides.size();
   Require(rank >= 1 && rank <= 3, "a window has 1 to 3 axes, not ", rank);
   Require(window.dilations.size() == rank && window.pads.size() == 2 * rank, "strides ", window.strides,

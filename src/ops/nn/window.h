@@ -12,7 +12,10 @@
 
 namespace runnel {
 
-// The inverse of Window::ToAttrs. Throws unless the window is valid.
+// Gives `window`, or throws if it is not valid.
+const Window& Validated(const Window& window);
+// For host ops, which keep a window in their attributes.
+Attrs WindowAttrs(const Window& window);
 Window ParseWindow(const AttrReader& node);
 // Throws unless each value is at least `least` and fits 32 bits, which keeps window arithmetic in range.
 void RequireExtents(std::span<const int64_t> values, int64_t least, std::string_view what);

@@ -211,13 +211,14 @@ Values LowerInstanceNorm(SourceNode& node) {
   const Quantized x = Quantized::OfInputs(node, 0, 1);
   Check(Less(x.range.min, x.range.max), "x_min must be below x_max");
   const Value codes = AsFloat(OfRank(x.codes, 4));
-  const Value centered = codes - Reduce("mean", codes, {1, 2}, true);
-  const Value variance = Reduce("mean", centered * centered, {1, 2}, true);
+  const Value centered = codes - Reduce(ReduceKind::kMean, codes, {1, 2}, true);
+  const Value variance = Reduce(ReduceKind::kMean, centered * centered, {1, 2}, true);
   const Value y =
       x.Step() * centered * Rsqrt(x.Step() * x.Step() * variance + node.Float("variance_epsilon"));
-  Interval range = node.Bool("output_range_given") ? Interval{ScalarLike(y, node.Float("given_y_min")),
-                                                              ScalarLike(y, node.Float("given_y_max"))}
-                                                   : Interval{ReduceAll("min", y), ReduceAll("max", y)};
+  Interval range =
+      node.Bool("output_range_given")
+          ? Interval{ScalarLike(y, node.Float("given_y_min")), ScalarLike(y, node.Float("given_y_max"))}
+          : Interval{ReduceAll(ReduceKind::kMin, y), ReduceAll(ReduceKind::kMax, y)};
   range.max = Maximum(range.max, range.min + node.Float("min_separation"));
   return Quantized{range.Encode(y, x.codes.dtype()), range}.parts();
 }

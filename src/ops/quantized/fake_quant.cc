@@ -95,13 +95,13 @@ Values LowerFakeQuantGradient(SourceNode& node, Ends ends) {
 }
 
 Interval ObservedInterval(Value x, int64_t axis) {
-  if (axis == -1) return {ReduceAll("min", x), ReduceAll("max", x)};
+  if (axis == -1) return {ReduceAll(ReduceKind::kMin, x), ReduceAll(ReduceKind::kMax, x)};
   Require(axis >= 0 && axis < x.rank(), "axis ", axis, " is not in [-1, ", x.rank(), ")");
   Axes others;
   for (int i = 0; i < x.rank(); ++i) {
     if (i != axis) others.push_back(i);
   }
-  return {Reduce("min", x, others, true), Reduce("max", x, others, true)};
+  return {Reduce(ReduceKind::kMin, x, others, true), Reduce(ReduceKind::kMax, x, others, true)};
 }
 
 // Rounds to multiples of one step, which is as fine as it can be while the codes cover the interval.

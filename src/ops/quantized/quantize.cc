@@ -89,8 +89,8 @@ Values Requantize(const SourceNode& node, const Interval& to) {
 // The part of the input's interval that its codes use, widened downwards to zero.
 Interval UsedInterval(const SourceNode& node) {
   const Interval range = Interval::OfInputs(node, 1);
-  return {Minimum(range.DecodePrecisely(ReduceAll("min", node.input(0))), 0),
-          range.DecodePrecisely(ReduceAll("max", node.input(0)))};
+  return {Minimum(range.DecodePrecisely(ReduceAll(ReduceKind::kMin, node.input(0))), 0),
+          range.DecodePrecisely(ReduceAll(ReduceKind::kMax, node.input(0)))};
 }
 
 }  // namespace

@@ -162,7 +162,7 @@ struct RandomBoundedNormal {
   }
 };
 
-Value CountOf(Value shape) { return ReduceAll("prod", Cast(shape, DType::kInt64)); }
+Value CountOf(Value shape) { return ReduceAll(ReduceKind::kProd, Cast(shape, DType::kInt64)); }
 
 // TensorFlow has no kernel for bfloat16, which is sampled as float32.
 Value Sample(Values inputs, bool interleaved) {
@@ -170,7 +170,7 @@ Value Sample(Values inputs, bool interleaved) {
   for (Value& input : inputs) {
     if (input.dtype() == DType::kBFloat16) input = Cast(input, DType::kFloat32);
   }
-  return Cast(Apply("RandomBoundedNormal", inputs, {{"interleaved", interleaved}}), dtype);
+  return Cast(ApplyHost("RandomBoundedNormal", inputs, {{"interleaved", interleaved}}), dtype);
 }
 
 // The parameters go with the first axis.
@@ -197,7 +197,7 @@ Value LowerStateful(SourceNode& node) {
 Value LowerStateless(SourceNode& node) {
   const Value shape = node.input(0);
   const Value sets = ShapeOf(node.input(2) + node.input(3) + node.input(4) + node.input(5));
-  Values inputs = {Apply("SeedRandomStream", {node.input("seed")}), shape,
+  Values inputs = {ApplyHost("SeedRandomStream", {node.input("seed")}), shape,
                    CountOf(shape) / Maximum(CountOf(sets), 1)};
   for (int i = 2; i < std::ssize(node.inputs()); ++i) inputs.push_back(BroadcastTo(node.input(i), sets));
   return Sample(inputs, /*interleaved=*/true);
@@ -206,7 +206,7 @@ Value LowerStateless(SourceNode& node) {
 }  // namespace
 
 void RegisterBoundedNormalOps(OpRegistry& ops) {
-  ops.Core<RandomBoundedNormal>("RandomBoundedNormal");
+  ops.Private<RandomBoundedNormal>("RandomBoundedNormal");
   ops.Lower("ParameterizedTruncatedNormal", LowerStateful,
             {.needs = {.ranks = true}, .effect = Effect::kReads});
   ops.Lower("StatelessParameterizedTruncatedNormal", LowerStateless);

@@ -129,14 +129,14 @@ Values LowerSampler(SourceNode& node) {
     constexpr int64_t kBlocksPerSample = 512;
     return IntScalar(node.builder(), node.Int("num_sampled")) * kBlocksPerSample;
   });
-  return node.builder().Add("RandomCandidates", {stream, node.input(0)},
-                            node.attrs().With("log_uniform", node.op().starts_with("Log")));
+  return node.builder().AddHost("RandomCandidates", {stream, node.input(0)},
+                                node.attrs().With("log_uniform", node.op().starts_with("Log")));
 }
 
 }  // namespace
 
 void RegisterCandidateOps(OpRegistry& ops) {
-  ops.Core<RandomCandidates>("RandomCandidates");
+  ops.Private<RandomCandidates>("RandomCandidates");
   ops.Lower("UniformCandidateSampler", LowerSampler);
   ops.Lower("LogUniformCandidateSampler", LowerSampler);
   ops.Host<AccidentalHits>("ComputeAccidentalHits");

@@ -188,7 +188,8 @@ struct RandomByRejection {
 };
 
 Value Sampled(const SourceNode& node, const char* distribution, const Values& inputs) {
-  return Cast(Apply("RandomByRejection", inputs, {{"distribution", distribution}}), node.output_dtypes()[0]);
+  return Cast(ApplyHost("RandomByRejection", inputs, {{"distribution", distribution}}),
+              node.output_dtypes()[0]);
 }
 
 // The parameter is the last input. A stateful op's shape leaves the parameter's out.
@@ -222,7 +223,7 @@ Value LowerBinomial(const SourceNode& node, Source source) {
 }  // namespace
 
 void RegisterRejectionOps(OpRegistry& ops) {
-  ops.Core<RandomByRejection>("RandomByRejection");
+  ops.Private<RandomByRejection>("RandomByRejection");
   ops.Lower("RandomGamma", [](SourceNode& node) { return LowerGamma(node, Source::kNode); });
   ops.Lower("StatelessRandomGammaV2", [](SourceNode& node) { return LowerGamma(node, Source::kSeed); });
   ops.Lower("StatelessRandomGammaV3", [](SourceNode& node) { return LowerGamma(node, Source::kKey); });

@@ -239,7 +239,7 @@ void LowerReals(OpRegistry& ops, std::string_view name, Source source, const cha
   ops.Lower(name, [=](SourceNode& node) {
     const DType dtype = node.output_dtypes()[0];
     const Attrs attrs = {{"distribution", distribution}, {"dtype", dtype}};
-    return Cast(Apply("RandomReals", StreamAndShape(node, source), attrs), dtype);
+    return Cast(ApplyHost("RandomReals", StreamAndShape(node, source), attrs), dtype);
   });
 }
 
@@ -249,7 +249,7 @@ void LowerIntegers(OpRegistry& ops, std::string_view name, Source source) {
     if (node.op().find("FullInt") == std::string_view::npos) {
       inputs.insert(inputs.end(), {node.input("minval"), node.input("maxval")});
     }
-    return Apply("RandomIntegers", inputs, {{"dtype", node.output_dtypes()[0]}});
+    return ApplyHost("RandomIntegers", inputs, {{"dtype", node.output_dtypes()[0]}});
   });
 }
 
@@ -262,7 +262,7 @@ Value LowerMultinomial(const SourceNode& node, Source source) {
     const Value padded = (Cast(samples, DType::kInt64) + 3) / 4 * 4;
     return DimOf(logits, 0) * padded * (2 * kBlocksPerOutput);
   });
-  return Cast(Apply("RandomClasses", {stream, Cast(logits, DType::kFloat64), samples}), dtype);
+  return Cast(ApplyHost("RandomClasses", {stream, Cast(logits, DType::kFloat64), samples}), dtype);
 }
 
 Value LowerShuffle(const SourceNode& node, Source source) {
@@ -270,19 +270,20 @@ Value LowerShuffle(const SourceNode& node, Source source) {
   const Value stream = StreamOf(node, source, [&] {
     // A word for each row but the last. The 1 stands in for a scalar's rows, and an empty tensor needs none.
     const Value shape = Concat({ShapeOf(value), IntsConst(node.builder(), {1})}, 0);
-    const Value rows = Minimum(Gather(shape, IntScalar(node.builder(), 0)), ReduceAll("prod", shape));
+    const Value rows =
+        Minimum(Gather(shape, IntScalar(node.builder(), 0)), ReduceAll(ReduceKind::kProd, shape));
     return (rows + 2) / 4;
   });
-  return Apply("RandomOrder", {stream, value});
+  return ApplyHost("RandomOrder", {stream, value});
 }
 
 }  // namespace
 
 void RegisterSamplerOps(OpRegistry& ops) {
-  ops.Core<RandomReals>("RandomReals");
-  ops.Core<RandomIntegers>("RandomIntegers");
-  ops.Core<RandomClasses>("RandomClasses");
-  ops.Core<RandomOrder>("RandomOrder");
+  ops.Private<RandomReals>("RandomReals");
+  ops.Private<RandomIntegers>("RandomIntegers");
+  ops.Private<RandomClasses>("RandomClasses");
+  ops.Private<RandomOrder>("RandomOrder");
 
   for (const auto& [suffix, source] : {std::pair("", Source::kSeed), std::pair("V2", Source::kKey)}) {
     LowerReals(ops, Cat("StatelessRandomUniform", suffix), source, "uniform");

@@ -119,7 +119,7 @@ Value AlgorithmConst(Builder& builder) { return IntScalar(builder, kPhilox, DTyp
 
 Values LowerKeyAndCounter(SourceNode& node) {
   Builder& builder = node.builder();
-  const Values parts = Split(Apply("SeedRandomStream", node.inputs()), 0, 2, IntsConst(builder, {2, 1}));
+  const Values parts = Split(ApplyHost("SeedRandomStream", node.inputs()), 0, 2, IntsConst(builder, {2, 1}));
   Values outputs = {parts[1], parts[0], AlgorithmConst(builder)};
   outputs.resize(node.output_dtypes().size());
   return outputs;
@@ -133,20 +133,23 @@ Value SkipGenerator(const SourceNode& node) {
 }  // namespace
 
 Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> blocks) {
-  if (source == Source::kSeed) return Apply("SeedRandomStream", {node.input("seed")});
+  if (source == Source::kSeed) return ApplyHost("SeedRandomStream", {node.input("seed")});
   if (source == Source::kKey) {
-    return Apply("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
+    return ApplyHost("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
   }
   if (source == Source::kNode) {
-    return Apply("NodeRandomStream", {blocks()}, {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
+    return ApplyHost("NodeRandomStream", {blocks()},
+                     {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
   }
   // This one op is from before there was a choice.
   const Value algorithm =
       node.op() == "StatefulStandardNormal" ? AlgorithmConst(node.builder()) : node.input(1);
-  return Apply("GeneratorRandomStream", {node.input(0), algorithm, blocks()});
+  return ApplyHost("GeneratorRandomStream", {node.input(0), algorithm, blocks()});
 }
 
-Value BlocksFor(Value shape) { return ReduceAll("prod", Cast(shape, DType::kInt64)) * kBlocksPerOutput; }
+Value BlocksFor(Value shape) {
+  return ReduceAll(ReduceKind::kProd, Cast(shape, DType::kInt64)) * kBlocksPerOutput;
+}
 
 absl::StatusOr<Philox> PhiloxOf(const Tensor& stream) {
   if (stream.size() != kStreamSize) return Invalid("a random stream cannot have shape ", stream.shape());
@@ -154,10 +157,10 @@ absl::StatusOr<Philox> PhiloxOf(const Tensor& stream) {
 }
 
 void RegisterStreamOps(OpRegistry& ops) {
-  ops.Core<NodeStream>("NodeRandomStream", {.effect = Effect::kReads});
-  ops.Core<SeedStream>("SeedRandomStream");
-  ops.Core<KeyStream>("KeyRandomStream");
-  ops.Core<GeneratorStream>("GeneratorRandomStream", {.effect = Effect::kWrites});
+  ops.Private<NodeStream>("NodeRandomStream", {.effect = Effect::kReads});
+  ops.Private<SeedStream>("SeedRandomStream");
+  ops.Private<KeyStream>("KeyRandomStream");
+  ops.Private<GeneratorStream>("GeneratorRandomStream", {.effect = Effect::kWrites});
 
   ops.Lower("StatelessRandomGetKeyCounter", LowerKeyAndCounter);
   ops.Lower("StatelessRandomGetKeyCounterAlg", LowerKeyAndCounter);

@@ -118,7 +118,7 @@ std::shared_ptr<const Kernel> DenseStep(const Optimizer& optimizer, bool flag, D
     return operands;
   };
   return std::make_shared<DeferredOp>(Needs{.shapes = true}, std::vector<DType>(optimizer.slots, dtype),
-                                      recipe, Effect::kNone, std::make_shared<Origin>());
+                                      recipe, std::make_shared<Origin>());
 }
 
 // Inputs: the slots' handles, the gradient, the settings and, if the step is sparse, the rows' indices.
@@ -275,14 +275,14 @@ Values LowerStep(SourceNode& node, const Optimizer& optimizer, bool sparse) {
   }
   if (sparse) operands.push_back(node.input(grad_at + 1));
 
-  node.builder().Add("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
+  node.builder().AddHost("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
   return UpdatedReference(node);
 }
 
 }  // namespace
 
 void RegisterOptimizerOps(OpRegistry& ops) {
-  ops.Core<ApplyOptimizer>("ApplyOptimizer", {.effect = Effect::kWrites});
+  ops.Private<ApplyOptimizer>("ApplyOptimizer", traits::kVariableUpdate);
   const auto is_among = [](std::string_view name, std::initializer_list<std::string_view> names) {
     return std::find(names.begin(), names.end(), name) != names.end();
   };

@@ -71,8 +71,8 @@ Value LowerTable(SourceNode& node) {
   std::vector<Tensor> reserved;
   for (const Value key : node.inputs()) reserved.push_back(*key.constant());
   if (node.op().starts_with("Anonymous") || node.String("shared_name") == kAnonymousName) {
-    return node.builder().Add("NewTable", {},
-                              node.attrs().With("source_op", node.op()).With("reserved", reserved))[0];
+    return node.builder().AddHost("NewTable", {},
+                                  node.attrs().With("source_op", node.op()).With("reserved", reserved))[0];
   }
   const Table::Spec spec = ReadSpec(node, node.op(), SharedName(node), reserved);
   const TablePointer table = node.builder().context().environment().state().FindOrCreate<Table>(
@@ -235,7 +235,7 @@ struct InitializeFromTextFile {
 void RegisterTableOps(OpRegistry& ops) {
   constexpr OpTraits kReads = {.effect = Effect::kReads};
   constexpr OpTraits kWrites = {.effect = Effect::kWrites};
-  ops.Core<NewTable>("NewTable", kReads);
+  ops.Private<NewTable>("NewTable", kReads);
   for (const std::string name : {"HashTable", "MutableHashTable", "MutableHashTableOfTensors"}) {
     for (const std::string& version : {name, name + "V2", "Anonymous" + name}) ops.Lower(version, LowerTable);
   }
@@ -244,7 +244,7 @@ void RegisterTableOps(OpRegistry& ops) {
     ops.Lower(name, LowerTable, {.needs = {.constants = {0, 1}}, .effect = Effect::kReads});
   }
   for (const std::string version : {"", "V2"}) {
-    ops.Host<Find>("LookupTableFind" + version, kReads);
+    ops.Host<Find>("LookupTableFind" + version, traits::kRepeatableRead);
     ops.Host<Size>("LookupTableSize" + version, kReads);
     ops.Host<Export>("LookupTableExport" + version, kReads);
     ops.Host<Insert>("LookupTableInsert" + version, kWrites);

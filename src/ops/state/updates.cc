@@ -183,7 +183,7 @@ struct ScatterVariable {
 void LowerUpdate(OpRegistry& ops, const std::string& name, const char* core_op, const char* kind,
                  bool nd = false) {
   ops.Lower(name, [=](SourceNode& node) {
-    node.builder().Add(core_op, node.inputs(), node.attrs().With("kind", kind).With("nd", nd));
+    node.builder().AddHost(core_op, node.inputs(), node.attrs().With("kind", kind).With("nd", nd));
     return UpdatedReference(node);
   });
 }
@@ -191,8 +191,8 @@ void LowerUpdate(OpRegistry& ops, const std::string& name, const char* core_op, 
 }  // namespace
 
 void RegisterVariableUpdateOps(OpRegistry& ops) {
-  ops.Core<UpdateVariable>("UpdateVariable", {.effect = Effect::kWrites});
-  ops.Core<ScatterVariable>("ScatterVariable", {.effect = Effect::kWrites});
+  ops.Private<UpdateVariable>("UpdateVariable", traits::kVariableUpdate);
+  ops.Private<ScatterVariable>("ScatterVariable", traits::kVariableUpdate);
 
   for (const char* name : {"AssignAdd", "AssignAddVariableOp"})
     LowerUpdate(ops, name, "UpdateVariable", "add");

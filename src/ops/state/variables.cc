@@ -21,14 +21,15 @@ struct Read {
 
   static Read Parse(NodeSpec& node) {
     node.Expect(0, DType::kResource);
-    node.Output(node.Type("dtype"));
-    return {node.Type("dtype"), node.GetOr("shape", Shape::UnknownRank())};
+    const auto& [dtype, shape] = node.As<op::ReadVariable>();
+    node.Output(dtype);
+    return {dtype, shape};
   }
   absl::StatusOr<Shape> Infer(const Shape& /*handle*/) const { return shape; }
   Values Simplify(const Values& inputs) const {
     const TensorType* contents = inputs[0].type().contents.get();
     if (contents == nullptr || contents->shape == shape || !Refines(contents->shape, shape)) return {};
-    return {Apply("ReadVariable", inputs, {{"dtype", dtype}, {"shape", contents->shape}})};
+    return {Apply(op::ReadVariable{dtype, contents->shape}, inputs)};
   }
   absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& value) const {
     ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
@@ -46,7 +47,7 @@ struct Assign {
   static Assign Parse(NodeSpec& node) {
     node.Expect(0, DType::kResource);
     node.NoOutputs();
-    return {node.GetOr("validate_shape", false)};
+    return {node.As<op::AssignVariable>().keeps_shape};
   }
   absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor value) const {
     ASSIGN_OR_RETURN(const std::shared_ptr<Variable> variable, ObjectOf<Variable>(handle));
@@ -135,7 +136,7 @@ struct CountUpTo {
 };
 
 Value FreshVariable(SourceNode& node) {
-  return node.builder().Add("NewVariable", {}, {{"dtype", node.Type("dtype")}})[0];
+  return node.builder().AddHost("NewVariable", {}, {{"dtype", node.Type("dtype")}})[0];
 }
 
 Value LowerVariable(SourceNode& node) {
@@ -173,7 +174,7 @@ Values LowerAssign(SourceNode& node) {
       variable->ForgetShape();
     }
   }
-  node.builder().Add("AssignVariable", node.inputs(), {{"validate_shape", validate_shape}});
+  node.builder().Add(op::AssignVariable{validate_shape}, node.inputs());
   return UpdatedReference(node);
 }
 
@@ -206,7 +207,7 @@ Value LowerVariableShape(SourceNode& node) {
   Require(kIndices.contains(dtype), "out_type must be int32 or int64, not ", dtype);
   const TensorType* contents = node.input(0).type().contents.get();
   // The op does not say what the variable holds, and a read must.
-  if (contents == nullptr) return Apply("ShapeOfVariable", node.inputs(), {{"dtype", dtype}});
+  if (contents == nullptr) return ApplyHost("ShapeOfVariable", node.inputs(), {{"dtype", dtype}});
   return ShapeOf(ReadVariable(node.input(0), contents->dtype), dtype);
 }
 
@@ -228,12 +229,12 @@ absl::Status UpdateInPlace(Context& context, const Tensor& handle, DType dtype,
 }
 
 void RegisterVariableOps(OpRegistry& ops) {
-  ops.Core<Read>("ReadVariable", {.effect = Effect::kReads});
-  ops.Core<Assign>("AssignVariable", {.effect = Effect::kWrites});
-  ops.Core<NewVariable>("NewVariable", {.effect = Effect::kReads});
-  ops.Core<IsInitialized>("IsInitialized", {.effect = Effect::kReads});
-  ops.Core<ShapeOfVariable>("ShapeOfVariable", {.effect = Effect::kReads});
-  ops.Core<CountUpTo>("IncrementVariable", {.effect = Effect::kWrites});
+  ops.Core<Read>(OpId::kReadVariable);
+  ops.Core<Assign>(OpId::kAssignVariable);
+  ops.Private<NewVariable>("NewVariable", {.effect = Effect::kReads});
+  ops.Private<IsInitialized>("IsInitialized", {.effect = Effect::kReads});
+  ops.Private<ShapeOfVariable>("ShapeOfVariable", {.effect = Effect::kReads});
+  ops.Private<CountUpTo>("IncrementVariable", {.effect = Effect::kWrites});
   ops.Host<DestroyResource>("DestroyResourceOp", {.effect = Effect::kWrites});
 
   for (const char* name : {"VarHandleOp", "Variable", "VariableV2"}) ops.Lower(name, LowerVariable);
@@ -246,10 +247,11 @@ void RegisterVariableOps(OpRegistry& ops) {
   ops.Lower("VariableShape", LowerVariableShape);
   for (const char* name : {"Assign", "AssignVariableOp"}) ops.Lower(name, LowerAssign);
   for (const char* name : {"IsVariableInitialized", "VarIsInitializedOp"}) {
-    ops.Lower(name, [](Value handle) { return Apply("IsInitialized", {handle}); });
+    ops.Lower(name, [](Value handle) { return ApplyHost("IsInitialized", {handle}); });
   }
   for (const char* name : {"CountUpTo", "ResourceCountUpTo"}) {
-    ops.Lower(name, [](SourceNode& node) { return Apply("IncrementVariable", node.inputs(), node.attrs()); });
+    ops.Lower(name,
+              [](SourceNode& node) { return ApplyHost("IncrementVariable", node.inputs(), node.attrs()); });
   }
   // A read never copies.
   ops.Lower("DisableCopyOnRead", [](Value /*handle*/) { return Values{}; });

@@ -9,7 +9,7 @@
 #include "absl/strings/escaping.h"
 #include "core/environment.h"
 #include "formats/tensor_proto.h"
-#include "graph/attr_proto.h"
+#include "ops/host/attr_proto.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 #include "runnel/proto/tensor.pb.h"

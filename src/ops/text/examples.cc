@@ -48,7 +48,7 @@ Values AddParseFeatures(const SourceNode& node, const std::string& prefix, std::
   Values inputs = node.list(prefix + "dense_defaults");
   inputs.insert(inputs.begin(), Serialized(node));
   const Attrs schema = SchemaOf(node, prefix, dense_types, key_inputs);
-  return node.builder().Add("ParseFeatures", inputs, schema.With("is_context", !prefix.empty()));
+  return node.builder().AddHost("ParseFeatures", inputs, schema.With("is_context", !prefix.empty()));
 }
 
 // Whether each dense feature list may be missing: V2 gives flags, and the others name the lists.
@@ -72,8 +72,8 @@ Values LowerWithKnownKeys(SourceNode& node) {
   Values outputs = AddParseFeatures(node, "context_", "Tcontext_dense", key_inputs);
   const Attrs schema = SchemaOf(node, "feature_list_", "feature_list_dense_types", key_inputs);
   const Keys& dense_keys = *schema.Get<Keys>("dense_keys");
-  Values lists = node.builder().Add("ParseFeatureLists", {Serialized(node)},
-                                    schema.With("optional", OptionalLists(node, dense_keys, key_inputs)));
+  Values lists = node.builder().AddHost("ParseFeatureLists", {Serialized(node)},
+                                        schema.With("optional", OptionalLists(node, dense_keys, key_inputs)));
   if (node.op() == "ParseSingleSequenceExample")
     lists.resize(lists.size() - dense_keys.size());  // No lengths.
   outputs.insert(outputs.end(), lists.begin(), lists.end());

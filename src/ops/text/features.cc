@@ -460,8 +460,8 @@ struct ParseFeatureLists {
 }  // namespace
 
 void RegisterFeatureOps(OpRegistry& ops) {
-  ops.Core<ParseFeatures>("ParseFeatures");
-  ops.Core<ParseFeatureLists>("ParseFeatureLists");
+  ops.Private<ParseFeatures>("ParseFeatures");
+  ops.Private<ParseFeatureLists>("ParseFeatureLists");
 }
 
 }  // namespace runnel

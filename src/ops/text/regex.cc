@@ -55,7 +55,7 @@ struct FullMatch {
   static Values Simplify(const Values& inputs) {
     const std::string* pattern = ConstantText(inputs[1], true);
     if (pattern == nullptr) return {};
-    return {Apply("StaticRegexFullMatch", {inputs[0]}, {{"pattern", *pattern}})};
+    return {ApplyHost("StaticRegexFullMatch", {inputs[0]}, {{"pattern", *pattern}})};
   }
   static absl::Status Run(Context& context, const Tensor& input, const Tensor& text, Tensor& out) {
     ASSIGN_OR_RETURN(Pattern pattern, Compile(text));
@@ -123,8 +123,8 @@ struct Replace {
     const std::string* pattern = ConstantText(inputs[1], true);
     const std::string* rewrite = ConstantText(inputs[2], false);
     if (pattern == nullptr || rewrite == nullptr) return {};
-    return {Apply("StaticRegexReplace", {inputs[0]},
-                  {{"pattern", *pattern}, {"rewrite", *rewrite}, {"replace_global", everywhere}})};
+    return {ApplyHost("StaticRegexReplace", {inputs[0]},
+                      {{"pattern", *pattern}, {"rewrite", *rewrite}, {"replace_global", everywhere}})};
   }
   absl::Status Run(Context& context, const Tensor& input, const Tensor& text, const Tensor& rewrites,
                    Tensor& out) const {

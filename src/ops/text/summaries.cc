@@ -169,9 +169,9 @@ void RegisterSummaryOps(OpRegistry& ops) {
   ops.Host<ScalarSummary>("ScalarSummary");
   ops.Host<HistogramSummary>("HistogramSummary");
   ops.Host<MergeSummary>("MergeSummary");
-  ops.Core<TensorSummary>("SummarizeTensor");
+  ops.Private<TensorSummary>("SummarizeTensor");
   ops.Lower("TensorSummaryV2", [](Value tag, Value tensor, Value metadata) {
-    return Apply("SummarizeTensor", {tag, Apply("SerializeTensor", {tensor}), metadata});
+    return ApplyHost("SummarizeTensor", {tag, ApplyHost("SerializeTensor", {tensor}), metadata});
   });
 }
 

@@ -22,55 +22,45 @@ struct DeviceOnly {
   }
 };
 
-struct ScalarResult : DeviceOnly {
-  static absl::StatusOr<Shape> Infer() { return Shape{}; }
-};
+struct ConfigureSystem : DeviceOnly {
+  bool gives_topology;
 
-struct VectorResult : DeviceOnly {
-  static absl::StatusOr<Shape> Infer() { return Shape::OfRank(1); }
-};
-
-struct Configure : ScalarResult {
-  static Configure Parse(NodeSpec& node) {
-    Require(node.String("embedding_config").empty(), "embedding_config must be empty");
-    if (!node.String("tpu_embedding_config").empty()) Throw(Unimplemented("Runnel has no TPU embeddings"));
-    return {};
+  static ConfigureSystem Parse(NodeSpec& node) {
+    const bool gives_topology = node.As<op::ConfigureSystem>().gives_topology;
+    node.Output(gives_topology ? DType::kString : DType::kInt32);
+    return {{}, gives_topology};
   }
+  absl::StatusOr<Shape> Infer() const { return Shape::OfRank(gives_topology ? 0 : 1); }
 };
 
-// Holds StableHLO, as text or bytecode, which goes to the device's compiler as it is.
+struct ShutdownSystem : DeviceOnly {
+  bool gives_outcome;
+
+  static ShutdownSystem Parse(NodeSpec& node) {
+    const bool gives_outcome = node.As<op::ShutdownSystem>().gives_outcome;
+    gives_outcome ? node.Output(DType::kBool) : node.NoOutputs();
+    return {{}, gives_outcome};
+  }
+  absl::StatusOr<std::vector<Shape>> Infer() const { return std::vector<Shape>(gives_outcome ? 1 : 0); }
+};
+
 struct CallModule : DeviceOnly {
   std::vector<Shape> shapes;
 
   static CallModule Parse(NodeSpec& node) {
-    using Strings = std::vector<std::string>;
-    const auto refuse = [](bool holds, const char* what) {
-      if (holds) Throw(Unimplemented("Runnel cannot run a module that ", what));
-    };
+    const op::CallModule& call = node.As<op::CallModule>();
     for (int i = 0; i < node.input_count(); ++i) node.Expect(i, kPlain);
-    for (const DType dtype : node.Get<std::vector<DType>>("Tout"))
+    node.NoOutputs();
+    for (const DType dtype : call.dtypes) {
       Require(kPlain.contains(dtype), "a module cannot give a ", dtype);
-    node.Get<Strings>("platforms");
-    node.Get<Strings>("disabled_checks");
-    const auto& shapes = node.Get<std::vector<Shape>>("Sout");
-    Require(shapes.size() == node.Get<std::vector<DType>>("Tout").size(), "Sout and Tout differ in length");
-    refuse(node.Bool("has_token_input_output") ||
-               !node.Get<std::vector<SourceFunction>>("function_list").empty(),
-           "has effects or calls TensorFlow");
-    // An unknown size aborts libtpu. Bytecode spells out the op with which JAX reads one.
-    const std::string& module = node.String("module");
-    const bool is_bytecode = module.starts_with("ML\xefR");
-    refuse(
-        !node.Get<Strings>("dim_args_spec").empty() ||
-            module.find(is_bytecode ? "get_dimension_size" : "?") != std::string::npos ||
-            !std::all_of(shapes.begin(), shapes.end(), [](const Shape& shape) { return shape.is_static(); }),
-        "has polymorphic shapes; export it for fixed ones");
-    return {{}, shapes};
+      node.Output(dtype);
+    }
+    Require(call.shapes.size() == call.dtypes.size(), "a module needs a shape for each output");
+    return {{}, call.shapes};
   }
   absl::StatusOr<std::vector<Shape>> Infer(Operands /*args*/) const { return shapes; }
 };
 
-// Input i is replica i's value.
 struct ReplicatedInput : DeviceOnly {
   static absl::StatusOr<Shape> Infer(Operands values) {
     Shape shape = Shape::UnknownRank();
@@ -87,7 +77,7 @@ struct ReplicatedOutput {
   int64_t replicas;
 
   static ReplicatedOutput Parse(NodeSpec& node) {
-    const int64_t replicas = node.Int("replicas");
+    const int64_t replicas = node.As<op::ReplicatedOutput>().replicas;
     for (int64_t i = 0; i < replicas; ++i) node.Output(node.dtype(0));
     return {replicas};
   }
@@ -98,36 +88,24 @@ struct ReplicatedOutput {
   }
 };
 
-// Each collective has the attribute "members": an int64 matrix of replicas, whose rows are groups or
-// (source, target) pairs.
 struct ReplicaSum : DeviceOnly {
-  Attrs attrs;
+  op::ReplicaSum sum;
 
   static ReplicaSum Parse(NodeSpec& node) {
     node.Expect(0, kReal | kHalves);
-    return {{}, node.attrs()};
+    return {{}, node.As<op::ReplicaSum>()};
   }
   static absl::StatusOr<Shape> Infer(const Shape& x) { return x; }
-  void Grad(Backward& backward) const { backward.Add(0, Apply("ReplicaSum", {backward.cotangent()}, attrs)); }
+  void Grad(Backward& backward) const { backward.Add(0, Apply(sum, {backward.cotangent()})); }
 };
 
-struct ReplicaExchange : DeviceOnly {
-  Attrs attrs;
-  int64_t split_axis;
-  int64_t concat_axis;
-  int64_t group_size;
-
-  static ReplicaExchange Parse(NodeSpec& node) {
-    return {{},
-            node.attrs(),
-            node.Int("split_axis"),
-            node.Int("concat_axis"),
-            node.Get<Tensor>("members").dim(1)};
-  }
+struct ReplicaExchange : DeviceOnly, op::ReplicaExchange {
+  static ReplicaExchange Parse(NodeSpec& node) { return {{}, node.As<op::ReplicaExchange>()}; }
   absl::StatusOr<Shape> Infer(const Shape& x) const {
     if (!x.has_rank()) return x;
     ASSIGN_OR_RETURN(const int split, ResolveAxis(split_axis, x.rank()));
     ASSIGN_OR_RETURN(const int concat, ResolveAxis(concat_axis, x.rank()));
+    const int64_t group_size = groups.dim(1);
     Shape shape = x;
     if (Known(x[split])) {
       if (x[split] % group_size != 0)
@@ -138,20 +116,19 @@ struct ReplicaExchange : DeviceOnly {
     return shape;
   }
   void Grad(Backward& backward) const {
-    backward.Add(0, Apply("ReplicaExchange", {backward.cotangent()},
-                          attrs.With("split_axis", concat_axis).With("concat_axis", split_axis)));
+    backward.Add(0, Apply(op::ReplicaExchange{groups, concat_axis, split_axis}, {backward.cotangent()}));
   }
 };
 
 struct ReplicaPermute : DeviceOnly {
   Tensor pairs;
 
-  static ReplicaPermute Parse(NodeSpec& node) { return {{}, node.Get<Tensor>("members")}; }
+  static ReplicaPermute Parse(NodeSpec& node) { return {{}, node.As<op::ReplicaPermute>().pairs}; }
   static absl::StatusOr<Shape> Infer(const Shape& x) { return x; }
   void Grad(Backward& backward) const {
     std::vector<int64_t> reversed(pairs.values<int64_t>().rbegin(), pairs.values<int64_t>().rend());
-    backward.Add(0, Apply("ReplicaPermute", {backward.cotangent()},
-                          {{"members", Tensor::Vector(reversed).View(pairs.shape())}}));
+    backward.Add(
+        0, Apply(op::ReplicaPermute{Tensor::Vector(reversed).View(pairs.shape())}, {backward.cotangent()}));
   }
 };
 
@@ -176,7 +153,7 @@ Tensor Groups(const SourceNode& node) {
 
 Value LowerCrossReplicaSum(SourceNode& node) {
   const Tensor groups = Groups(node);
-  return groups.dim(1) == 1 ? node.input(0) : Apply("ReplicaSum", {node.input(0)}, {{"members", groups}});
+  return groups.dim(1) == 1 ? node.input(0) : Apply(op::ReplicaSum{groups}, {node.input(0)});
 }
 
 Value LowerAllToAll(SourceNode& node) {
@@ -184,10 +161,8 @@ Value LowerAllToAll(SourceNode& node) {
   Require(node.Int("split_count") == groups.dim(1), "split_count is ", node.Int("split_count"),
           ", but a group has ", groups.dim(1), " replicas");
   if (groups.dim(1) == 1) return node.input(0);
-  return Apply("ReplicaExchange", {node.input(0)},
-               {{"members", groups},
-                {"split_axis", node.Int("split_dimension")},
-                {"concat_axis", node.Int("concat_dimension")}});
+  return Apply(op::ReplicaExchange{groups, node.Int("split_dimension"), node.Int("concat_dimension")},
+               {node.input(0)});
 }
 
 Value LowerCollectivePermute(SourceNode& node) {
@@ -198,7 +173,36 @@ Value LowerCollectivePermute(SourceNode& node) {
     Require(seen.emplace(i % 2, IntAt(pairs, i)).second, "replica ", IntAt(pairs, i), " is a ",
             i % 2 == 0 ? "source" : "target", " twice");
   }
-  return Apply("ReplicaPermute", {node.input(0)}, {{"members", pairs}});
+  return Apply(op::ReplicaPermute{pairs}, {node.input(0)});
+}
+
+Values LowerConfigure(SourceNode& node) {
+  Require(node.String("embedding_config").empty(), "embedding_config must be empty");
+  if (!node.String("tpu_embedding_config").empty()) Throw(Unimplemented("Runnel has no TPU embeddings"));
+  return node.builder().Add(op::ConfigureSystem{.gives_topology = true}, {});
+}
+
+Values LowerCallModule(SourceNode& node) {
+  using Strings = std::vector<std::string>;
+  const auto refuse = [](bool holds, const char* what) {
+    if (holds) Throw(Unimplemented("Runnel cannot run a module that ", what));
+  };
+  refuse(
+      node.Bool("has_token_input_output") || !node.Get<std::vector<SourceFunction>>("function_list").empty(),
+      "has effects or calls TensorFlow");
+  // An unknown size aborts libtpu. Bytecode spells out the op with which JAX reads one.
+  const std::string& module = node.String("module");
+  const auto& shapes = node.Get<std::vector<Shape>>("Sout");
+  const bool is_bytecode = module.starts_with("ML\xefR");
+  refuse(!node.Get<Strings>("dim_args_spec").empty() ||
+             module.find(is_bytecode ? "get_dimension_size" : "?") != std::string::npos ||
+             !std::all_of(shapes.begin(), shapes.end(), [](const Shape& shape) { return shape.is_static(); }),
+         "has polymorphic shapes; export it for fixed ones");
+  const auto& disabled = node.Get<Strings>("disabled_checks");
+  const bool checks_platform = std::count(disabled.begin(), disabled.end(), "platform") == 0;
+  return node.builder().Add(
+      op::CallModule{module, node.Get<Strings>("platforms"), checks_platform, node.output_dtypes(), shapes},
+      node.inputs());
 }
 
 Values LowerMetadata(SourceNode& node) {
@@ -213,30 +217,35 @@ Value LowerReplicatedInput(SourceNode& node) {
     return first;
   if (!kPlain.contains(first.dtype()))
     Throw(Unimplemented("replicas cannot each have a ", first.dtype(), " of their own; share one"));
-  return Apply("ReplicatedInput", node.inputs());
+  return Apply(OpId::kReplicatedInput, node.inputs());
 }
 
 Values LowerReplicatedOutput(SourceNode& node) {
   const int64_t replicas = node.Int("num_replicas");
   Require(replicas >= 1 && replicas <= kMostReplicas, "there cannot be ", replicas, " replicas");
   if (replicas == 1) return node.inputs();
-  return node.builder().Add("ReplicatedOutput", node.inputs(), {{"replicas", replicas}});
+  return node.builder().Add(op::ReplicatedOutput{replicas}, node.inputs());
 }
 
 }  // namespace
 
 void RegisterTpuOps(OpRegistry& ops) {
-  constexpr OpTraits kWrites = {.effect = Effect::kWrites};
-  ops.Host<Configure>("ConfigureDistributedTPU", kWrites);
-  ops.Host<VectorResult>("ConfigureAndInitializeGlobalTPU", kWrites);
-  ops.Host<DeviceOnly>("ShutdownDistributedTPU", kWrites);
-  ops.Host<ScalarResult>("ShutdownTPUSystem", kWrites);
-
-  ops.Core<ReplicatedInput>("ReplicatedInput");
-  ops.Core<ReplicatedOutput>("ReplicatedOutput");
-  ops.Core<ReplicaSum>("ReplicaSum");
-  ops.Core<ReplicaExchange>("ReplicaExchange");
-  ops.Core<ReplicaPermute>("ReplicaPermute");
+  ops.Core<ConfigureSystem>(OpId::kConfigureSystem);
+  ops.Core<ShutdownSystem>(OpId::kShutdownSystem);
+  ops.Lower("ConfigureDistributedTPU", LowerConfigure);
+  ops.Lower("ConfigureAndInitializeGlobalTPU",
+            [](SourceNode& node) { return node.builder().Add(op::ConfigureSystem{}, {}); });
+  ops.Lower("ShutdownDistributedTPU",
+            [](SourceNode& node) { return node.builder().Add(op::ShutdownSystem{}, {}); });
+  ops.Lower("ShutdownTPUSystem", [](SourceNode& node) {
+    return node.builder().Add(op::ShutdownSystem{.gives_outcome = true}, {});
+  });
+  ops.Lower("XlaCallModule", LowerCallModule);
+  ops.Core<ReplicatedInput>(OpId::kReplicatedInput);
+  ops.Core<ReplicatedOutput>(OpId::kReplicatedOutput);
+  ops.Core<ReplicaSum>(OpId::kReplicaSum);
+  ops.Core<ReplicaExchange>(OpId::kReplicaExchange);
+  ops.Core<ReplicaPermute>(OpId::kReplicaPermute);
   ops.Lower("TPUReplicateMetadata", LowerMetadata);
   ops.Lower("TPUReplicatedInput", LowerReplicatedInput);
   ops.Lower("TPUReplicatedOutput", LowerReplicatedOutput);
@@ -255,7 +264,7 @@ void RegisterTpuOps(OpRegistry& ops) {
   ops.Lower("TPUPartitionedCall", [](SourceNode& node) {
     return node.builder().Lower("PartitionedCall", node.list("args"), node.attrs());
   });
-  ops.Host<CallModule>("XlaCallModule");
+  ops.Core<CallModule>(OpId::kCallModule);
 }
 
 }  // namespace runnel

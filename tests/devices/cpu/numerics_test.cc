@@ -228,7 +228,9 @@ TEST(Constants, NoneAbsorbsAnother) {
   Expect([](Value x) { return Log(Dense(x) - 1 + 1e-8); }, {1}, is_log_of_epsilon);
   Expect([](Value x) { return Dense(x) + 0x1.8p23 - 0x1.8p23; }, {0.3F, 2.6F}, ElementsAre(0, 3));
   Expect([](Value x) { return Tanh(Dense(x) * -1 + 0x1.8p23 - 0x1.8p23); }, {0.3F}, ElementsAre(0));
-  const auto normalized = [](Value x) { return x * Rsqrt(Reduce("mean", x * x, {-1}, true) + 1e-3); };
+  const auto normalized = [](Value x) {
+    return x * Rsqrt(Reduce(ReduceKind::kMean, x * x, {-1}, true) + 1e-3);
+  };
   Expect([&](Value x) { return normalized(x) + 0x1.8p23 - 0x1.8p23; }, {0.01F}, ElementsAre(0));
 }
 

@@ -34,7 +34,7 @@ add_pjrt_test(tpu_layout Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_
   ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/src ${cpu_pjrt}/include)
 add_pjrt_test(tpu_through_pjrt tpu_through_pjrt)
 add_pjrt_test(tpu_conformance ${check} ${conformance}/tpu)
-add_pjrt_test(tpu_conformance_sample ${check} ${conformance}/cases "--extra=--device tpu"
+add_pjrt_test(tpu_conformance_sample ${check} ${conformance}/cases "--extra=--device tpu --verify"
   -k "^(flow|models)/|^(math|array|nn|grad)/[A-Z][a-z]*[dl]/|^math/M[a-z]*/special-values")
 # libtpu is built for x86-64 alone.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")

@@ -10,7 +10,6 @@
 
 #include "core/status.h"
 #include "devices/tpu/pjrt_api.h"
-#include "documented_ops.h"
 #include "faulty_pjrt.h"
 #include "runnel/extend/plugin.h"
 #include "runnel/scalar.h"
@@ -141,12 +140,16 @@ TEST_F(Tpu, SaysHowToGetALibrary) {
               FailsWith(StatusCode::kNotFound, "pip install"));
 }
 
-TEST_F(Tpu, TakesTheDocumentedOps) {
+TEST_F(Tpu, TakesEveryNumericOpButAFew) {
   const auto* plugin = static_cast<const Plugin*>(dlsym(dlopen(TPU_PLUGIN, RTLD_NOW), "runnel_plugin"));
   const std::unique_ptr<Device> device = plugin->make({}).value();
-  ASSERT_TRUE(DocumentedOps("Ops on the device").contains("Conv"));
-  for (const std::string& op : DocumentedOps("Ops on the device")) EXPECT_TRUE(device->Supports(op)) << op;
-  for (const std::string& op : DocumentedOps("Ops on the host")) EXPECT_FALSE(device->Supports(op)) << op;
+  // StableHLO has no lists that change their length, and nothing for the other two.
+  const std::set<OpId> on_host = {OpId::kListEmpty,  OpId::kListPushBack, OpId::kListPopBack,
+                                  OpId::kListLength, OpId::kNextAfter,    OpId::kMaxPoolArgmax};
+  for (const OpId op : kAllOps) {
+    if (!TraitsOf(op).numeric) continue;
+    EXPECT_EQ(device->Supports(op), !on_host.contains(op)) << NameOf(op);
+  }
 }
 
 TEST_F(Tpu, SaysWhatWentWhereAndWhy) {

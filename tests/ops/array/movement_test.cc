@@ -68,9 +68,9 @@ TEST(Simplify, RemovesMovesThatChangeNothing) {
                          Tile(x, ints({1, 1, 1})),
                          BroadcastTo(x, ShapeOf(x)),
                          Reverse(x, {1})};
-    for (size_t i = 0; i < same.size(); ++i) EXPECT_TRUE(same[i] == x) << i << " is " << same[i].op();
-    EXPECT_EQ(Transpose(x, {1, 0, 2}).op(), "Reshape");
-    EXPECT_EQ(Apply("StridedSlice", {x, ints({-1}), ints({9}), ints({1})}).op(), "Slice");
+    for (size_t i = 0; i < same.size(); ++i) EXPECT_TRUE(same[i] == x) << i << " is " << same[i].op().name();
+    EXPECT_EQ(Transpose(x, {1, 0, 2}).op(), OpId::kReshape);
+    EXPECT_EQ(Apply(op::StridedSlice{}, {x, ints({-1}), ints({9}), ints({1})}).op(), OpId::kSlice);
   });
 }
 
@@ -86,9 +86,7 @@ TEST(ShapeRules, KeepTheSizesThatAnUnknownBatchLeaves) {
     EXPECT_THAT(Tile(x, Stack({batch, batch, IntScalar(builder, 2)})).shape().dims(),
                 ElementsAre(-1, -1, 12));
     EXPECT_THAT(
-        Apply("StridedSlice", {x, ints({0, 3}), ints({1, 0}), ints({1, -2})}, {{"shrink_axis_mask", 1}})
-            .shape()
-            .dims(),
+        Apply(op::StridedSlice{{.shrink = 1}}, {x, ints({0, 3}), ints({1, 0}), ints({1, -2})}).shape().dims(),
         ElementsAre(2, 6));
     EXPECT_THAT(builder.Lower("MirrorPad", {x, paddings}, {{"mode", "REFLECT"}})[0].shape().dims(),
                 ElementsAre(-1, 7, 9));

@@ -4,7 +4,7 @@
 #include "formats/model_file.h"
 #include "formats/record_file.h"
 #include "formats/sealed_file.h"
-#include "graph/source_graph.h"
+#include "frontends/tensorflow/source_graph.h"
 #include "ops/data/datasets.h"
 #include "ops/data/pipeline.h"
 

@@ -1,7 +1,7 @@
 // The flow and list ops that no conformance case runs.
 #include <google/protobuf/text_format.h>
 
-#include "graph/source_graph.h"
+#include "frontends/tensorflow/source_graph.h"
 #include "runnel/proto/graph.pb.h"
 #include "support/graphs.h"
 #include "support/scratch.h"

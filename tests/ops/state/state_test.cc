@@ -2,9 +2,9 @@
 #include <fstream>
 #include <thread>
 
-#include "graph/signature.h"
+#include "executor/callable.h"
+#include "ops/host/signature.h"
 #include "ops/state/table.h"
-#include "runtime/callable.h"
 #include "support/graphs.h"
 
 namespace runnel {
@@ -253,7 +253,8 @@ float MeanAfterUpdates(const std::function<void(Value handle, Value thread, Valu
   work(0);
   other.join();
   return *run([&](Builder& builder, const Values& /*args*/) {
-            return Values{Reduce("mean", ReadVariable(handle_in(builder), DType::kFloat32), {0, 1})};
+            return Values{
+                Reduce(ReduceKind::kMean, ReadVariable(handle_in(builder), DType::kFloat32), {0, 1})};
           })[0]
               .data<float>();
 }

@@ -9,40 +9,41 @@
 HWY_BEFORE_NAMESPACE();
 namespace runnel::cpu::dense::HWY_NAMESPACE {
 
-using Function = Curve::Function;
+using Function = op::Activation::Function;
 
 template <Function kFunction>
-HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const Curve& curve) {
+HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const op::Activation& activation) {
   if constexpr (kFunction == Function::kLeak) {
-    return hn::IfThenElse(hn::Gt(x, hn::Zero(kFloats)), x, hn::Mul(x, hn::Set(kFloats, curve.leak)));
+    return hn::IfThenElse(hn::Gt(x, hn::Zero(kFloats)), x, hn::Mul(x, hn::Set(kFloats, activation.leak)));
   }
   if constexpr (kFunction == Function::kSigmoid) return math::Sigmoid(kFloats, x);
   if constexpr (kFunction == Function::kTanh) return math::Tanh(kFloats, x);
   if constexpr (kFunction == Function::kErf) return math::Erf(kFloats, x);
   if constexpr (kFunction == Function::kErfc) return math::Erfc(kFloats, x);
-  return math::Between(kFloats, x, curve.bounds.low, curve.bounds.high);
+  return math::Between(kFloats, x, activation.bounds.low, activation.bounds.high);
 }
 
 // Takes the first `count` lanes of each vector.
 template <Function kFunction, int kVectors>
-HWY_INLINE void FollowVectors(const Curve& curve, float* values, int64_t count) {
+HWY_INLINE void FollowVectors(const op::Activation& activation, float* values, int64_t count) {
   Vector x[kVectors], y[kVectors];
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
     x[v] = LoadUpTo(values + v * kLanes, count);
-    y[v] = hn::Set(kFloats, curve.linear);
+    y[v] = hn::Set(kFloats, activation.linear);
   }
-  if (curve.cubic != 0) {  // A zero times an infinite square would be NaN.
+  if (activation.cubic != 0) {  // A zero times an infinite square would be NaN.
     HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v)
-      y[v] = hn::MulAdd(hn::Mul(x[v], x[v]), hn::Set(kFloats, curve.cubic), y[v]);
+      y[v] = hn::MulAdd(hn::Mul(x[v], x[v]), hn::Set(kFloats, activation.cubic), y[v]);
   }
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
-    const Vector f = Evaluate<kFunction>(hn::MulAdd(x[v], y[v], hn::Set(kFloats, curve.constant)), curve);
-    y[v] = hn::MulAdd(f, hn::Set(kFloats, curve.scale), hn::Set(kFloats, curve.offset));
+    const Vector f =
+        Evaluate<kFunction>(hn::MulAdd(x[v], y[v], hn::Set(kFloats, activation.constant)), activation);
+    y[v] = hn::MulAdd(f, hn::Set(kFloats, activation.scale), hn::Set(kFloats, activation.offset));
   }
-  if (curve.gated) {
+  if (activation.gated) {
     HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) y[v] = hn::Mul(x[v], y[v]);
   }
@@ -51,7 +52,8 @@ HWY_INLINE void FollowVectors(const Curve& curve, float* values, int64_t count) 
 }
 
 template <Function kFunction>
-void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t count, int64_t row_width) {
+void Follow(const op::Activation activation, float* values, const int64_t* offsets, int64_t count,
+            int64_t row_width) {
   constexpr int kTogether = 4;  // One vector's chain of instructions leaves the processor waiting.
   for (int64_t row = 0; row < count;) {
     // Rows that adjoin are one line, which fills the vectors however narrow they are.
@@ -61,16 +63,17 @@ void Follow(const Curve curve, float* values, const int64_t* offsets, int64_t co
     float* line = values + start;
     int64_t i = 0;
     for (; i + kTogether * kLanes <= width; i += kTogether * kLanes)
-      FollowVectors<kFunction, kTogether>(curve, line + i, kLanes);
-    for (; i < width; i += kLanes) FollowVectors<kFunction, 1>(curve, line + i, width - i);
+      FollowVectors<kFunction, kTogether>(activation, line + i, kLanes);
+    for (; i < width; i += kLanes) FollowVectors<kFunction, 1>(activation, line + i, width - i);
   }
 }
 
-void FollowCurve(const Curve& curve, float* values, const int64_t* offsets, int64_t count, int64_t width) {
+void FollowCurve(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
+                 int64_t width) {
   static constexpr decltype(&Follow<Function::kClamp>) kLoops[] = {
       Follow<Function::kClamp>, Follow<Function::kLeak>, Follow<Function::kSigmoid>,
       Follow<Function::kTanh>,  Follow<Function::kErf>,  Follow<Function::kErfc>};
-  kLoops[static_cast<int>(curve.function)](curve, values, offsets, count, width);
+  kLoops[static_cast<int>(activation.function)](activation, values, offsets, count, width);
 }
 
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE
@@ -81,14 +84,16 @@ namespace runnel::cpu::dense {
 
 HWY_EXPORT(FollowCurve);
 
-void ApplyCurve(const Curve& curve, float* values, const int64_t* offsets, int64_t count, int64_t width) {
-  HWY_DYNAMIC_DISPATCH(FollowCurve)(curve, values, offsets, count, width);
+void Activate(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
+              int64_t width) {
+  HWY_DYNAMIC_DISPATCH(FollowCurve)(activation, values, offsets, count, width);
 }
 
-void ApplyCurveToRows(const Curve& curve, float* values, int64_t rows, int64_t stride, int64_t width) {
+void ActivateToRows(const op::Activation& activation, float* values, int64_t rows, int64_t stride,
+                    int64_t width) {
   constexpr int64_t kStart = 0;
-  if (stride == width) return ApplyCurve(curve, values, &kStart, 1, rows * width);
-  for (int64_t row = 0; row < rows; ++row) ApplyCurve(curve, values + row * stride, &kStart, 1, width);
+  if (stride == width) return Activate(activation, values, &kStart, 1, rows * width);
+  for (int64_t row = 0; row < rows; ++row) Activate(activation, values + row * stride, &kStart, 1, width);
 }
 
 }  // namespace runnel::cpu::dense

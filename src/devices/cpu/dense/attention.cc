@@ -14,83 +14,7 @@
 namespace runnel::cpu::dense {
 namespace {
 
-constexpr int kMaxSteps = 6;
-
-// An elementwise node that the scores pass through.
-struct Step {
-  Adjustment adjustment;
-  int operand;
-  int condition = -1;
-};
-
-std::optional<Step> MatchStep(Fusion& fusion, int id, Edge scores) {
-  const Node& node = fusion.node(id);
-  const auto position = std::find(node.inputs.begin(), node.inputs.end(), scores) - node.inputs.begin();
-  std::optional<Adjustment> adjustment;
-  if (node.op == "Add") adjustment = Adjustment::kAdd;
-  if (node.op == "Mul") adjustment = Adjustment::kMultiply;
-  if (node.op == "Sub" && position == 0) adjustment = Adjustment::kSubtract;
-  if (node.op == "Div" && position == 0) adjustment = Adjustment::kDivide;
-  if (node.op == "Select") adjustment = position == 1 ? Adjustment::kReplaceUnless : Adjustment::kReplaceIf;
-  if (!adjustment) return std::nullopt;
-  const bool selects = node.op == "Select";
-  const Edge operand = node.inputs[(selects ? 3 : 1) - position];
-  // An operand that widens the scores would send every run down the slow path.
-  const Shape &before = fusion.shape(scores), &after = fusion.shape({id, 0});
-  if (before.rank() != after.rank()) return std::nullopt;
-  for (int axis = 0; axis < before.rank(); ++axis) {
-    if (before[axis] == 1 && Known(after[axis]) && after[axis] != 1) return std::nullopt;
-  }
-  fusion.Take(id);
-  return Step{*adjustment, fusion.AddInput(operand), selects ? fusion.AddInput(node.inputs[0]) : -1};
-}
-
-bool SwapsLastAxes(const Fusion& fusion, int transpose) {
-  const std::optional<std::vector<int64_t>> order = PermutationOf(fusion, transpose);
-  if (!order || order->size() < 2) return false;
-  std::vector<int64_t> swap(order->size());
-  std::iota(swap.begin(), swap.end(), 0);
-  std::swap(swap.end()[-1], swap.end()[-2]);
-  return *order == swap;
-}
-
-// The scores from their product to the softmax.
-struct Scoring {
-  int product;
-  bool swapped;  // The product is keys times queries, and is transposed.
-  std::vector<Step> steps;
-};
-
-std::optional<Scoring> MatchScoring(Fusion& fusion, Edge scores, int steps_left) {
-  const int id = scores.node;
-  const Node& node = fusion.node(id);
-  if (!fusion.IsPrivate(scores, node.op)) return std::nullopt;
-  if (node.op == "MatMul") {
-    if (HasConstantWeights(fusion, id)) return std::nullopt;  // Those are better packed once.
-    fusion.Take(id);
-    return Scoring{id, false};
-  }
-  if (node.op == "Transpose") {
-    std::optional<Scoring> scoring =
-        SwapsLastAxes(fusion, id) ? MatchScoring(fusion, node.inputs[0], 0) : std::nullopt;
-    if (!scoring) return std::nullopt;
-    fusion.Take(id);
-    scoring->swapped = !scoring->swapped;
-    return scoring;
-  }
-  if (steps_left == 0 || node.inputs.size() > 3) return std::nullopt;
-  for (const Edge input : node.inputs) {
-    if (fusion.claims().graph().type(input).dtype != DType::kFloat32) continue;
-    Fusion trial = fusion;
-    const std::optional<Step> step = MatchStep(trial, id, input);
-    std::optional<Scoring> scoring = step ? MatchScoring(trial, input, steps_left - 1) : std::nullopt;
-    if (!scoring) continue;
-    scoring->steps.push_back(*step);
-    fusion = trial;
-    return scoring;
-  }
-  return std::nullopt;
-}
+using Step = op::Attention::Step;
 
 // A step's operand or condition in one run, broadcast over the scores.
 class Spread {
@@ -122,27 +46,18 @@ struct BoundStep {
 
 class Attention final : public FastPath {
  public:
-  Attention(Fusion& fusion, const Scoring& scoring, const std::vector<Step>& later_steps, int product)
-      : queries_(OperandOf(fusion, scoring, scoring.swapped ? 1 : 0)),
-        keys_(OperandOf(fusion, scoring, scoring.swapped ? 0 : 1)),
-        values_(fusion, fusion.node(product).inputs[1], Transposes(fusion.node(product), 1)),
-        steps_(scoring.steps),
+  explicit Attention(const op::Attention& attention)
+      : queries_{0, attention.queries},
+        keys_{1, attention.keys},
+        values_{2, attention.values},
+        steps_(attention.before_softmax),
         softmax_position_(steps_.size()),
-        output_{product, 0} {
-    steps_.insert(steps_.end(), later_steps.begin(), later_steps.end());
-    const int user = fusion.SoleUser(output_);
-    if (user < 0 || fusion.node(user).op != "Transpose") return;
-    const std::optional<std::vector<int64_t>> order = PermutationOf(fusion, user);
-    if (!order || order->empty() || order->back() != std::ssize(*order) - 1) return;
-    fusion.Take(user);
-    output_ = {user, 0};
-    output_order_ = *order;
-    result_order_.resize(order->size());
-    for (size_t axis = 0; axis < order->size(); ++axis)
-      result_order_[(*order)[axis]] = static_cast<int64_t>(axis);
+        output_order_(attention.result_order),
+        result_order_(output_order_.size()) {
+    steps_.insert(steps_.end(), attention.after_softmax.begin(), attention.after_softmax.end());
+    for (size_t axis = 0; axis < output_order_.size(); ++axis)
+      result_order_[output_order_[axis]] = static_cast<int64_t>(axis);
   }
-
-  Edge output() const override { return output_; }
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const std::optional<Strided> q = queries_.Layout(inputs), k = keys_.Layout(inputs),
@@ -199,16 +114,11 @@ class Attention final : public FastPath {
   }
 
  private:
-  static Operand OperandOf(Fusion& fusion, const Scoring& scoring, int input) {
-    const Node& product = fusion.node(scoring.product);
-    return {fusion, product.inputs[input], Transposes(product, input) != scoring.swapped};
-  }
-
   std::optional<std::vector<BoundStep>> BindSteps(std::span<const Tensor> inputs, const Shape& scores) const {
     std::vector<BoundStep> bound;
     bound.reserve(steps_.size());
     for (const Step& step : steps_) {
-      bound.push_back({step.adjustment, Spread::Over(scores, inputs[step.operand])});
+      bound.push_back({step.kind, Spread::Over(scores, inputs[step.operand])});
       if (step.condition >= 0) bound.back().condition = Spread::Over(scores, inputs[step.condition]);
       if (!bound.back().operand || (step.condition >= 0 && !bound.back().condition)) return std::nullopt;
     }
@@ -218,32 +128,21 @@ class Attention final : public FastPath {
   Operand queries_, keys_, values_;
   std::vector<Step> steps_;
   size_t softmax_position_;
-  Edge output_;
   std::vector<int64_t> output_order_, result_order_;  // A Transpose of the result, and its inverse.
 };
 
 }  // namespace
 
-void ClaimAttention(Fusion fusion, int softmax) {
-  fusion.DeriveShapes();
-  fusion.Take(softmax);
-  const std::optional<Scoring> scoring = MatchScoring(fusion, fusion.node(softmax).inputs[0], kMaxSteps);
-  if (!scoring) return;
-  std::vector<Step> later_steps;
-  Edge weights = {softmax, 0};
-  int user = fusion.SoleUser(weights);
-  for (; user >= 0 && fusion.node(user).op != "MatMul"; user = fusion.SoleUser(weights)) {
-    const std::optional<Step> step = MatchStep(fusion, user, weights);
-    if (!step || later_steps.size() == kMaxSteps) return;
-    later_steps.push_back(*step);
-    weights = {user, 0};
-  }
-  if (user < 0 || fusion.node(user).inputs[0] != weights || Transposes(fusion.node(user), 0)) return;
-  fusion.Take(user);
+void ClaimAttention(Fusion fusion, int id) {
+  const Node& node = fusion.node(id);
+  fusion.Take(id);
+  for (const Edge input : node.inputs) fusion.AddInput(input);
   fusion.AddLabel("attention");
-  fusion.AddProducts({scoring->product, 0}, DepthOf(fusion, scoring->product));
-  fusion.AddProducts({user, 0}, DepthOf(fusion, user));
-  fusion.Commit(std::make_unique<Attention>(fusion, *scoring, later_steps, user));
+  const Graph& body = *node.bodies[0];
+  for (const Node& part : body.nodes) {
+    if (part.op == OpId::kMatMul) fusion.AddProducts(part.outputs[0].shape, DepthOf(body, part));
+  }
+  fusion.Commit({id, 0}, std::make_unique<Attention>(*node.As<op::Attention>()));
 }
 
 }  // namespace runnel::cpu::dense

@@ -29,7 +29,7 @@ bool KeepsChannels(const Fusion& fusion, const Node& depthwise) {
 // Whether the filter has that size along each spatial axis, and moves in steps of 1.
 bool HasTaps(const Fusion& fusion, const Node& conv, int64_t taps) {
   const Shape& filter = fusion.shape(conv.inputs[1]);
-  const Window window(conv.attrs);
+  const SlidingWindow window(conv.As<op::Conv>()->window);
   if (filter.rank() != window.rank() + 2) return false;
   for (int axis = 0; axis < window.rank(); ++axis) {
     if (filter[axis] != taps || window.strides()[axis] != 1) return false;
@@ -39,26 +39,27 @@ bool HasTaps(const Fusion& fusion, const Node& conv, int64_t taps) {
 
 // The Conv that alone reads `image`, perhaps through a Pad that it absorbs, or -1.
 int NextConv(const Fusion& fusion, const ConvLayer& layer) {
-  const Edge image = layer.tail.output();
-  int user = layer.tail.is_local() ? fusion.SoleUser(image) : -1;
-  if (user >= 0 && fusion.node(user).op == "Pad") user = fusion.SoleUser({user, 0});
-  if (user < 0 || fusion.node(user).op != "Conv") return -1;
+  const Edge image = layer.output;
+  int user = layer.epilogue.is_local() ? fusion.SoleUser(image) : -1;
+  if (user >= 0 && fusion.node(user).op == OpId::kPad) user = fusion.SoleUser({user, 0});
+  if (user < 0 || fusion.node(user).op != OpId::kConv) return -1;
   Fusion trial = fusion;
-  return Window(fusion.node(user).attrs).AbsorbPad(trial, fusion.node(user).inputs[0]) == image ? user : -1;
+  return SlidingWindow(fusion.node(user).As<op::Conv>()->window)
+                     .AbsorbPad(trial, fusion.node(user).inputs[0]) == image
+             ? user
+             : -1;
 }
 
 class Convolution final : public FastPath {
  public:
   Convolution(int input, ConvLayer layer) : input_(input), layer_(std::move(layer)) {}
 
-  Edge output() const override { return layer_.tail.output(); }
-
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const Tensor& images = inputs[input_];
     std::optional<BoundConv> conv = BoundConv::Bind(layer_, inputs, images.shape());
     if (!conv) return absl::OkStatus();
-    RETURN_IF_ERROR(
-        layer_.tail.Prepare(context, inputs, conv->OutputShape(), conv->matrix.rows, output, conv->epilogue));
+    RETURN_IF_ERROR(layer_.epilogue.Prepare(context, inputs, conv->OutputShape(), conv->matrix.rows, output,
+                                            conv->epilogue));
     if (!output.has_value()) return absl::OkStatus();
     float* out = output.mutable_data<float>();
     const bool in_pairs =
@@ -86,12 +87,15 @@ ConvLayer ConvLayer::Match(Fusion& fusion, WeightCache& cache, int node) {
   const Shape& shape = fusion.shape(conv.inputs[1]);
   fusion.Take(node);
   fusion.AddLabel(is_depthwise ? "depthwise" : "conv");
-  if (shape.rank() > 0) fusion.AddProducts({node, 0}, SizeOfAxes(shape, 0, shape.rank() - 1));
-  Window window(conv.attrs);
+  if (shape.rank() > 0) fusion.AddProducts(fusion.shape({node, 0}), SizeOfAxes(shape, 0, shape.rank() - 1));
+  SlidingWindow window(conv.As<op::Conv>()->window);
   const Edge image = window.AbsorbPad(fusion, conv.inputs[0]);
-  Tail tail(fusion, {node, 0}, {.weights = fusion.constant(conv.inputs[1]), .residual = !is_depthwise});
-  Weights filter(fusion, cache, conv.inputs[1], tail.TakeScale(), Cat("filter of ", groups, " groups"));
-  return {std::move(window), image, groups, is_depthwise, std::move(tail), std::move(filter)};
+  Edge output = {node, 0};
+  EpiloguePlan epilogue =
+      MatchEpilogue(fusion, output, {.weights = fusion.constant(conv.inputs[1]), .residual = !is_depthwise});
+  Weights filter = Weights::Match(fusion, cache, conv.inputs[1], std::move(epilogue.weight_scale),
+                                  Cat("filter of ", groups, " groups"));
+  return {std::move(window), image, output, groups, is_depthwise, std::move(epilogue), std::move(filter)};
 }
 
 std::optional<BoundConv> BoundConv::Bind(const ConvLayer& layer, std::span<const Tensor> inputs,
@@ -101,7 +105,7 @@ std::optional<BoundConv> BoundConv::Bind(const ConvLayer& layer, std::span<const
   if (filter.rank() != rank + 2 || filter.size() == 0) return std::nullopt;
   const int64_t outputs = filter.shape().back();
   const std::optional<Sweep> sweep = layer.window.Over(image, filter.shape().dims().first(rank));
-  const std::optional<Epilogue> epilogue = layer.tail.Bind(inputs, outputs);
+  const std::optional<Epilogue> epilogue = layer.epilogue.Bind(inputs, outputs);
   if (!sweep || !epilogue || sweep->channels != layer.groups * filter.dim(rank) ||
       outputs % layer.groups != 0) {
     return std::nullopt;
@@ -176,18 +180,20 @@ void ClaimConv(Fusion fusion, WeightCache& cache, int node) {
         HasTaps(fusion, conv, 3) && DimOrUnknown(fusion.shape(conv.inputs[1]), -2) >= kWinogradChannels;
     const int next = layer.groups == 1 && !may_use_winograd ? NextConv(fusion, layer) : -1;
     if (next < 0 || !IsDepthwise(fusion, fusion.node(next)) || !KeepsChannels(fusion, fusion.node(next))) {
-      return fusion.Commit(std::make_unique<Convolution>(input, std::move(layer)));
+      const Edge output = layer.output;
+      return fusion.Commit(output, std::make_unique<Convolution>(input, std::move(layer)));
     }
     expand = std::exchange(layer, ConvLayer::Match(fusion, cache, next));
   }
   if (const int next = NextConv(fusion, layer); next >= 0) {
     const Node& conv = fusion.node(next);
-    if (conv.inputs[0] == layer.tail.output() && GroupsOf(fusion, conv) == 1 && HasTaps(fusion, conv, 1) &&
-        !Window(conv.attrs).has_explicit_padding()) {
+    if (conv.inputs[0] == layer.output && GroupsOf(fusion, conv) == 1 && HasTaps(fusion, conv, 1) &&
+        !SlidingWindow(conv.As<op::Conv>()->window).has_explicit_padding()) {
       project = ConvLayer::Match(fusion, cache, next);
     }
   }
-  fusion.Commit(MakeSeparable(input, std::move(expand), std::move(layer), std::move(project)));
+  const Edge output = project ? project->output : layer.output;
+  fusion.Commit(output, MakeSeparable(input, std::move(expand), std::move(layer), std::move(project)));
 }
 
 }  // namespace runnel::cpu::dense

@@ -5,22 +5,23 @@
 #include <span>
 #include <vector>
 
-#include "devices/cpu/dense/tail.h"
+#include "devices/cpu/dense/epilogue_plan.h"
 #include "devices/cpu/dense/weights.h"
 #include "devices/cpu/dense/window.h"
 
 namespace runnel::cpu::dense {
 
 struct ConvLayer {
-  // Takes the node, a Pad before it and its tail.
+  // Takes the node, a Pad before it and its epilogue.
   static ConvLayer Match(Fusion& fusion, WeightCache& cache, int node);
 
-  Window window;
+  SlidingWindow window;
   Edge image;
+  Edge output;
   // As the types tell. A constant filter's packed form depends on it.
   int64_t groups;
   bool is_depthwise;
-  Tail tail;
+  EpiloguePlan epilogue;
   Weights filter;
 };
 

@@ -4,8 +4,8 @@
 
 #include "core/elements.h"
 #include "core/status.h"
+#include "devices/cpu/dense/epilogue_plan.h"
 #include "devices/cpu/dense/matchers.h"
-#include "devices/cpu/dense/tail.h"
 #include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/dense/window.h"
 #include "devices/cpu/vector/rows.h"
@@ -29,7 +29,7 @@ bool IsFinite(const Tensor& x) {
 }
 
 // The forward convolution, when it has one group and gives `dy`.
-std::optional<Sweep> ForwardSweep(const Window& window, const Shape& image, const Shape& filter,
+std::optional<Sweep> ForwardSweep(const SlidingWindow& window, const Shape& image, const Shape& filter,
                                   const Shape& dy) {
   const int rank = window.rank();
   if (filter.rank() != rank + 2 || filter.num_elements() <= 0) return std::nullopt;
@@ -86,29 +86,25 @@ class Phases {
 
 class TransposedConv final : public FastPath {
  public:
-  TransposedConv(Fusion& fusion, WeightCache& cache, int id)
-      : window_(fusion.node(id).attrs),
-        sizes_(fusion.AddInput(fusion.node(id).inputs[0])),
-        dy_(fusion.AddInput(fusion.node(id).inputs[2])),
-        tail_(fusion, {id, 0}, {.weights = fusion.constant(fusion.node(id).inputs[1])}),
-        filter_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
-                Cat("phases of ", window_.strides(), window_.dilations())),
+  // The inputs are the result's shape, the cotangent, and then those of the filter and the epilogue.
+  TransposedConv(const Window& window, EpiloguePlan epilogue, Weights filter)
+      : window_(window),
+        epilogue_(std::move(epilogue)),
+        filter_(std::move(filter)),
         is_finite_(filter_.is_constant() && IsFinite(filter_.source({}))) {}
 
-  Edge output() const override { return tail_.output(); }
-
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
-    const Tensor &filter = filter_.source(inputs), &dy = inputs[dy_];
-    const Shape shape = ListedShape(inputs[sizes_]);
+    const Tensor &filter = filter_.source(inputs), &dy = inputs[1];
+    const Shape shape = ListedShape(inputs[0]);
     const std::optional<Sweep> sweep = ForwardSweep(window_, shape, filter.shape(), dy.shape());
     const auto strides_far = [](const Axis& axis) { return axis.stride > 32; };
     if (!sweep || std::any_of(sweep->axes.begin(), sweep->axes.end(), strides_far)) return absl::OkStatus();
     // The zeros that pad dy are no terms of the graph's, and an infinite weight would make them NaN.
     if (!is_finite_ && !IsFinite(filter)) return absl::OkStatus();
-    std::optional<Epilogue> epilogue = tail_.Bind(inputs, sweep->channels);
+    std::optional<Epilogue> epilogue = epilogue_.Bind(inputs, sweep->channels);
     if (!epilogue) return absl::OkStatus();
     RETURN_IF_ERROR(
-        tail_.Prepare(context, inputs, shape, filter.size() / sweep->channels, output, *epilogue));
+        epilogue_.Prepare(context, inputs, shape, filter.size() / sweep->channels, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
     return Compute(context, *sweep, filter, dy, *epilogue, output.mutable_data<float>());
   }
@@ -194,9 +190,8 @@ class TransposedConv final : public FastPath {
     return absl::OkStatus();
   }
 
-  Window window_;
-  int sizes_, dy_;
-  Tail tail_;
+  SlidingWindow window_;
+  EpiloguePlan epilogue_;
   Weights filter_;
   bool is_finite_;  // Known of a constant filter.
 };
@@ -204,18 +199,12 @@ class TransposedConv final : public FastPath {
 // A row for each tap and input channel, which runs over the pixels, times dy.
 class FilterGrad final : public FastPath {
  public:
-  FilterGrad(Fusion& fusion, int id)
-      : output_{id, 0},
-        window_(fusion.node(id).attrs),
-        images_(fusion.AddInput(fusion.node(id).inputs[0])),
-        sizes_(fusion.AddInput(fusion.node(id).inputs[1])),
-        dy_(fusion.AddInput(fusion.node(id).inputs[2])) {}
-
-  Edge output() const override { return output_; }
+  // The inputs are the node's own.
+  explicit FilterGrad(const Window& window) : window_(window) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
-    const Tensor &images = inputs[images_], &dy = inputs[dy_];
-    const Shape shape = ListedShape(inputs[sizes_]);
+    const Tensor &images = inputs[0], &dy = inputs[2];
+    const Shape shape = ListedShape(inputs[1]);
     const std::optional<Sweep> sweep = ForwardSweep(window_, images.shape(), shape, dy.shape());
     if (!sweep) return absl::OkStatus();
     const int64_t outputs = shape.back();
@@ -268,9 +257,7 @@ class FilterGrad final : public FastPath {
     return absl::OkStatus();
   }
 
-  Edge output_;
-  Window window_;
-  int images_, sizes_, dy_;
+  SlidingWindow window_;
 };
 
 // Takes a gradient's node, unless the types tell that it has several groups.
@@ -280,22 +267,29 @@ bool TakeOneGroup(Fusion& fusion, int node, Edge image, Edge filter, std::string
   fusion.Take(node);
   fusion.AddLabel(label);
   if (shape.rank() > 0)
-    fusion.AddProducts(fusion.node(node).inputs[2], SizeOfAxes(shape, 0, shape.rank() - 1));
+    fusion.AddProducts(fusion.shape(fusion.node(node).inputs[2]), SizeOfAxes(shape, 0, shape.rank() - 1));
   return true;
 }
 
 }  // namespace
 
 void ClaimConvInputGrad(Fusion fusion, WeightCache& cache, int node) {
-  if (TakeOneGroup(fusion, node, {node, 0}, fusion.node(node).inputs[1], "transposed_conv")) {
-    fusion.Commit(std::make_unique<TransposedConv>(fusion, cache, node));
-  }
+  const std::vector<Edge>& inputs = fusion.node(node).inputs;
+  const Window& window = fusion.node(node).As<op::ConvInputGrad>()->window;
+  Edge output = {node, 0};
+  if (!TakeOneGroup(fusion, node, output, inputs[1], "transposed_conv")) return;
+  for (const int input : {0, 2}) fusion.AddInput(inputs[input]);
+  EpiloguePlan epilogue = MatchEpilogue(fusion, output, {.weights = fusion.constant(inputs[1])});
+  Weights filter = Weights::Match(fusion, cache, inputs[1], std::move(epilogue.weight_scale),
+                                  Cat("phases of ", window.strides, window.dilations));
+  fusion.Commit(output, std::make_unique<TransposedConv>(window, std::move(epilogue), std::move(filter)));
 }
 
 void ClaimConvFilterGrad(Fusion fusion, int node) {
-  if (TakeOneGroup(fusion, node, fusion.node(node).inputs[0], {node, 0}, "conv_filter_grad")) {
-    fusion.Commit(std::make_unique<FilterGrad>(fusion, node));
-  }
+  const std::vector<Edge>& inputs = fusion.node(node).inputs;
+  if (!TakeOneGroup(fusion, node, inputs[0], {node, 0}, "conv_filter_grad")) return;
+  for (const Edge input : inputs) fusion.AddInput(input);
+  fusion.Commit({node, 0}, std::make_unique<FilterGrad>(fusion.node(node).As<op::ConvFilterGrad>()->window));
 }
 
 }  // namespace runnel::cpu::dense

@@ -50,7 +50,7 @@ void MultiplyByDots(const Matrix& a, const Matrix& b, float* out, int64_t out_st
   constexpr int64_t kBlock = 16;  // A multiple of the rows that DotRows writes at once.
   const bool a_is_long = a.rows > b.columns;
   const Matrix many = a_is_long ? a : b.Transposed(), few = a_is_long ? b.Transposed() : a;
-  const Bounds bounds = epilogue.activation.bounds;
+  const Bounds bounds = epilogue.nonlinearity.bounds;
   for (int64_t first = 0; first < many.rows; first += kBlock) {
     const Matrix block = many.Rows(first, std::min(kBlock, many.rows - first));
     for (int64_t index = 0; index < few.rows; ++index) {
@@ -67,8 +67,8 @@ void MultiplyByDots(const Matrix& a, const Matrix& b, float* out, int64_t out_st
       }
     }
   }
-  if (const std::optional<Curve>& curve = epilogue.activation.curve) {
-    ApplyCurveToRows(*curve, out, a.rows, out_stride, b.columns);
+  if (const std::optional<op::Activation>& activation = epilogue.nonlinearity.activation) {
+    ActivateToRows(*activation, out, a.rows, out_stride, b.columns);
   }
 }
 

@@ -31,17 +31,17 @@ struct ColumnSteps {
   ColumnSteps At(int64_t column) const { return {list, first_column + column}; }
 };
 
-// out = activation(steps(sum) + bias + residual).
+// out = nonlinearity(steps(sum) + bias + residual).
 struct Epilogue {
   ColumnSteps steps;
   const float* bias = nullptr;      // One for each column.
   const float* residual = nullptr;  // Laid out as the output. It may be the output, up to kBlockDepth terms.
-  Activation activation;
+  Nonlinearity nonlinearity;
 
   // The same for a part of the output that starts at that column, `offset` elements in.
   Epilogue At(int64_t column, int64_t offset) const {
     return {steps.At(column), bias ? bias + column : nullptr, residual ? residual + offset : nullptr,
-            activation};
+            nonlinearity};
   }
 };
 

@@ -84,7 +84,7 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
       strip.steps = last ? epilogue.steps.At(column) : ColumnSteps();
       strip.bias = last && epilogue.bias ? epilogue.bias + column : nullptr;
       strip.residual = last && epilogue.residual ? epilogue.residual + column : nullptr;
-      strip.bounds = last ? epilogue.activation.bounds : Bounds();
+      strip.bounds = last ? epilogue.nonlinearity.bounds : Bounds();
       if (flat.kernel) {
         RunOneTile(flat.kernel, strip);
       } else {
@@ -221,8 +221,8 @@ void MultiplyRows(const Product& product, const RowList& rows) {
     MultiplyPanels(product, rows, panel, flat);
   }
   for (; panel < b.count; ++panel) MultiplyPanels(product, rows, panel, {});
-  if (const std::optional<Curve>& curve = product.epilogue.activation.curve) {
-    ApplyCurve(*curve, product.out, rows.out, rows.count, b.columns);
+  if (const std::optional<op::Activation>& activation = product.epilogue.nonlinearity.activation) {
+    Activate(*activation, product.out, rows.out, rows.count, b.columns);
   }
 }
 

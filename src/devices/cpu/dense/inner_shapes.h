@@ -7,8 +7,8 @@
 
 namespace runnel::cpu::dense {
 
-// Claims a Shape node, to work it out from the inputs of `nodes` without running them. They compute its
-// operand, and are MatMul, Transpose, Reshape, Softmax and elementwise nodes.
-void ClaimInnerShape(Claims& claims, std::span<const int> nodes, int shape);
+// Claims an InnerShape node, or one of NodeGroup::ShapeGroups, to work out the shape without running
+// anything.
+void ClaimInnerShape(Claims& claims, const NodeGroup& group);
 
 }  // namespace runnel::cpu::dense

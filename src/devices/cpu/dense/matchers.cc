@@ -1,23 +1,33 @@
 #include "devices/cpu/dense/matchers.h"
 
+#include <algorithm>
+
+#include "core/dtypes.h"
+#include "devices/cpu/dense/inner_shapes.h"
+
 namespace runnel::cpu::dense {
 
 void ClaimDense(Claims& claims, WeightCache& cache) {
   const Fusion empty(claims);
-  const auto is = [&](int id, std::string_view op) {
+  for (int id = 0; id < claims.size(); ++id) {
+    if (!empty.IsFree(id)) continue;
     const Node& node = claims.node(id);
-    return node.op == op && empty.IsFree(id) && node.outputs[0].dtype == DType::kFloat32;
-  };
-  const auto count = static_cast<int>(claims.graph().nodes.size());
-  for (int id = 0; id < count; ++id) {
-    if (is(id, "Softmax")) ClaimAttention(empty, id);
-  }
-  for (int id = 0; id < count; ++id) {
-    if (is(id, "MatMul")) ClaimMatMul(empty, cache, id);
-    if (is(id, "Conv")) ClaimConv(empty, cache, id);
-    if (is(id, "ConvInputGrad")) ClaimConvInputGrad(empty, cache, id);
-    if (is(id, "ConvFilterGrad")) ClaimConvFilterGrad(empty, id);
-    if (is(id, "Pool")) ClaimPool(empty, id);
+    if (node.op == OpId::kInnerShape) {
+      NodeGroup group(claims);
+      group.Take(id);
+      for (const Edge input : node.inputs) group.AddInput(input);
+      ClaimInnerShape(claims, group);
+    }
+    const auto is_narrow = [&](Edge input) { return kHalves.contains(claims.graph().type(input).dtype); };
+    if (node.outputs[0].dtype != DType::kFloat32 ||
+        std::any_of(node.inputs.begin(), node.inputs.end(), is_narrow))
+      continue;
+    if (node.op == OpId::kAttention) ClaimAttention(empty, id);
+    if (node.op == OpId::kMatMul) ClaimMatMul(empty, cache, id);
+    if (node.op == OpId::kConv) ClaimConv(empty, cache, id);
+    if (node.op == OpId::kConvInputGrad) ClaimConvInputGrad(empty, cache, id);
+    if (node.op == OpId::kConvFilterGrad) ClaimConvFilterGrad(empty, id);
+    if (node.op == OpId::kPool) ClaimPool(empty, id);
   }
 }
 

@@ -10,7 +10,7 @@ namespace runnel::cpu::dense {
 void ClaimDense(Claims& claims, WeightCache& cache);
 
 // Each starts from a free float32 node of the op that it is for.
-void ClaimAttention(Fusion fusion, int softmax);
+void ClaimAttention(Fusion fusion, int node);
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node);
 void ClaimConv(Fusion fusion, WeightCache& cache, int node);
 void ClaimConvInputGrad(Fusion fusion, WeightCache& cache, int node);

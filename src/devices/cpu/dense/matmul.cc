@@ -2,9 +2,9 @@
 #include "core/status.h"
 #include "devices/cpu/dense/bfloat16.h"
 #include "devices/cpu/dense/dots.h"
+#include "devices/cpu/dense/epilogue_plan.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/operand.h"
-#include "devices/cpu/dense/tail.h"
 #include "devices/cpu/dense/tasks.h"
 
 namespace runnel::cpu::dense {
@@ -12,28 +12,24 @@ namespace {
 
 class Linear final : public FastPath {
  public:
-  Linear(Fusion& fusion, WeightCache& cache, int id)
-      : input_(fusion.AddInput(fusion.node(id).inputs[0])),
-        tail_(fusion, {id, 0}, {.weights = fusion.constant(fusion.node(id).inputs[1])}),
-        weights_(fusion, cache, fusion.node(id).inputs[1], tail_.TakeScale(),
-                 Transposes(fusion.node(id), 1) ? "transposed" : "matrix") {
+  // The rows are the first input.
+  Linear(Weights weights, bool transposed, EpiloguePlan epilogue)
+      : epilogue_(std::move(epilogue)), weights_(std::move(weights)) {
     const Tensor& b = weights_.source({});
     matrix_ = Matrix::RowMajor(b.data<float>(), b.size() / b.shape().back(), b.shape().back());
-    if (Transposes(fusion.node(id), 1)) matrix_ = matrix_.Transposed();
+    if (transposed) matrix_ = matrix_.Transposed();
     layout_ = Panels::Layout(matrix_.rows, matrix_.columns);
   }
 
-  Edge output() const override { return tail_.output(); }
-
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
-    const Tensor& a = inputs[input_];
+    const Tensor& a = inputs[0];
     const int64_t depth = layout_.depth, columns = layout_.columns;
-    std::optional<Epilogue> epilogue = tail_.Bind(inputs, columns);
+    std::optional<Epilogue> epilogue = epilogue_.Bind(inputs, columns);
     if (a.rank() < weights_.source({}).rank() || a.size() == 0 || a.shape().back() != depth || !epilogue)
       return absl::OkStatus();
     Shape shape = a.shape();
     shape[a.rank() - 1] = columns;
-    RETURN_IF_ERROR(tail_.Prepare(context, inputs, shape, depth, output, *epilogue));
+    RETURN_IF_ERROR(epilogue_.Prepare(context, inputs, shape, depth, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
 
     Panels b = layout_;
@@ -52,8 +48,7 @@ class Linear final : public FastPath {
   }
 
  private:
-  int input_;
-  Tail tail_;
+  EpiloguePlan epilogue_;
   Weights weights_;
   Matrix matrix_;
   Panels layout_;
@@ -126,22 +121,18 @@ absl::Status MultiplyMatrices(Context& context, const Batches& batches) {
 
 class BatchedProduct final : public FastPath {
  public:
-  BatchedProduct(Fusion& fusion, int id)
-      : a_(fusion, fusion.node(id).inputs[0], Transposes(fusion.node(id), 0)),
-        b_(fusion, fusion.node(id).inputs[1], Transposes(fusion.node(id), 1)),
-        tail_(fusion, {id, 0}, {}) {}
-
-  Edge output() const override { return tail_.output(); }
+  BatchedProduct(Operand a, Operand b, EpiloguePlan epilogue)
+      : a_(std::move(a)), b_(std::move(b)), epilogue_(std::move(epilogue)) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const std::optional<Strided> a = a_.Layout(inputs), b = b_.Layout(inputs);
     if (!a || !b) return absl::OkStatus();
     const Matrix left = a->MatrixAt(a_.data(inputs)), right = b->MatrixAt(b_.data(inputs));
     const absl::StatusOr<Shape> batch = Broadcast(a->batch(), b->batch());
-    std::optional<Epilogue> epilogue = tail_.Bind(inputs, right.columns);
+    std::optional<Epilogue> epilogue = epilogue_.Bind(inputs, right.columns);
     if (left.columns != right.rows || !batch.ok() || !epilogue) return absl::OkStatus();
-    RETURN_IF_ERROR(tail_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}),
-                                  left.columns, output, *epilogue));
+    RETURN_IF_ERROR(epilogue_.Prepare(context, inputs, Concatenate(*batch, {left.rows, right.columns}),
+                                      left.columns, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
     Batches batches{*a,       *b, left, right, *batch, batch->num_elements(), output.mutable_data<float>(),
                     *epilogue};
@@ -155,24 +146,37 @@ class BatchedProduct final : public FastPath {
 
  private:
   Operand a_, b_;
-  Tail tail_;
+  EpiloguePlan epilogue_;
 };
 
 }  // namespace
 
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {
-  fusion.DeriveShapes();
+  const Node& product = fusion.node(node);
+  const auto [transpose_a, transpose_b, accumulator] = *product.As<op::MatMul>();
+  const int64_t depth = DepthOf(fusion.graph(), product);
+  Edge output = {node, 0};
+  fusion.IgnoreShapeUses();
   fusion.Take(node);
   fusion.AddLabel("matmul");
-  fusion.AddProducts({node, 0}, DepthOf(fusion, node));
+  fusion.AddProducts(fusion.shape(output), depth);
   // One column is not worth packing.
-  const bool is_vector =
-      DimOrUnknown(fusion.shape({node, 0}), -1) == 1 && DepthOf(fusion, node) >= kLeastDotDepth;
-  if (HasConstantWeights(fusion, node) && !is_vector) {
-    fusion.Commit(std::make_unique<Linear>(fusion, cache, node));
-  } else {
-    fusion.Commit(std::make_unique<BatchedProduct>(fusion, node));
+  const bool is_vector = DimOrUnknown(fusion.shape(output), -1) == 1 && depth >= kLeastDotDepth;
+  if (HasConstantWeights(fusion.graph(), product) && !is_vector) {
+    const Tensor& matrix = *fusion.constant(product.inputs[1]);
+    fusion.AddInput(product.inputs[0]);
+    EpiloguePlan epilogue = MatchEpilogue(fusion, output, {.weights = &matrix});
+    Weights weights(cache, matrix, std::move(epilogue.weight_scale), transpose_b ? "transposed" : "matrix");
+    return fusion.Commit(output,
+                         std::make_unique<Linear>(std::move(weights), transpose_b, std::move(epilogue)));
   }
+  const auto take_operand = [&](Edge edge, bool transposed) {
+    MatrixLayout layout = fusion.TakeTransposes(edge, transposed);
+    return Operand{fusion.AddInput(edge), std::move(layout)};
+  };
+  Operand a = take_operand(product.inputs[0], transpose_a), b = take_operand(product.inputs[1], transpose_b);
+  EpiloguePlan epilogue = MatchEpilogue(fusion, output);
+  fusion.Commit(output, std::make_unique<BatchedProduct>(std::move(a), std::move(b), std::move(epilogue)));
 }
 
 }  // namespace runnel::cpu::dense

@@ -30,37 +30,11 @@ Matrix Strided::MatrixAt(const float* data) const {
 
 bool Strided::is_row_major() const { return strides == Strided(shape, {}).strides; }
 
-std::optional<std::vector<int64_t>> PermutationOf(const Fusion& fusion, int transpose) {
-  const Node& node = fusion.node(transpose);
-  std::vector<int64_t> order = *node.attrs.Get<std::vector<int64_t>>("perm");
-  const int rank = fusion.shape(node.inputs[0]).rank();
-  if (std::ssize(order) != rank) return std::nullopt;
-  std::vector<bool> seen(rank);
-  for (int64_t& axis : order) {
-    if (axis < 0) axis += rank;
-    if (axis < 0 || axis >= rank || seen[axis]) return std::nullopt;
-    seen[axis] = true;
-  }
-  return order;
-}
-
-Operand::Operand(Fusion& fusion, Edge edge, bool transposed) : transposed_(transposed) {
-  while (fusion.IsPrivate(edge, "Transpose")) {
-    const std::optional<std::vector<int64_t>> inner = PermutationOf(fusion, edge.node);
-    if (!inner || (!order_.empty() && order_.size() != inner->size())) break;
-    for (int64_t& axis : order_) axis = (*inner)[axis];
-    if (order_.empty()) order_ = *inner;
-    fusion.Take(edge.node);
-    edge = fusion.node(edge.node).inputs[0];
-  }
-  input_ = fusion.AddInput(edge);
-}
-
 std::optional<Strided> Operand::Layout(std::span<const Tensor> inputs) const {
-  const Tensor& tensor = inputs[input_];
+  const Tensor& tensor = inputs[input];
   if (tensor.rank() < 2 || tensor.size() == 0) return std::nullopt;
-  Strided layout(tensor.shape(), order_);
-  if (transposed_) {
+  Strided layout(tensor.shape(), matrix.order);
+  if (matrix.transposed) {
     const int last = tensor.rank() - 1;
     std::swap(layout.shape[last - 1], layout.shape[last]);
     std::swap(layout.strides[last - 1], layout.strides[last]);
@@ -68,23 +42,8 @@ std::optional<Strided> Operand::Layout(std::span<const Tensor> inputs) const {
   return layout;
 }
 
-bool Transposes(const Node& product, int input) {
-  const bool* transposed = product.attrs.Get<bool>(input == 0 ? "transpose_a" : "transpose_b");
-  return transposed != nullptr && *transposed;
-}
-
-bool HasConstantWeights(const Fusion& fusion, int product) {
-  const Node& node = fusion.node(product);
-  const Tensor* weights = fusion.constant(node.inputs[1]);
-  if (weights == nullptr || weights->rank() < 2 || weights->size() == 0 || Transposes(node, 0)) return false;
-  const int rank = weights->rank();
-  return SizeOfAxes(weights->shape(), 0, rank - 2) == 1 &&
-         (rank == 2 || rank <= fusion.shape(node.inputs[0]).rank());
-}
-
-int64_t DepthOf(const Fusion& fusion, int product) {
-  const Node& node = fusion.node(product);
-  return DimOrUnknown(fusion.shape(node.inputs[0]), Transposes(node, 0) ? -2 : -1);
+int64_t DepthOf(const Graph& graph, const Node& product) {
+  return DimOrUnknown(graph.type(product.inputs[0]).shape, product.As<op::MatMul>()->transpose_a ? -2 : -1);
 }
 
 }  // namespace runnel::cpu::dense

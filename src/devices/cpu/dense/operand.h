@@ -27,30 +27,17 @@ struct Strided {
   Dims strides;
 };
 
-// The "perm" of a Transpose with no negative axes, or nothing when it does not fit the rank.
-std::optional<std::vector<int64_t>> PermutationOf(const Fusion& fusion, int transpose);
-
-// An input of a product, with the Transposes before it.
-class Operand {
- public:
-  // `transposed` swaps the last two axes.
-  Operand(Fusion& fusion, Edge edge, bool transposed);
-
-  const float* data(std::span<const Tensor> inputs) const { return inputs[input_].data<float>(); }
+// One of a kernel's inputs, as an operand of a product.
+struct Operand {
+  const float* data(std::span<const Tensor> inputs) const { return inputs[input].data<float>(); }
   // Nothing unless it is a batch of matrices with elements.
   std::optional<Strided> Layout(std::span<const Tensor> inputs) const;
 
- private:
-  int input_;
-  std::vector<int64_t> order_;
-  bool transposed_;
+  int input;
+  MatrixLayout matrix;
 };
 
-// Whether a MatMul transposes that input.
-bool Transposes(const Node& product, int input);
-// Whether a MatMul is a layer: plain rows times one constant matrix.
-bool HasConstantWeights(const Fusion& fusion, int product);
 // The size that a MatMul sums over, where it is known.
-int64_t DepthOf(const Fusion& fusion, int product);
+int64_t DepthOf(const Graph& graph, const Node& product);
 
 }  // namespace runnel::cpu::dense

@@ -98,20 +98,11 @@ namespace {
 
 class Pooling final : public FastPath {
  public:
-  Pooling(Fusion& fusion, int id)
-      : output_{id, 0},
-        window_(fusion.node(id).attrs),
-        sizes_(*fusion.node(id).attrs.Get<std::vector<int64_t>>("sizes")),
-        is_max_(*fusion.node(id).attrs.Get<std::string>("kind") == "max") {
-    const Edge image = fusion.node(id).inputs[0];
-    input_ = fusion.AddInput(window_.has_padding() ? image : window_.AbsorbPad(fusion, image));
-    fusion.AddLabel(is_max_ ? "max_pool" : "average_pool");
-  }
-
-  Edge output() const override { return output_; }
+  Pooling(SlidingWindow window, std::vector<int64_t> sizes, bool is_max)
+      : window_(std::move(window)), sizes_(std::move(sizes)), is_max_(is_max) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
-    const Tensor& images = inputs[input_];
+    const Tensor& images = inputs[0];
     const std::optional<Sweep> sweep = window_.Over(images.shape(), sizes_);
     if (!sweep) return absl::OkStatus();
     ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, sweep->OutputShape(sweep->channels)));
@@ -126,18 +117,21 @@ class Pooling final : public FastPath {
   }
 
  private:
-  Edge output_;
-  Window window_;
+  SlidingWindow window_;
   std::vector<int64_t> sizes_;
   bool is_max_;
-  int input_;
 };
 
 }  // namespace
 
 void ClaimPool(Fusion fusion, int node) {
   fusion.Take(node);
-  fusion.Commit(std::make_unique<Pooling>(fusion, node));
+  const auto& [kind, pool] = *fusion.node(node).As<op::Pool>();
+  SlidingWindow window(pool.window);
+  const Edge image = fusion.node(node).inputs[0];
+  fusion.AddInput(window.has_padding() ? image : window.AbsorbPad(fusion, image));
+  fusion.AddLabel(kind == PoolKind::kMax ? "max_pool" : "average_pool");
+  fusion.Commit({node, 0}, std::make_unique<Pooling>(std::move(window), pool.sizes, kind == PoolKind::kMax));
 }
 
 }  // namespace runnel::cpu::dense

@@ -3,10 +3,11 @@
 
 #include <cstdint>
 
+#include "runnel/extend/ops.h"
+
 namespace runnel::cpu::dense {
 
-// The last two put the operand in place of a score, by a condition.
-enum class Adjustment : uint8_t { kAdd, kSubtract, kMultiply, kDivide, kReplaceIf, kReplaceUnless };
+using Adjustment = op::Attention::Step::Kind;
 
 template <class T>
 struct Broadcasted {

@@ -156,7 +156,7 @@ class Pipeline {
                        .tap_stride = Tiles().Padded(conv_.outputs),
                        .steps = epilogue.steps,
                        .bias = epilogue.bias,
-                       .bounds = epilogue.activation.bounds,
+                       .bounds = epilogue.nonlinearity.bounds,
                        .channels = ChannelsOf(slice),
                        .pixels = width_.output,
                        .out = results + channel,
@@ -164,8 +164,8 @@ class Pipeline {
     for (int64_t y = begin; y < end; ++y, line.out += line.pixels * line.out_stride) {
       for (int64_t tap = 0; tap < height_.taps; ++tap) lines[tap] = ring + RingOffset(LineUnder(y, tap));
       ConvolveLine(line);
-      if (const std::optional<Curve>& curve = epilogue.activation.curve) {
-        ApplyCurveToRows(*curve, line.out, line.pixels, line.out_stride, line.channels);
+      if (const std::optional<op::Activation>& activation = epilogue.nonlinearity.activation) {
+        ActivateToRows(*activation, line.out, line.pixels, line.out_stride, line.channels);
       }
     }
   }
@@ -189,8 +189,6 @@ class Separable final : public FastPath {
         depthwise_(std::move(depthwise)),
         project_(std::move(project)) {}
 
-  Edge output() const override { return last().tail.output(); }
-
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     Shape shape = inputs[input_].shape();
     double flops = 0;
@@ -207,7 +205,8 @@ class Separable final : public FastPath {
       return absl::OkStatus();
     }
     BoundConv& final = *(project_ ? bound.project : bound.depthwise);
-    RETURN_IF_ERROR(last().tail.Prepare(context, inputs, shape, final.matrix.rows, output, final.epilogue));
+    RETURN_IF_ERROR(
+        last().epilogue.Prepare(context, inputs, shape, final.matrix.rows, output, final.epilogue));
     if (!output.has_value()) return absl::OkStatus();
     return Compute(context, bound, ThreadsFor(context, flops), inputs[input_], output.mutable_data<float>());
   }

@@ -38,7 +38,8 @@ struct Runs {
   int64_t depth() const { return length * count; }
 };
 
-// Some rows times one panel, a few vectors wide, of the right operand, with all of an Epilogue but its curve.
+// Some rows times one panel, a few vectors wide, of the right operand, with all of an Epilogue but its
+// activation.
 struct Strip {
   const float* a;
   const int64_t* a_rows;  // Offsets from `a`.

@@ -63,15 +63,17 @@ absl::StatusOr<Tensor> WeightCache::Allocate(Context& context, int64_t floats) {
   return piece;
 }
 
-Weights::Weights(Fusion& fusion, WeightCache& cache, Edge edge, std::vector<float> scale,
-                 std::string_view layout)
-    : cache_(&cache), scale_(std::move(scale)) {
-  if (const Tensor* constant = fusion.constant(edge)) {
-    constant_ = *constant;
-    forms_ = cache.Find(constant_, scale_, layout);
-  } else {
-    input_ = fusion.AddInput(edge);
-  }
+Weights::Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout)
+    : cache_(&cache),
+      constant_(std::move(constant)),
+      scale_(std::move(scale)),
+      forms_(cache.Find(constant_, scale_, layout)) {}
+
+Weights Weights::Match(NodeGroup& group, WeightCache& cache, Edge edge, std::vector<float> scale,
+                       std::string_view layout) {
+  const Tensor* constant = group.constant(edge);
+  return constant != nullptr ? Weights(cache, *constant, std::move(scale), layout)
+                             : Weights(group.AddInput(edge));
 }
 
 absl::StatusOr<const float*> Weights::Packed(Context& context, int form, int64_t floats, Tensor& holder,

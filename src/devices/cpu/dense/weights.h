@@ -44,7 +44,10 @@ class Weights {
   static constexpr int kForms = 5;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
-  Weights(Fusion& fusion, WeightCache& cache, Edge edge, std::vector<float> scale, std::string_view layout);
+  Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout);
+  // From a constant if `edge` is one, and otherwise from a new input of the group.
+  static Weights Match(NodeGroup& group, WeightCache& cache, Edge edge, std::vector<float> scale,
+                       std::string_view layout);
 
   bool is_constant() const { return forms_ != nullptr; }
   const Tensor& source(std::span<const Tensor> inputs) const {
@@ -58,7 +61,9 @@ class Weights {
                                       Packer pack) const;
 
  private:
-  WeightCache* cache_;
+  explicit Weights(int input) : input_(input) {}
+
+  WeightCache* cache_ = nullptr;
   Tensor constant_;
   int input_ = -1;
   std::vector<float> scale_;

@@ -20,18 +20,15 @@ Shape Sweep::OutputShape(int64_t outputs) const {
   return shape;
 }
 
-Window::Window(const Attrs& attrs)
-    : strides_(*attrs.Get<std::vector<int64_t>>("strides")),
-      dilations_(*attrs.Get<std::vector<int64_t>>("dilations")),
-      pads_(*attrs.Get<std::vector<int64_t>>("pads")),
-      same_(*attrs.Get<bool>("same")) {}
+SlidingWindow::SlidingWindow(const Window& window)
+    : strides_(window.strides), dilations_(window.dilations), pads_(window.pads), same_(window.same) {}
 
-bool Window::has_explicit_padding() const {
+bool SlidingWindow::has_explicit_padding() const {
   return std::any_of(pads_.begin(), pads_.end(), [](int64_t pad) { return pad != 0; });
 }
 
-Edge Window::AbsorbPad(Fusion& fusion, Edge image) {
-  if (!fusion.IsPrivate(image, "Pad")) return image;
+Edge SlidingWindow::AbsorbPad(Fusion& fusion, Edge image) {
+  if (!fusion.IsPrivate(image, OpId::kPad)) return image;
   const Node& pad = fusion.node(image.node);
   const Tensor *paddings = fusion.constant(pad.inputs[1]), *value = fusion.constant(pad.inputs[2]);
   if (paddings == nullptr || value == nullptr || paddings->shape() != Shape{rank() + 2, 2} ||
@@ -48,7 +45,7 @@ Edge Window::AbsorbPad(Fusion& fusion, Edge image) {
   return pad.inputs[0];
 }
 
-std::optional<Sweep> Window::Over(const Shape& image, std::span<const int64_t> taps) const {
+std::optional<Sweep> SlidingWindow::Over(const Shape& image, std::span<const int64_t> taps) const {
   if (image.rank() != rank() + 2 || image.num_elements() <= 0) return std::nullopt;
   Sweep sweep{.rank = rank(), .batch = image[0], .channels = image.back()};
   double inputs = 1, padded_inputs = 1;

@@ -36,9 +36,9 @@ struct Sweep {
 };
 
 // The attributes of a convolution or a pooling.
-class Window {
+class SlidingWindow {
  public:
-  explicit Window(const Attrs& attrs);
+  explicit SlidingWindow(const Window& window);
 
   // Takes a Pad that puts zeros around `image`, and returns what is padded; or else returns `image`.
   Edge AbsorbPad(Fusion& fusion, Edge image);

@@ -219,9 +219,9 @@ class Winograd {
     const Offsets& offsets = is_whole ? output_offsets_ : clipped;
     transforms_.output(points, panels_.WidthOf(panel), conv_.epilogue.At(column, first), offsets.data(),
                        out + first);
-    if (const std::optional<Curve>& curve = conv_.epilogue.activation.curve) {
+    if (const std::optional<op::Activation>& activation = conv_.epilogue.nonlinearity.activation) {
       for (int y = 0; y < place.rows; ++y)
-        ApplyCurve(*curve, out + first, offsets.data() + y * side_, place.columns, panels_.WidthOf(panel));
+        Activate(*activation, out + first, offsets.data() + y * side_, place.columns, panels_.WidthOf(panel));
     }
   }
 

@@ -126,8 +126,8 @@ void TransformInput(const float* const* pixels, int64_t channels, Points points)
 template <class F>
 void TransformOutput(Points points, int64_t channels, const Epilogue& epilogue, const int64_t* offsets,
                      float* out) {
-  const Vector low = hn::Set(kFloats, epilogue.activation.bounds.low);
-  const Vector high = hn::Set(kFloats, epilogue.activation.bounds.high);
+  const Vector low = hn::Set(kFloats, epilogue.nonlinearity.bounds.low);
+  const Vector high = hn::Set(kFloats, epilogue.nonlinearity.bounds.high);
   const float* const residual = epilogue.residual;
   for (int64_t c = 0; c < channels; c += kLanes) {
     const int64_t count = channels - c;

@@ -22,7 +22,7 @@ struct WinogradTransforms {
   // `pixels` has the address of each input pixel of the tile.
   void (*input)(const float* const* pixels, int64_t channels, Points points);
   // `offsets` has the place in `out` of each output pixel of the tile, negative for one beyond the image.
-  // Applies all of the epilogue but its curve.
+  // Applies all of the epilogue but its activation.
   void (*output)(Points points, int64_t channels, const Epilogue& epilogue, const int64_t* offsets,
                  float* out);
 };

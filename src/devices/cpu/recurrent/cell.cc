@@ -17,7 +17,7 @@ int64_t WidthOf(const TensorType& type) {
 }
 
 bool IsLastAxis(const Node& node) {
-  const int64_t axis = *node.attrs.Get<int64_t>("axis");
+  const int64_t axis = node.op == OpId::kSplit ? node.As<op::Split>()->axis : node.As<op::Concat>()->axis;
   return axis == 1 || axis == -1;
 }
 
@@ -101,14 +101,14 @@ bool CellCompiler::Compile() {
   const auto joins = [](const Node& a, const Node& b) {
     return WidthOf(a.outputs[0]) == WidthOf(b.outputs[0]);
   };
-  const std::vector<std::vector<int>> groups = FindGroups(body_, {takes, joins, Program::kMaxNodes});
+  const std::vector<std::vector<int>> groups = FindGroups(uses_, {takes, joins, Program::kMaxNodes});
   auto group = groups.begin();
   for (int id = graph_.arg_count; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
-    if (body_.is_taken(id) || node.op == "Const") continue;
+    if (node.op == OpId::kConst) continue;
     // Splitting may leave a part with no columns, which nothing reads.
     for (int index = 0; index < std::ssize(node.outputs); ++index) {
-      if (WidthOf(node.outputs[index]) == 0 && (node.op != "Split" || !body_.users({id, index}).empty()))
+      if (WidthOf(node.outputs[index]) == 0 && (node.op != OpId::kSplit || !uses_.users({id, index}).empty()))
         return false;
     }
     if (!takes(node)) {
@@ -128,7 +128,7 @@ bool CellCompiler::CompileGroup(std::span<const int> nodes) {
     if (std::none_of(graph_.nodes[id].inputs.begin(), graph_.nodes[id].inputs.end(), is_batched))
       return false;
   }
-  const std::vector<Edge> outputs = OutputsOf(body_, nodes);
+  const std::vector<Edge> outputs = uses_.OutputsOf(nodes);
   ProgramStep step{Program(graph_, nodes, outputs), {}, WidthOf(graph_.type({nodes.back(), 0}))};
   for (Edge input : step.program.inputs()) {
     const std::optional<Field> field = OperandField(input, step.width);
@@ -142,14 +142,14 @@ bool CellCompiler::CompileGroup(std::span<const int> nodes) {
 
 bool CellCompiler::CompileNode(int id) {
   const Node& node = graph_.nodes[id];
-  if (node.op == "MatMul") return CompileProduct(id);
-  if (node.op == "Concat") return CompileConcat(id);
+  if (node.op == OpId::kMatMul) return CompileProduct(id);
+  if (node.op == OpId::kConcat) return CompileConcat(id);
   const std::optional<Field> first = node.inputs.empty() ? std::nullopt : BatchField(node.inputs[0]);
   if (!first) return false;
-  if (node.op == "Split") return CompileSplit(id, *first);
-  if (node.op == "Slice") return CompileSlice(id, *first);
-  if (node.op == "Tile" || node.op == "BroadcastTo") return CompileRepeat(id, *first);
-  if (node.op != "EnsureShape" || WidthOf(node.outputs[0]) != first->width) return false;
+  if (node.op == OpId::kSplit) return CompileSplit(id, *first);
+  if (node.op == OpId::kSlice) return CompileSlice(id, *first);
+  if (node.op == OpId::kTile || node.op == OpId::kBroadcastTo) return CompileRepeat(id, *first);
+  if (node.op != OpId::kEnsureShape || WidthOf(node.outputs[0]) != first->width) return false;
   fields_[KeyOf({id, 0})] = *first;
   return RequireBatch(node.outputs[0].shape[0]);
 }
@@ -158,20 +158,18 @@ bool CellCompiler::CompileProduct(int id) {
   const Node& node = graph_.nodes[id];
   const Tensor* weights = graph_.constant(node.inputs[1]);
   if (weights == nullptr || weights->dtype() != DType::kFloat32 || weights->rank() != 2 ||
-      *node.attrs.Get<bool>("transpose_a")) {
+      node.As<op::MatMul>()->transpose_a) {
     return false;
   }
   auto right = dense::Matrix::RowMajor(weights->data<float>(), weights->dim(0), weights->dim(1));
-  const bool transposed = *node.attrs.Get<bool>("transpose_b");
+  const bool transposed = node.As<op::MatMul>()->transpose_b;
   if (transposed) right = right.Transposed();
   const auto item = items_.find(KeyOf(node.inputs[0]));
   const std::optional<Field> left =
       item != items_.end() ? Field{0, item->second.width} : BatchField(node.inputs[0]);
   if (!left || left->width != right.rows) return false;
-  dense::Fusion fusion(body_);
   const size_t factor = scan_.factors.size();
-  scan_.factors.push_back(
-      {right, {fusion, cache_, node.inputs[1], {}, transposed ? "transposed scan" : "scan"}});
+  scan_.factors.push_back({right, {cache_, *weights, {}, transposed ? "transposed scan" : "scan"}});
   const Field product = fields_[KeyOf({id, 0})] = NewField(right.columns);
   if (item != items_.end()) {
     scan_.feeds.push_back({item->second.sequence, left->width, factor, product});
@@ -226,7 +224,7 @@ bool CellCompiler::CompileRepeat(int id, Field single) {
   const std::optional<Dims> sizes = PairOf(graph_, node.inputs[1]);
   if (!sizes || single.width != 1) return false;
   fields_[KeyOf({id, 0})] = Copy(single, WidthOf(node.outputs[0]));
-  return node.op == "Tile" ? (*sizes)[0] == 1 : RequireBatch((*sizes)[0]);
+  return node.op == OpId::kTile ? (*sizes)[0] == 1 : RequireBatch((*sizes)[0]);
 }
 
 }  // namespace runnel::cpu::recurrent

@@ -1,4 +1,4 @@
-// Compiles the arithmetic of a loop's step into the steps of a scan.
+// Compiles the arithmetic of a Recurrence's cell into the steps of a scan.
 #pragma once
 
 #include <map>
@@ -14,9 +14,8 @@ namespace runnel::cpu::recurrent {
 // Methods that give false or nothing have met something that a scan cannot do.
 class CellCompiler {
  public:
-  // The nodes that `body` marks as taken are left alone: they are the loop's counters and list ops.
-  CellCompiler(Claims& body, dense::WeightCache& cache, Scan& scan)
-      : body_(body), graph_(body.graph()), cache_(cache), scan_(scan) {}
+  CellCompiler(const Graph& cell, dense::WeightCache& cache, Scan& scan)
+      : uses_(cell), graph_(cell), cache_(cache), scan_(scan) {}
 
   // These three say where the values come from that the step starts with.
   std::optional<Field> DefineState(Edge edge, Source initial);
@@ -50,7 +49,7 @@ class CellCompiler {
   bool CompileConcat(int id);
   bool CompileRepeat(int id, Field single);
 
-  Claims& body_;
+  const UseIndex uses_;
   const Graph& graph_;
   dense::WeightCache& cache_;
   Scan& scan_;

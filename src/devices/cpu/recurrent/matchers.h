@@ -5,8 +5,7 @@
 
 namespace runnel::cpu {
 
-// Counted loops that read and fill tensor lists, and whose step is made of products with constant weights and
-// elementwise ops: recurrent layers, whatever their cell. Takes the list ops around a loop with it.
+// Recurrences whose cell is made of products with constant weights and elementwise ops.
 // `cache` must outlive the kernels.
 void ClaimScans(Claims& claims, dense::WeightCache& cache);
 

@@ -79,12 +79,8 @@ struct Bound {
 };
 
 struct Result {
-  enum class Kind : uint8_t {
-    kCounter,    // `source` is its start.
-    kState,      // The field at the end.
-    kEveryStep,  // The field at each step, stacked. `source` is the list's length.
-    kLastStep,   // The same for a list of one item, which each step replaces.
-  };
+  using Kind = op::Recurrence::Output::Kind;
+
   Kind kind;
   Field field;
   Source source;
@@ -114,6 +110,7 @@ struct Layer {
   Cluster cluster;
 };
 
-std::optional<Layer> MatchLoop(const Claims& claims, dense::WeightCache& cache, int loop);
+// Nothing if the cell of that Recurrence node holds what a scan cannot do.
+std::optional<Layer> CompileLayer(const Graph& graph, int id, dense::WeightCache& cache);
 
 }  // namespace runnel::cpu::recurrent

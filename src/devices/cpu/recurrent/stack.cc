@@ -134,11 +134,16 @@ class StackKernel final : public Kernel {
   std::vector<Stage> stages_;
 };
 
-// A scan makes no lists, so glue can read none.
-bool MayBeGlue(const Graph& graph, const Node& node) {
-  const auto is_list = [&](Edge edge) { return graph.type(edge).dtype == DType::kVariant; };
-  return node.kernel != nullptr && node.effect == Effect::kNone && node.outputs.size() == 1 &&
-         std::none_of(node.inputs.begin(), node.inputs.end(), is_list);
+bool MayBeGlue(const Node& node) {
+  return node.kernel != nullptr && node.effect == Effect::kNone && node.outputs.size() == 1;
+}
+
+// Whether a Recurrence reads `sequence` only an item at a time, and so can start before it is whole.
+bool ReadsItemByItem(const Node& node, Edge sequence) {
+  const std::vector<op::Recurrence::Argument>& arguments = node.As<op::Recurrence>()->arguments;
+  return std::all_of(arguments.begin(), arguments.end(), [&](const op::Recurrence::Argument& argument) {
+    return node.inputs[argument.input] != sequence || argument.kind == op::Recurrence::Argument::Kind::kItem;
+  });
 }
 
 // The loop that alone reads a layer's one output, with the nodes that lie between the two.
@@ -154,15 +159,16 @@ std::optional<Link> NextLink(const Claims& claims, const Layer& before, std::map
     for (int user : claims.users({id, 0})) {
       if (user == Claims::kResult || between.size() > kMostBetween) return std::nullopt;
       const Node& node = claims.node(user);
-      if (node.op == "While") {
-        if ((next != layers.end() && next->first != user) || with_values.contains(id)) return std::nullopt;
+      if (node.op == OpId::kRecurrence) {
+        if (next != layers.end() && next->first != user) return std::nullopt;
+        if (with_values.contains(id) && (id != sequence || !ReadsItemByItem(node, {id, 0})))
+          return std::nullopt;
         if (next = layers.find(user); next == layers.end()) return std::nullopt;
         continue;
       }
-      if (!MayBeGlue(claims.graph(), node)) return std::nullopt;
-      const bool is_feed = id == sequence && node.op == "TensorListFromTensor";
-      if (with_values.contains(id) && !is_feed && node.op != "Shape") {
-        if (node.op != "Transpose") return std::nullopt;
+      if (!MayBeGlue(node)) return std::nullopt;
+      if (with_values.contains(id) && node.op != OpId::kShape) {
+        if (node.op != OpId::kTranspose) return std::nullopt;
         with_values.insert(user);
       }
       between.insert(user);
@@ -172,7 +178,6 @@ std::optional<Link> NextLink(const Claims& claims, const Layer& before, std::map
   Link link{std::move(next->second)};
   layers.erase(next);
   between.erase(sequence);
-  for (int id : link.layer.cluster.nodes) between.erase(id);
   link.glue.assign(between.begin(), between.end());
   return link;
 }
@@ -218,9 +223,8 @@ Cluster Join(const Graph& graph, std::vector<Link> links) {
 void ClaimScans(Claims& claims, dense::WeightCache& cache) {
   std::map<int, recurrent::Layer> layers;
   for (int id = 0; id < std::ssize(claims.graph().nodes); ++id) {
-    const Node& node = claims.node(id);
-    if (claims.is_taken(id) || node.op != "While" || node.effect != Effect::kNone) continue;
-    if (std::optional<recurrent::Layer> layer = recurrent::MatchLoop(claims, cache, id)) {
+    if (claims.node(id).op != OpId::kRecurrence) continue;
+    if (std::optional<recurrent::Layer> layer = recurrent::CompileLayer(claims.graph(), id, cache)) {
       layers.emplace(id, *std::move(layer));
     }
   }

@@ -17,7 +17,9 @@ bool FitsRegister(const TensorType& type) {
   return kRegisterTypes.contains(type.dtype) && type.shape.num_elements() == 1;
 }
 
-bool IsControl(const Node& node) { return node.op == "If" || node.op == "Case" || node.op == "While"; }
+bool IsControl(const Node& node) {
+  return node.op == OpId::kIf || node.op == OpId::kCase || node.op == OpId::kWhile;
+}
 
 bool AllFit(const Graph& graph, std::span<const Edge> edges) {
   return std::all_of(edges.begin(), edges.end(), [&](Edge edge) { return FitsRegister(graph.type(edge)); });
@@ -25,7 +27,7 @@ bool AllFit(const Graph& graph, std::span<const Edge> edges) {
 
 Implementation ImplementationOf(const Graph& graph, const Node& node) {
   if (node.inputs.empty() || node.outputs.size() != 1 || !AllFit(graph, node.inputs)) return {};
-  return FindImplementation(node.op, graph.type(node.inputs.back()).dtype, node.outputs[0].dtype);
+  return FindImplementation(node.op.id(), graph.type(node.inputs.back()).dtype, node.outputs[0].dtype);
 }
 
 bool IsScalarBody(const Graph& body);
@@ -36,7 +38,8 @@ bool IsScalar(const Graph& graph, const Node& node) {
   if (!IsControl(node)) return ImplementationOf(graph, node).compute != nullptr;
   // A choice of another rank is an error, which the executor reports.
   const Graph& first = *node.bodies[0];
-  const TensorType& choice = node.op == "While" ? first.type(first.results[0]) : graph.type(node.inputs[0]);
+  const TensorType& choice =
+      node.op == OpId::kWhile ? first.type(first.results[0]) : graph.type(node.inputs[0]);
   return choice.shape.rank() == 0 && AllFit(graph, node.inputs) &&
          std::all_of(node.bodies.begin(), node.bodies.end(),
                      [](const auto& body) { return IsScalarBody(*body); });
@@ -54,7 +57,7 @@ bool IsCallable(const Graph& graph, const Node& node) {
 
 bool IsScalarBody(const Graph& body) {
   const auto fits = [&](const Node& node) {
-    return node.op == "Const" || IsCallable(body, node) || IsScalar(body, node);
+    return node.op == OpId::kConst || IsCallable(body, node) || IsScalar(body, node);
   };
   return AllFit(body, body.results) &&
          std::all_of(body.nodes.begin() + body.arg_count, body.nodes.end(), fits);
@@ -79,7 +82,7 @@ std::vector<int> OrderOf(const Graph& body) {
   }
   std::vector<int> order(body.nodes.size() - body.arg_count);
   std::iota(order.begin(), order.end(), body.arg_count);
-  std::erase_if(order, [&](int id) { return body.nodes[id].op == "Const"; });
+  std::erase_if(order, [&](int id) { return body.nodes[id].op == OpId::kConst; });
   std::stable_partition(order.begin(), order.end(), [&](int id) { return is_read[id]; });
   return order;
 }
@@ -173,7 +176,7 @@ class Compiler {
 
   void EmitNode(Scope& scope, int id) {
     const Node& node = scope.graph.nodes[id];
-    if (node.op == "While") return EmitLoop(scope, id);
+    if (node.op == OpId::kWhile) return EmitLoop(scope, id);
     if (IsControl(node)) return EmitBranches(scope, id);
     const Implementation found = ImplementationOf(scope.graph, node);
     Instruction instruction{Trap};
@@ -272,7 +275,7 @@ class Compiler {
     const std::vector<int> outputs = OutputRegisters(scope, id);
     std::vector<int> tests;
     for (int index = 0; index + 1 < std::ssize(node.bodies); ++index) {
-      tests.push_back(Emit({node.op == "If" ? BranchIf : BranchIfIndexIs, 0, inputs[0], index}));
+      tests.push_back(Emit({node.op == OpId::kIf ? BranchIf : BranchIfIndexIs, 0, inputs[0], index}));
     }
     std::vector<int> exits;
     for (size_t index = node.bodies.size(); index-- > 0;) {
@@ -295,7 +298,7 @@ void ClaimScalars(Claims& claims) {
   const auto joins = [](const Node& /*producer*/, const Node& /*consumer*/) { return true; };
   for (std::vector<int>& nodes : FindGroups(claims, {takes, joins, std::numeric_limits<int>::max()})) {
     Cluster cluster{.nodes = std::move(nodes), .label = "scalar", .serial = true};
-    cluster.outputs = OutputsOf(claims, cluster.nodes);
+    cluster.outputs = claims.OutputsOf(cluster.nodes);
     scalar::Compiler::Compile(claims.graph(), cluster);
     claims.Add(std::move(cluster));
   }

@@ -199,7 +199,7 @@ constexpr auto kAbs = []<class T>(T x) -> T {
 };
 
 struct Entry {
-  std::string_view op;
+  OpId op;
   Implementation (*find)(DType);
 };
 
@@ -208,50 +208,50 @@ constexpr DTypeSet kBits = kIndices | DType::kBool;
 
 #define RUNNEL_OF_FLOAT(...) Unary<kFloating, decltype([](auto x) { return __VA_ARGS__; })>
 constexpr Entry kEntries[] = {
-    {"Add", Arithmetic<Wrapping<std::plus<>>>},
-    {"Sub", Arithmetic<Wrapping<std::minus<>>>},
-    {"Mul", Arithmetic<Wrapping<std::multiplies<>>>},
-    {"Div", Arithmetic<Division<std::divides<>>>},
-    {"FloorDiv", Binary<kNumbers, Division<FlooredQuotient>>},
-    {"FloorMod", Binary<kNumbers, Division<FlooredRemainder>>},
-    {"Rem", Binary<kNumbers, Division<Remainder>>},
-    {"Maximum", Arithmetic<decltype(kMaximum)>},
-    {"Minimum", Arithmetic<decltype(kMinimum)>},
-    {"Equal", Comparison<kRegisterTypes, std::equal_to<>>},
-    {"NotEqual", Comparison<kRegisterTypes, std::not_equal_to<>>},
-    {"Less", Comparison<kNumbers, std::less<>>},
-    {"LessEqual", Comparison<kNumbers, std::less_equal<>>},
-    {"And", Binary<kBits, Wrapping<std::bit_and<>>>},
-    {"Or", Binary<kBits, Wrapping<std::bit_or<>>>},
-    {"Xor", Binary<kBits, Wrapping<std::bit_xor<>>>},
-    {"Not", Unary<DType::kBool, std::logical_not<>>},
-    {"Select", Selection},
-    {"Neg", Unary<kNumbers, Wrapping<std::negate<>>>},
-    {"Abs", Unary<kNumbers, decltype(kAbs)>},
-    {"IsNan", RUNNEL_OF_FLOAT(std::isnan(x))},
-    {"IsFinite", RUNNEL_OF_FLOAT(std::isfinite(x))},
-    {"Floor", RUNNEL_OF_FLOAT(std::floor(x))},
-    {"Ceil", RUNNEL_OF_FLOAT(std::ceil(x))},
-    {"Round", RUNNEL_OF_FLOAT(std::rint(x))},
-    {"Sqrt", RUNNEL_OF_FLOAT(std::sqrt(x))},
-    {"Rsqrt", RUNNEL_OF_FLOAT(1 / std::sqrt(x))},
-    {"Exp", RUNNEL_OF_FLOAT(std::exp(x))},
-    {"Expm1", RUNNEL_OF_FLOAT(std::expm1(x))},
-    {"Log", RUNNEL_OF_FLOAT(std::log(Flushed(x)))},
-    {"Log1p", RUNNEL_OF_FLOAT(std::log1p(x))},
-    {"Sin", RUNNEL_OF_FLOAT(std::sin(x))},
-    {"Cos", RUNNEL_OF_FLOAT(std::cos(x))},
-    {"Tanh", RUNNEL_OF_FLOAT(std::tanh(x))},
-    {"Sigmoid", RUNNEL_OF_FLOAT(1 / (1 + std::exp(-x)))},
-    {"Erf", RUNNEL_OF_FLOAT(std::erf(x))},
-    {"Erfc", RUNNEL_OF_FLOAT(std::erfc(x))},
+    {OpId::kAdd, Arithmetic<Wrapping<std::plus<>>>},
+    {OpId::kSub, Arithmetic<Wrapping<std::minus<>>>},
+    {OpId::kMul, Arithmetic<Wrapping<std::multiplies<>>>},
+    {OpId::kDiv, Arithmetic<Division<std::divides<>>>},
+    {OpId::kFloorDiv, Binary<kNumbers, Division<FlooredQuotient>>},
+    {OpId::kFloorMod, Binary<kNumbers, Division<FlooredRemainder>>},
+    {OpId::kRem, Binary<kNumbers, Division<Remainder>>},
+    {OpId::kMaximum, Arithmetic<decltype(kMaximum)>},
+    {OpId::kMinimum, Arithmetic<decltype(kMinimum)>},
+    {OpId::kEqual, Comparison<kRegisterTypes, std::equal_to<>>},
+    {OpId::kNotEqual, Comparison<kRegisterTypes, std::not_equal_to<>>},
+    {OpId::kLess, Comparison<kNumbers, std::less<>>},
+    {OpId::kLessEqual, Comparison<kNumbers, std::less_equal<>>},
+    {OpId::kAnd, Binary<kBits, Wrapping<std::bit_and<>>>},
+    {OpId::kOr, Binary<kBits, Wrapping<std::bit_or<>>>},
+    {OpId::kXor, Binary<kBits, Wrapping<std::bit_xor<>>>},
+    {OpId::kNot, Unary<DType::kBool, std::logical_not<>>},
+    {OpId::kSelect, Selection},
+    {OpId::kNeg, Unary<kNumbers, Wrapping<std::negate<>>>},
+    {OpId::kAbs, Unary<kNumbers, decltype(kAbs)>},
+    {OpId::kIsNan, RUNNEL_OF_FLOAT(std::isnan(x))},
+    {OpId::kIsFinite, RUNNEL_OF_FLOAT(std::isfinite(x))},
+    {OpId::kFloor, RUNNEL_OF_FLOAT(std::floor(x))},
+    {OpId::kCeil, RUNNEL_OF_FLOAT(std::ceil(x))},
+    {OpId::kRound, RUNNEL_OF_FLOAT(std::rint(x))},
+    {OpId::kSqrt, RUNNEL_OF_FLOAT(std::sqrt(x))},
+    {OpId::kRsqrt, RUNNEL_OF_FLOAT(1 / std::sqrt(x))},
+    {OpId::kExp, RUNNEL_OF_FLOAT(std::exp(x))},
+    {OpId::kExpm1, RUNNEL_OF_FLOAT(std::expm1(x))},
+    {OpId::kLog, RUNNEL_OF_FLOAT(std::log(Flushed(x)))},
+    {OpId::kLog1p, RUNNEL_OF_FLOAT(std::log1p(x))},
+    {OpId::kSin, RUNNEL_OF_FLOAT(std::sin(x))},
+    {OpId::kCos, RUNNEL_OF_FLOAT(std::cos(x))},
+    {OpId::kTanh, RUNNEL_OF_FLOAT(std::tanh(x))},
+    {OpId::kSigmoid, RUNNEL_OF_FLOAT(1 / (1 + std::exp(-x)))},
+    {OpId::kErf, RUNNEL_OF_FLOAT(std::erf(x))},
+    {OpId::kErfc, RUNNEL_OF_FLOAT(std::erfc(x))},
 };
 #undef RUNNEL_OF_FLOAT
 
 }  // namespace
 
-Implementation FindImplementation(std::string_view op, DType operand, DType result) {
-  if (op == "Cast") {
+Implementation FindImplementation(OpId op, DType operand, DType result) {
+  if (op == OpId::kCast) {
     return ForType<kRegisterTypes>(
         result, [&]<class To>(To) { return Unary<kRegisterTypes, Conversion<To>>(operand); });
   }

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/dtypes.h"
+#include "runnel/extend/ops.h"
 
 namespace runnel::cpu::scalar {
 
@@ -50,7 +51,7 @@ struct Implementation {
 };
 
 // For a core op whose last input has dtype `operand`.
-Implementation FindImplementation(std::string_view op, DType operand, DType result);
+Implementation FindImplementation(OpId op, DType operand, DType result);
 
 Handler MoveHandler(DType dtype);
 Exit Jump(const Instruction* at, Register* registers, float latest, float previous);

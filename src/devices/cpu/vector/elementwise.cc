@@ -254,7 +254,7 @@ void ClaimElementwise(Claims& claims) {
   const auto joins = [](const Node& a, const Node& b) { return a.outputs[0].shape == b.outputs[0].shape; };
   for (std::vector<int>& nodes : FindGroups(claims, {takes, joins, Program::kMaxNodes})) {
     Cluster cluster{.nodes = std::move(nodes), .label = "elementwise"};
-    cluster.outputs = OutputsOf(claims, cluster.nodes);
+    cluster.outputs = claims.OutputsOf(cluster.nodes);
     if (cluster.outputs.empty()) continue;
     Program program(graph, cluster.nodes, cluster.outputs);
     cluster.inputs = program.inputs();

@@ -19,12 +19,12 @@ int RootOf(std::vector<Member>& members, int id) {
 
 }  // namespace
 
-std::vector<std::vector<int>> FindGroups(const Claims& claims, const GroupRules& rules) {
-  const int count = static_cast<int>(claims.graph().nodes.size());
+std::vector<std::vector<int>> FindGroups(const UseIndex& uses, const GroupRules& rules) {
+  const int count = static_cast<int>(uses.graph().nodes.size());
   std::vector<Member> members(count);
   for (int id = 0; id < count; ++id) {
-    const Node& node = claims.node(id);
-    const bool taken = !claims.is_taken(id) && node.effect == Effect::kNone && rules.takes(node);
+    const Node& node = uses.node(id);
+    const bool taken = !uses.is_taken(id) && node.effect == Effect::kNone && rules.takes(node);
     if (taken) members[id].parent = id;
     for (Edge input : node.inputs) {
       if (members[input.node].parent < 0) continue;
@@ -32,7 +32,7 @@ std::vector<std::vector<int>> FindGroups(const Claims& claims, const GroupRules&
       if (root == id) continue;
       Member& group = members[root];
       group.open = group.open && taken && group.size + members[id].size <= rules.max_nodes &&
-                   rules.joins(claims.node(input.node), node);
+                   rules.joins(uses.node(input.node), node);
       if (!group.open) continue;
       group.parent = id;
       members[id].size += group.size;
@@ -45,18 +45,6 @@ std::vector<std::vector<int>> FindGroups(const Claims& claims, const GroupRules&
   }
   std::erase_if(groups, [](const std::vector<int>& group) { return group.empty(); });
   return groups;
-}
-
-std::vector<Edge> OutputsOf(const Claims& claims, std::span<const int> nodes) {
-  const auto is_outside = [&](int user) { return !std::binary_search(nodes.begin(), nodes.end(), user); };
-  std::vector<Edge> outputs;
-  for (int id : nodes) {
-    for (int index = 0; index < static_cast<int>(claims.node(id).outputs.size()); ++index) {
-      const std::vector<int>& users = claims.users({id, index});
-      if (std::any_of(users.begin(), users.end(), is_outside)) outputs.push_back({id, index});
-    }
-  }
-  return outputs;
 }
 
 }  // namespace runnel::cpu

@@ -17,10 +17,7 @@ struct GroupRules {
 
 // Connected groups of free nodes, each in the graph's order, found in linear time. A group stops growing at
 // its first use from outside, so it can run in the place of its last node.
-std::vector<std::vector<int>> FindGroups(const Claims& claims, const GroupRules& rules);
-
-// The values of `nodes`, which are sorted, that anything else uses.
-std::vector<Edge> OutputsOf(const Claims& claims, std::span<const int> nodes);
+std::vector<std::vector<int>> FindGroups(const UseIndex& uses, const GroupRules& rules);
 
 // For hash tables.
 inline int64_t KeyOf(Edge edge) { return (int64_t{edge.node} << 32) | edge.index; }

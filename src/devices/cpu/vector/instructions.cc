@@ -30,56 +30,55 @@ HWY_INLINE Floats RoundToEven(Floats x) {
                         x);
 }
 
-template <Opcode kOpcode>
-HWY_INLINE Floats Binary([[maybe_unused]] Floats x, Floats a) {
-  using enum Opcode;
-  if constexpr (kOpcode == kLoad) return a;
-  if constexpr (kOpcode == kAdd) return hn::Add(x, a);
-  if constexpr (kOpcode == kSub) return hn::Sub(x, a);
-  if constexpr (kOpcode == kMul) return hn::Mul(x, a);
-  if constexpr (kOpcode == kDiv) return hn::Div(x, a);
-  if constexpr (kOpcode == kMaximum) return Maximum(x, a);
-  if constexpr (kOpcode == kMinimum) return Minimum(x, a);
-  if constexpr (kOpcode == kEqual) return Truth(hn::Eq(x, a));
-  if constexpr (kOpcode == kNotEqual) return Falsehood(hn::Eq(x, a));
-  if constexpr (kOpcode == kLess) return Truth(hn::Lt(x, a));
-  if constexpr (kOpcode == kLessEqual) return Truth(hn::Le(x, a));
-  if constexpr (kOpcode == kAnd) return hn::And(x, a);
-  if constexpr (kOpcode == kOr) return hn::Or(x, a);
-  if constexpr (kOpcode == kXor) return hn::Xor(x, a);
-  if constexpr (kOpcode == kSubFrom) return hn::Sub(a, x);
-  if constexpr (kOpcode == kDivInto) return hn::Div(a, x);
-  if constexpr (kOpcode == kGreater) return Truth(hn::Lt(a, x));
-  if constexpr (kOpcode == kGreaterEqual) return Truth(hn::Le(a, x));
-}
+// The elementwise ops that have vector code, each with its rough cycles for one vector.
+template <OpId>
+struct VectorOp {
+  static constexpr int kCycles = 0;
+};
 
-template <Opcode kOpcode>
-HWY_INLINE Floats Unary(Floats x) {
-  using enum Opcode;
-  if constexpr (kOpcode == kNeg) return hn::Neg(x);
-  if constexpr (kOpcode == kAbs) return hn::AndNot(Splat(-0.0F), x);
-  if constexpr (kOpcode == kSign) return Sign(x);
-  if constexpr (kOpcode == kSquare) return hn::Mul(x, x);
-  if constexpr (kOpcode == kCube) return hn::Mul(hn::Mul(x, x), x);
-  if constexpr (kOpcode == kNot) return hn::Xor(x, Splat(1));
-  if constexpr (kOpcode == kIsNan) return Truth(hn::IsNaN(x));
-  if constexpr (kOpcode == kIsFinite) return Truth(hn::IsFinite(x));
-  if constexpr (kOpcode == kFloor) return hn::CopySign(hn::Floor(x), x);
-  if constexpr (kOpcode == kCeil) return hn::CopySign(hn::Ceil(x), x);
-  if constexpr (kOpcode == kRound) return RoundToEven(x);
-  if constexpr (kOpcode == kSqrt) return SquareRoot(kTag, x);
-  if constexpr (kOpcode == kRsqrt) return hn::Div(Splat(1), SquareRoot(kTag, x));
-  if constexpr (kOpcode == kExp) return Exp(kTag, x);
-  if constexpr (kOpcode == kExpm1) return Expm1(kTag, x);
-  if constexpr (kOpcode == kLog) return Log(kTag, x);
-  if constexpr (kOpcode == kLog1p) return Log1p(kTag, x);
-  if constexpr (kOpcode == kTanh) return Tanh(kTag, x);
-  if constexpr (kOpcode == kSigmoid) return Sigmoid(kTag, x);
-  if constexpr (kOpcode == kErf) return Erf(kTag, x);
-  if constexpr (kOpcode == kErfc) return Erfc(kTag, x);
-}
+#define RUNNEL_VECTOR_OP(name, cycles, arity, commutes, ...)                                    \
+  template <>                                                                                   \
+  struct VectorOp<OpId::k##name> {                                                              \
+    static constexpr int kCycles = cycles, kArity = arity;                                      \
+    static constexpr bool kCommutes = commutes;                                                 \
+    static HWY_INLINE Floats Apply(Floats x, [[maybe_unused]] Floats a) { return __VA_ARGS__; } \
+  }
+#define RUNNEL_UNARY(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 1, true, __VA_ARGS__)
+#define RUNNEL_BINARY(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 2, false, __VA_ARGS__)
+#define RUNNEL_COMMUTATIVE(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 2, true, __VA_ARGS__)
 
-constexpr size_t kOpcodes = static_cast<size_t>(Opcode::kErfc) + 1;
+RUNNEL_COMMUTATIVE(Add, 1, hn::Add(x, a));
+RUNNEL_BINARY(Sub, 1, hn::Sub(x, a));
+RUNNEL_COMMUTATIVE(Mul, 1, hn::Mul(x, a));
+RUNNEL_BINARY(Div, 6, hn::Div(x, a));
+RUNNEL_BINARY(Maximum, 2, Maximum(x, a));
+RUNNEL_BINARY(Minimum, 2, Minimum(x, a));
+RUNNEL_COMMUTATIVE(Equal, 1, Truth(hn::Eq(x, a)));
+RUNNEL_COMMUTATIVE(NotEqual, 1, Falsehood(hn::Eq(x, a)));
+RUNNEL_BINARY(Less, 1, Truth(hn::Lt(x, a)));
+RUNNEL_BINARY(LessEqual, 1, Truth(hn::Le(x, a)));
+RUNNEL_COMMUTATIVE(And, 1, hn::And(x, a));
+RUNNEL_COMMUTATIVE(Or, 1, hn::Or(x, a));
+RUNNEL_COMMUTATIVE(Xor, 1, hn::Xor(x, a));
+RUNNEL_UNARY(Neg, 1, hn::Neg(x));
+RUNNEL_UNARY(Abs, 1, hn::AndNot(Splat(-0.0F), x));
+RUNNEL_UNARY(Sign, 1, Sign(x));
+RUNNEL_UNARY(Not, 1, hn::Xor(x, Splat(1)));
+RUNNEL_UNARY(IsNan, 1, Truth(hn::IsNaN(x)));
+RUNNEL_UNARY(IsFinite, 1, Truth(hn::IsFinite(x)));
+RUNNEL_UNARY(Floor, 1, hn::CopySign(hn::Floor(x), x));
+RUNNEL_UNARY(Ceil, 1, hn::CopySign(hn::Ceil(x), x));
+RUNNEL_UNARY(Round, 1, RoundToEven(x));
+RUNNEL_UNARY(Sqrt, 9, SquareRoot(kTag, x));
+RUNNEL_UNARY(Rsqrt, 15, hn::Div(Splat(1), SquareRoot(kTag, x)));
+RUNNEL_UNARY(Exp, 10, Exp(kTag, x));
+RUNNEL_UNARY(Expm1, 16, Expm1(kTag, x));
+RUNNEL_UNARY(Log, 18, Log(kTag, x));
+RUNNEL_UNARY(Log1p, 24, Log1p(kTag, x));
+RUNNEL_UNARY(Tanh, 12, Tanh(kTag, x));
+RUNNEL_UNARY(Sigmoid, 14, Sigmoid(kTag, x));
+RUNNEL_UNARY(Erf, 14, Erf(kTag, x));
+RUNNEL_UNARY(Erfc, 24, Erfc(kTag, x));
 
 // Each instruction is a function that jumps to the next, with the accumulator as its arguments. The calling
 // convention thus keeps that in registers, which a compiler left with one large switch does not.
@@ -110,7 +109,6 @@ class Machine {
   // A jump costs more than most instructions do, so a store shares one with a load or the end that follows
   // it.
   static void Decode(std::span<const Instruction> code, const Operand* operands, Step* step) {
-    static constexpr auto kHandlers = Handlers(std::make_index_sequence<kOpcodes>());
     for (auto next = code.begin(); next != code.end();) {
       const Instruction instruction = *next++;
       const Operand& a = operands[instruction.a];
@@ -120,7 +118,7 @@ class Machine {
                  next->opcode == Opcode::kLoad && !Repeats(operands[next->a])) {
         *step++ = {SetAsideAndLoad, operands[next++->a], &a};
       } else {
-        *step++ = {kHandlers[static_cast<int>(instruction.opcode)][Repeats(a)], a, &operands[instruction.b]};
+        *step++ = {HandlersOf(instruction)[Repeats(a)], a, &operands[instruction.b]};
       }
     }
     step->handler = Stop;
@@ -157,38 +155,70 @@ class Machine {
     step[1].handler(step + 1, position, x...);
   }
 
-  template <Opcode kOpcode, bool kRepeats>
+  template <Opcode kOpcode, bool kRepeats, OpId kOp = OpId::kArg>
   static void Execute(const Step* step, uint32_t position, Accumulator... x) {
     float* const a = kRepeats ? step->a.data : BlockOf(step->a, position);
     if constexpr (kOpcode <= Opcode::kStore && !kRepeats) PrefetchLater(a);
     int64_t offset = -kLanes;
-    ((x = Apply<kOpcode, kRepeats>(x, a, *step->b, position, offset += kLanes)), ...);
+    ((x = Apply<kOpcode, kRepeats, kOp>(x, a, *step->b, position, offset += kLanes)), ...);
     step[1].handler(step + 1, position, x...);
   }
 
   // `offset` is the place of x in its block.
-  template <Opcode kOpcode, bool kRepeats>
+  template <Opcode kOpcode, bool kRepeats, OpId kOp>
   static HWY_INLINE Floats Apply(Floats x, float* a, const Operand& b, uint32_t position, int64_t offset) {
-    if constexpr (!kRepeats && kOpcode <= Opcode::kSelect) a += offset;
-    if constexpr (kOpcode == Opcode::kStore) {
+    if constexpr (!kRepeats) a += offset;
+    if constexpr (kOpcode == Opcode::kLoad) {
+      return Load(a);
+    } else if constexpr (kOpcode == Opcode::kStore) {
       Store(x, a);
       return x;
     } else if constexpr (kOpcode == Opcode::kSelect) {
       return hn::IfThenElse(hn::Eq(x, Splat(0)), Load(BlockOf(b, position) + (offset & b.vector_mask)),
                             Load(a));
-    } else if constexpr (kOpcode < Opcode::kSelect) {
-      return Binary<kOpcode>(x, Load(a));
+    } else if constexpr (kOpcode == Opcode::kSquare) {
+      return hn::Mul(x, x);
+    } else if constexpr (kOpcode == Opcode::kCube) {
+      return hn::Mul(hn::Mul(x, x), x);
+    } else if constexpr (VectorOp<kOp>::kArity == 1) {
+      return VectorOp<kOp>::Apply(x, x);
     } else {
-      return Unary<kOpcode>(x);
+      return kOpcode == Opcode::kApply ? VectorOp<kOp>::Apply(x, Load(a)) : VectorOp<kOp>::Apply(Load(a), x);
     }
   }
 
-  // By opcode, and by whether the first operand is one value.
-  template <size_t... kCodes>
-  static constexpr std::array<std::array<Handler, 2>, kOpcodes> Handlers(
-      std::index_sequence<kCodes...> /*all*/) {
-    return {
-        {{Execute<Opcode{kCodes}, false>, Execute<Opcode{kCodes}, Opcode{kCodes} <= Opcode::kSelect>}...}};
+  // By whether the operand `a` is one value.
+  using Handlers = std::array<Handler, 2>;
+
+  // An instruction that reads no operand needs only one.
+  template <Opcode kOpcode, bool kReads, OpId kOp = OpId::kArg>
+  static constexpr Handlers kHandlers = {Execute<kOpcode, !kReads, kOp>, Execute<kOpcode, true, kOp>};
+
+  // For kApply and kApplySwapped.
+  template <OpId kOp>
+  static constexpr std::array<Handlers, 2> ApplyHandlers() {
+    using Code = VectorOp<kOp>;
+    if constexpr (Code::kCycles == 0) {
+      return {};
+    } else {
+      return {kHandlers<Opcode::kApply, Code::kArity == 2, kOp>,
+              kHandlers < Code::kCommutes ? Opcode::kApply : Opcode::kApplySwapped, Code::kArity == 2,
+              kOp > };
+    }
+  }
+
+  template <size_t... kAt>
+  static constexpr auto AllApplyHandlers(std::index_sequence<kAt...> /*ops*/) {
+    return std::array{ApplyHandlers<kAllOps[kAt]>()...};
+  }
+
+  static HWY_INLINE const Handlers& HandlersOf(Instruction instruction) {
+    static constexpr auto kByOp = AllApplyHandlers(std::make_index_sequence<std::size(kAllOps)>());
+    static constexpr Handlers kByOpcode[] = {
+        kHandlers<Opcode::kLoad, true>, kHandlers<Opcode::kStore, true>, kHandlers<Opcode::kSelect, true>,
+        kHandlers<Opcode::kSquare, false>, kHandlers<Opcode::kCube, false>};
+    if (instruction.opcode < Opcode::kApply) return kByOpcode[static_cast<int>(instruction.opcode)];
+    return kByOp[static_cast<int>(instruction.op)][instruction.opcode == Opcode::kApplySwapped];
   }
 };
 
@@ -197,6 +227,16 @@ using Wide = std::conditional_t<kLanes == 1, Narrow,
                                 Machine<Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats>>;
 
 }  // namespace
+
+template <size_t... kAt>
+constexpr auto AllCycles(std::index_sequence<kAt...> /*ops*/) {
+  return std::array{VectorOp<kAllOps[kAt]>::kCycles...};
+}
+
+int CyclesOf(OpId op) {
+  static constexpr auto kCycles = AllCycles(std::make_index_sequence<std::size(kAllOps)>());
+  return kCycles[static_cast<int>(op)];
+}
 
 void InterpretBlocks(std::span<const Instruction> code, const Operand* operands, int64_t count) {
   static_assert(kGranule % Narrow::kBlock == 0);
@@ -211,7 +251,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace runnel::cpu {
 
+HWY_EXPORT(CyclesOf);
 HWY_EXPORT(InterpretBlocks);
+
+int CyclesToApply(OpId op) { return HWY_DYNAMIC_DISPATCH(CyclesOf)(op); }
 
 void Interpret(std::span<const Instruction> code, const Operand* operands, int64_t count) {
   HWY_DYNAMIC_DISPATCH(InterpretBlocks)(code, operands, count);

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <span>
 
+#include "runnel/extend/ops.h"
+
 namespace runnel::cpu {
 
 // The machine may read and write past a count, up to the next multiple of this.
@@ -18,57 +20,24 @@ constexpr int64_t RoundUpToGranule(int64_t count) { return (count + kGranule - 1
 
 // x is the accumulator, and a and b are operands. Truth is 1 and falsehood 0.
 enum class Opcode : uint8_t {
-  kLoad,   // x = a
-  kStore,  // a = x
-  // x = x op a
-  kAdd,
-  kSub,
-  kMul,
-  kDiv,
-  kMaximum,
-  kMinimum,
-  kEqual,
-  kNotEqual,
-  kLess,
-  kLessEqual,
-  kAnd,
-  kOr,
-  kXor,
-  // x = a op x
-  kSubFrom,
-  kDivInto,
-  kGreater,
-  kGreaterEqual,
-  kSelect,  // x = x ? a : b
-  // x = op(x)
-  kNeg,
-  kAbs,
-  kSign,
-  kSquare,
-  kCube,
-  kNot,
-  kIsNan,
-  kIsFinite,
-  kFloor,
-  kCeil,
-  kRound,
-  kSqrt,
-  kRsqrt,
-  kExp,
-  kExpm1,
-  kLog,
-  kLog1p,
-  kTanh,
-  kSigmoid,
-  kErf,
-  kErfc,
+  kLoad,          // x = a
+  kStore,         // a = x
+  kSelect,        // x = x ? a : b
+  kSquare,        // x = x * x
+  kCube,          // x = x * x * x
+  kApply,         // x = op(x), or op(x, a)
+  kApplySwapped,  // x = op(a, x)
 };
 
 struct Instruction {
   Opcode opcode;
   uint8_t a = 0;
   uint8_t b = 0;
+  OpId op = OpId::kArg;
 };
+
+// The rough cycles that one vector takes, or 0 for an op that kApply lacks.
+int CyclesToApply(OpId op);
 
 // The masks are applied to a block's position and to a vector's place in its block.
 struct Operand {

@@ -5,7 +5,6 @@
 
 namespace runnel::cpu {
 
-// Layer and RMS normalisation along the last axis, however the arithmetic is arranged.
 void ClaimNormalizations(Claims& claims);
 
 // Reduce, Softmax and LogSoftmax.

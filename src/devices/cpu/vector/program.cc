@@ -11,61 +11,14 @@
 namespace runnel::cpu {
 namespace {
 
-struct Translation {
-  std::string_view op;
-  DType operands;
-  Opcode opcode;
-  std::optional<Opcode> swapped = std::nullopt;  // With the second operand in the accumulator.
-  int cycles = 1;                                // For one vector, roughly.
-};
-
 constexpr DType kFloat = DType::kFloat32;
 constexpr DType kBool = DType::kBool;
-constexpr Translation kTranslations[] = {
-    {"Add", kFloat, Opcode::kAdd, Opcode::kAdd},
-    {"Sub", kFloat, Opcode::kSub, Opcode::kSubFrom},
-    {"Mul", kFloat, Opcode::kMul, Opcode::kMul},
-    {"Div", kFloat, Opcode::kDiv, Opcode::kDivInto, 6},
-    // Of two zeros these give the second, so their operands cannot be swapped.
-    {"Maximum", kFloat, Opcode::kMaximum, std::nullopt, 2},
-    {"Minimum", kFloat, Opcode::kMinimum, std::nullopt, 2},
-    {"Equal", kFloat, Opcode::kEqual, Opcode::kEqual},
-    {"NotEqual", kFloat, Opcode::kNotEqual, Opcode::kNotEqual},
-    {"Less", kFloat, Opcode::kLess, Opcode::kGreater},
-    {"LessEqual", kFloat, Opcode::kLessEqual, Opcode::kGreaterEqual},
-    {"Equal", kBool, Opcode::kEqual, Opcode::kEqual},
-    {"NotEqual", kBool, Opcode::kXor, Opcode::kXor},
-    {"And", kBool, Opcode::kAnd, Opcode::kAnd},
-    {"Or", kBool, Opcode::kOr, Opcode::kOr},
-    {"Xor", kBool, Opcode::kXor, Opcode::kXor},
-    {"Not", kBool, Opcode::kNot},
-    {"Select", kFloat, Opcode::kSelect},
-    {"Select", kBool, Opcode::kSelect},
-    {"Neg", kFloat, Opcode::kNeg},
-    {"Abs", kFloat, Opcode::kAbs},
-    {"Sign", kFloat, Opcode::kSign},
-    {"IsNan", kFloat, Opcode::kIsNan},
-    {"IsFinite", kFloat, Opcode::kIsFinite},
-    {"Floor", kFloat, Opcode::kFloor},
-    {"Ceil", kFloat, Opcode::kCeil},
-    {"Round", kFloat, Opcode::kRound},
-    {"Sqrt", kFloat, Opcode::kSqrt, std::nullopt, 9},
-    {"Rsqrt", kFloat, Opcode::kRsqrt, std::nullopt, 15},
-    {"Exp", kFloat, Opcode::kExp, std::nullopt, 10},
-    {"Expm1", kFloat, Opcode::kExpm1, std::nullopt, 16},
-    {"Log", kFloat, Opcode::kLog, std::nullopt, 18},
-    {"Log1p", kFloat, Opcode::kLog1p, std::nullopt, 24},
-    {"Tanh", kFloat, Opcode::kTanh, std::nullopt, 12},
-    {"Sigmoid", kFloat, Opcode::kSigmoid, std::nullopt, 14},
-    {"Erf", kFloat, Opcode::kErf, std::nullopt, 14},
-    {"Erfc", kFloat, Opcode::kErfc, std::nullopt, 24},
-};
 
 // One node's work. A kLoad just passes its operand on.
 struct Operation {
   Opcode opcode;
   std::span<const Edge> operands;
-  std::optional<Opcode> swapped = std::nullopt;
+  OpId op = OpId::kArg;  // Of kApply.
   int cycles = 1;
 };
 
@@ -81,24 +34,21 @@ std::optional<Operation> Translate(const Graph& graph, const Node& node) {
   if (node.inputs.empty() || node.outputs.size() != 1) return std::nullopt;
   const std::span<const Edge> inputs = node.inputs;
   const DType dtype = graph.type(inputs.back()).dtype;
-  if (node.op == "Cast") {
+  if (node.op == OpId::kCast) {
     if (node.outputs[0].dtype != kFloat || !kWidenable.contains(dtype)) return std::nullopt;
     return Operation{Opcode::kLoad, inputs};
   }
   if (dtype != kFloat && dtype != kBool) return std::nullopt;
-  if (node.op == "Mul" && dtype == kFloat && inputs[0] == inputs[1]) {
+  if (node.op == OpId::kMul && dtype == kFloat && inputs[0] == inputs[1]) {
     return Operation{Opcode::kSquare, inputs.first(1)};
   }
-  if (node.op == "Pow") {
+  if (node.op == OpId::kPow) {
     if (HeldValue(graph, node, inputs[1]) != 3.0F) return std::nullopt;
     return Operation{Opcode::kCube, inputs.first(1)};
   }
-  for (const Translation& entry : kTranslations) {
-    if (entry.operands == dtype && entry.op == node.op) {
-      return Operation{entry.opcode, inputs, entry.swapped, entry.cycles};
-    }
-  }
-  return std::nullopt;
+  if (node.op == OpId::kSelect) return Operation{Opcode::kSelect, inputs};
+  const int cycles = CyclesToApply(node.op.id());
+  return cycles == 0 ? std::nullopt : std::optional(Operation{Opcode::kApply, inputs, node.op.id(), cycles});
 }
 
 }  // namespace
@@ -162,9 +112,10 @@ class ProgramCompiler {
     std::vector<Value*> operands;
     for (Edge edge : operation.operands) operands.push_back(Find(edge));
     Opcode opcode = operation.opcode;
-    if (operation.swapped && operands[0] != accumulator_ && operands[1] == accumulator_) {
+    if (opcode == Opcode::kApply && operands.size() == 2 && operands[0] != accumulator_ &&
+        operands[1] == accumulator_) {
       std::swap(operands[0], operands[1]);
-      opcode = *operation.swapped;
+      opcode = Opcode::kApplySwapped;
     }
     if (accumulator_ != nullptr && accumulator_->operand == kNowhere &&
         accumulator_->reads_left > (operands[0] == accumulator_ ? 1 : 0)) {
@@ -175,6 +126,7 @@ class ProgramCompiler {
     if (opcode != Opcode::kLoad) {
       Emit(opcode, operands.size() > 1 ? operands[1]->operand : kNowhere,
            operands.size() > 2 ? operands[2]->operand : kNowhere);
+      program_.code_.back().op = operation.op;
     }
     for (Value* value : operands) {
       if (--value->reads_left == 0 && value->operand >= first_temporary_) spare_.push_back(value->operand);

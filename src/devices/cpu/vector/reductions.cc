@@ -57,16 +57,18 @@ void ReducePieces(const Context& context, Combiner combiner, const Extent& exten
 class ReduceKernel final : public Kernel {
  public:
   static std::shared_ptr<const Kernel> Make(const Graph& graph, const Node& node) {
-    const std::string& kind = *node.attrs.Get<std::string>("kind");
+    const auto& [kind, axes, keep_dims] = *node.As<op::Reduce>();
     const int rank = graph.type(node.inputs[0]).shape.rank();
-    if (kind == "prod" || rank < 0) return nullptr;
+    if (kind == ReduceKind::kProd || rank < 0) return nullptr;
     auto kernel = std::make_shared<ReduceKernel>();
     kernel->portable_ = node.kernel;
-    kernel->combiner_ = kind == "max" ? Combiner::kMax : kind == "min" ? Combiner::kMin : Combiner::kSum;
-    kernel->averages_ = kind == "mean";
-    kernel->keep_dims_ = *node.attrs.Get<bool>("keep_dims");
+    kernel->combiner_ = kind == ReduceKind::kMax   ? Combiner::kMax
+                        : kind == ReduceKind::kMin ? Combiner::kMin
+                                                   : Combiner::kSum;
+    kernel->averages_ = kind == ReduceKind::kMean;
+    kernel->keep_dims_ = keep_dims;
     kernel->reduced_.resize(rank);
-    for (int64_t axis : *node.attrs.Get<std::vector<int64_t>>("axes")) {
+    for (int64_t axis : axes) {
       if (axis < -rank || axis >= rank || kernel->reduced_[(axis + rank) % rank]) return nullptr;
       kernel->reduced_[(axis + rank) % rank] = true;
     }
@@ -119,7 +121,7 @@ class SoftmaxKernel final : public Kernel {
   }
 
   explicit SoftmaxKernel(const Node& node)
-      : portable_(node.kernel), rows_(node.op == "Softmax" ? SoftmaxRows : LogSoftmaxRows) {}
+      : portable_(node.kernel), rows_(node.op == OpId::kSoftmax ? SoftmaxRows : LogSoftmaxRows) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     const Tensor& x = inputs[0];
@@ -142,9 +144,9 @@ class SoftmaxKernel final : public Kernel {
 }  // namespace
 
 void ClaimReductions(Claims& claims) {
-  ClaimSingles(claims, "Reduce", "reduce", ReduceKernel::Make);
-  ClaimSingles(claims, "Softmax", "softmax", SoftmaxKernel::Make);
-  ClaimSingles(claims, "LogSoftmax", "log-softmax", SoftmaxKernel::Make);
+  ClaimSingles(claims, OpId::kReduce, "reduce", ReduceKernel::Make);
+  ClaimSingles(claims, OpId::kSoftmax, "softmax", SoftmaxKernel::Make);
+  ClaimSingles(claims, OpId::kLogSoftmax, "log-softmax", SoftmaxKernel::Make);
 }
 
 }  // namespace runnel::cpu

@@ -12,7 +12,7 @@ namespace runnel::cpu {
 using KernelMaker = std::shared_ptr<const Kernel> (*)(const Graph&, const Node&);
 
 // Makes a cluster of each free float32 node of `op` for which `make` gives a kernel.
-inline void ClaimSingles(Claims& claims, std::string_view op, std::string_view label, KernelMaker make) {
+inline void ClaimSingles(Claims& claims, OpId op, std::string_view label, KernelMaker make) {
   const Graph& graph = claims.graph();
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];

@@ -4,7 +4,6 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/inner_shapes.h"
-#include "devices/cpu/dense/operand.h"
 #include "devices/cpu/vector/matchers.h"
 #include "devices/cpu/vector/singles.h"
 #include "devices/cpu/vector/transpose_tile.h"
@@ -40,7 +39,7 @@ AxisList Collapse(const Shape& shape, std::span<const int64_t> perm) {
 class TransposeKernel final : public Kernel {
  public:
   static std::shared_ptr<const Kernel> Make(const Graph& graph, const Node& node) {
-    std::vector<int64_t> perm = *node.attrs.Get<std::vector<int64_t>>("perm");
+    std::vector<int64_t> perm = node.As<op::Transpose>()->perm;
     const int rank = graph.type(node.inputs[0]).shape.rank();
     for (int64_t& axis : perm) axis += axis < 0 ? rank : 0;
     if (rank < 2 || rank != std::ssize(perm) || perm.back() == rank - 1) return nullptr;
@@ -104,15 +103,17 @@ class TransposeKernel final : public Kernel {
 }  // namespace
 
 void ClaimTransposes(Claims& claims) {
-  ClaimSingles(claims, "Transpose", "transpose", TransposeKernel::Make);
+  ClaimSingles(claims, OpId::kTranspose, "transpose", TransposeKernel::Make);
   // A transposition whose elements nothing reads is then dropped.
   const Graph& graph = claims.graph();
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {
-    if (claims.is_taken(id) || graph.nodes[id].op != "Shape") continue;
+    if (claims.is_taken(id) || graph.nodes[id].op != OpId::kShape) continue;
     const int source = graph.nodes[id].inputs[0].node;
-    if (graph.nodes[source].op == "Transpose" && dense::PermutationOf(dense::Fusion(claims), source)) {
-      dense::ClaimInnerShape(claims, {&source, 1}, id);
-    }
+    if (graph.nodes[source].op != OpId::kTranspose || !PermutationOf(graph, graph.nodes[source])) continue;
+    NodeGroup group(claims);
+    for (const int member : {id, source}) group.Take(member);
+    group.AddInput(graph.nodes[source].inputs[0]);
+    dense::ClaimInnerShape(claims, group);
   }
 }
 

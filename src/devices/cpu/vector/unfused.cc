@@ -13,7 +13,7 @@ namespace {
 // A While whose bodies are planned at its first run, which for most never comes.
 class LateLoop final : public Kernel {
  public:
-  explicit LateLoop(const Node& node) : bodies_(node.bodies) {}
+  explicit LateLoop(std::vector<std::shared_ptr<const Graph>> bodies) : bodies_(std::move(bodies)) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     RETURN_IF_ERROR(Plan(context));
@@ -46,7 +46,26 @@ class LateLoop final : public Kernel {
   mutable std::shared_ptr<const Kernel> step_;
 };
 
+Cluster AsCluster(const Graph& whole) {
+  Cluster cluster{.outputs = whole.results};
+  for (int id = 0; id < std::ssize(whole.nodes); ++id) {
+    if (id < whole.arg_count) {
+      cluster.inputs.push_back({id, 0});
+    } else if (whole.nodes[id].op != OpId::kConst) {
+      cluster.nodes.push_back(id);
+    }
+  }
+  return cluster;
+}
+
+std::shared_ptr<const Kernel> PortableKernelOf(const Node& node) {
+  if (node.op.traits().composite) return std::make_shared<Unfused>(*node.bodies[0]);
+  return node.op == OpId::kWhile ? std::make_shared<LateLoop>(node.bodies) : node.kernel;
+}
+
 }  // namespace
+
+Unfused::Unfused(const Graph& whole) : Unfused(whole, AsCluster(whole)) {}
 
 Unfused::Unfused(const Graph& graph, const Cluster& cluster) {
   std::map<int64_t, int> slot_of;
@@ -63,7 +82,7 @@ Unfused::Unfused(const Graph& graph, const Cluster& cluster) {
   std::sort(order.begin(), order.end());
   for (int id : order) {
     const Node& node = graph.nodes[id];
-    Step step{.kernel = node.op == "While" ? std::make_shared<LateLoop>(node) : node.kernel,
+    Step step{.kernel = PortableKernelOf(node),
               .origin = node.origin,
               .output_count = static_cast<int>(node.outputs.size())};
     for (Edge input : node.inputs) step.inputs.push_back(slot(input));

@@ -12,8 +12,10 @@ namespace runnel::cpu {
 // assumes, such as an unknown size that turns out to be 1, and so gets the graph's exact results and errors.
 class Unfused final : public Kernel {
  public:
-  // The nodes are Whiles or have portable kernels, and read only each other, the inputs and constants.
+  // The nodes are Whiles, composites or have portable kernels, and read only each other, the inputs and
+  // constants.
   Unfused(const Graph& graph, const Cluster& cluster);
+  explicit Unfused(const Graph& whole);
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override;
 

@@ -274,8 +274,8 @@ struct RaggedTensorToTensor {
     inputs[2] = ScalarLike(count, 0);
     const Value sources =
         values.builder().Lower("RaggedTensorToTensor", inputs, {{"row_partition_types", types}})[0];
-    const Value sums =
-        ScatterRows("add", Zeros(Flatten(count + 1), values.dtype()), sources, backward.cotangent());
+    const Value sums = ScatterRows(ScatterKind::kAdd, Zeros(Flatten(count + 1), values.dtype()), sources,
+                                   backward.cotangent());
     backward.Add(1, Reshape(SubVector(sums, 1), ShapeOf(values)));
   }
 };

@@ -21,7 +21,7 @@ absl::StatusOr<Handle> PackedRagged::Plus(Context& context, const Object& other)
                    addend->values.dtype(), addend->values.shape());
   }
   ASSIGN_OR_RETURN(Tensor sum, MakeExclusive(context, values));
-  RETURN_IF_ERROR(CombineRuns(Combiner::kAdd, addend->values, Dims{0}, sum.size(), sum));
+  RETURN_IF_ERROR(CombineRuns(ScatterKind::kAdd, addend->values, Dims{0}, sum.size(), sum));
   return std::make_shared<PackedRagged>(splits, std::move(sum));
 }
 

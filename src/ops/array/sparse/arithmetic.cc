@@ -14,16 +14,16 @@ struct Groups {
     const Value sorted = Gather(entry_keys, order);
     const Distinct distinct(sorted);
     keys = Gather(sorted, distinct.firsts);
-    ids = ScatterRows("set", order, order, distinct.ids);
+    ids = ScatterRows(ScatterKind::kSet, order, order, distinct.ids);
     counts = distinct.counts;
   }
   // `values` belong to the groups `members`; a group without any gets zero.
-  Value Combine(std::string_view kind, Value members, Value values) const {
+  Value Combine(ScatterKind kind, Value members, Value values) const {
     return CombineEntries(kind, ShapeOf(counts), ExpandDims(members, 1), values);
   }
-  static Value CombineEntries(std::string_view kind, Value shape, Value indices, Value values) {
+  static Value CombineEntries(ScatterKind kind, Value shape, Value indices, Value values) {
     Value start = Zeros(shape, values.dtype());
-    if (kind == "max") start = ScatterNd("set", start, indices, values);
+    if (kind == ScatterKind::kMax) start = ScatterNd(ScatterKind::kSet, start, indices, values);
     return ScatterNd(kind, start, indices, values);
   }
 
@@ -38,8 +38,8 @@ struct Aligned {
       : groups(Concat({a_indices, b_indices}, 0)) {
     const Values ids = Split(groups.ids, 0, 2, Stack({DimOf(a_indices, 0), DimOf(b_indices, 0)}));
     b_ids = ids[1];
-    a = groups.Combine("add", ids[0], a_values);
-    if (b_values) b = groups.Combine("add", ids[1], b_values);
+    a = groups.Combine(ScatterKind::kAdd, ids[0], a_values);
+    if (b_values) b = groups.Combine(ScatterKind::kAdd, ids[1], b_values);
   }
   static Aligned OfInputs(const SourceNode& node) {
     const Sparse a = Sparse::Of(node.inputs(), 0);
@@ -88,8 +88,8 @@ Value LowerSparseSoftmax(SourceNode& node) {
   Check(Greater(rank, ScalarLike(rank, 1)), "the sparse tensor must have rank 2 or more");
   const Groups rows(LeadingColumns(x.indices));
   const Value weights =
-      Exp(x.values - Gather(rows.Combine("max", rows.ids, StopGradient(x.values)), rows.ids));
-  return weights / Gather(rows.Combine("add", rows.ids, weights), rows.ids);
+      Exp(x.values - Gather(rows.Combine(ScatterKind::kMax, rows.ids, StopGradient(x.values)), rows.ids));
+  return weights / Gather(rows.Combine(ScatterKind::kAdd, rows.ids, weights), rows.ids);
 }
 
 // The elements of the dense operand, broadcast to the sparse one's shape, at its entries.
@@ -106,7 +106,7 @@ Value DenseAtEntries(const SourceNode& node) {
 
 // Multiplies a matrix with `rows` rows, whose entries are `values` at `indices`, by the dense matrix `b`.
 Value SparseMatMul(Value indices, Value values, Value rows, Value b) {
-  return Apply("SparseDenseMatMul", {values, indices, Flatten(rows), b});
+  return ApplyHost("SparseDenseMatMul", {values, indices, Flatten(rows), b});
 }
 
 template <class T>
@@ -166,8 +166,8 @@ struct SparseDenseMatMulOp {
     const Value b = backward.input(3);
     const Value dy = backward.cotangent();
     if (backward.wants(0)) {
-      backward.Add(
-          0, Reduce("sum", Gather(dy, ColumnOf(indices, 0)) * Conj(Gather(b, ColumnOf(indices, 1))), {1}));
+      backward.Add(0, Reduce(ReduceKind::kSum,
+                             Gather(dy, ColumnOf(indices, 0)) * Conj(Gather(b, ColumnOf(indices, 1))), {1}));
     }
     backward.Add(3, SparseMatMul(Reverse(indices, {1}), Conj(backward.input(0)), DimOf(b, 0), dy));
   }
@@ -193,12 +193,12 @@ Values CountValues(const SourceNode& node, Value values, Value rows, Value row_c
       unweighted, [&] { return Values{Fill(ShapeOf(bins), ScalarLike(given, 1))}; },
       [&] { return Values{Reshape(given, ShapeOf(bins))}; })[0];
   const int64_t limit = node.Int("maxlength");
-  const Value width =
-      limit >= 0 ? IntScalar(builder, limit)
-                 : Maximum(Maximum(ReduceAll("max", bins), 0) + 1, IntScalar(builder, node.Int("minlength")));
+  const Value width = limit >= 0 ? IntScalar(builder, limit)
+                                 : Maximum(Maximum(ReduceAll(ReduceKind::kMax, bins), 0) + 1,
+                                           IntScalar(builder, node.Int("minlength")));
   const Value kept = PositionsOf(Less(bins, width));
   const Groups groups(Gather(rows ? Stack({rows, bins}, 1) : ExpandDims(bins, 1), kept));
-  const Value sums = groups.Combine("add", groups.ids, Gather(weights, kept));
+  const Value sums = groups.Combine(ScatterKind::kAdd, groups.ids, Gather(weights, kept));
   return {groups.keys, node.Bool("binary_output") ? OnesLike(sums) : sums,
           rows ? Stack({row_count, width}) : Flatten(width)};
 }
@@ -228,12 +228,12 @@ Values LowerRaggedCount(SourceNode& node) {
 }  // namespace
 
 void RegisterSparseMathOps(OpRegistry& ops) {
-  ops.Core<SparseDenseMatMulOp>("SparseDenseMatMul", {.widens = true});
+  ops.Private<SparseDenseMatMulOp>("SparseDenseMatMul", {.widens = true});
   ops.Lower("SparseTensorDenseMatMul", LowerSparseTensorDenseMatMul);
   ops.Lower("SparseTensorDenseAdd", [](SourceNode& node) {
     const Sparse a = Sparse::Of(node.inputs(), 0);
     CheckSame(a.shape, ShapeOf(node.input(3)));
-    return ScatterNd("add", node.input(3), a.indices, a.values);
+    return ScatterNd(ScatterKind::kAdd, node.input(3), a.indices, a.values);
   });
   ops.Lower("SparseDenseCwiseAdd", [](SourceNode& node) { return node.input(1) + DenseAtEntries(node); });
   ops.Lower("SparseDenseCwiseMul", [](SourceNode& node) { return node.input(1) * DenseAtEntries(node); });
@@ -246,7 +246,7 @@ void RegisterSparseMathOps(OpRegistry& ops) {
       return Values{both.groups.keys, maximum ? Maximum(both.a, both.b) : Minimum(both.a, both.b)};
     });
     const std::string name = maximum ? "SparseReduceMax" : "SparseReduceSum";
-    const char* kind = maximum ? "max" : "add";
+    ScatterKind kind = maximum ? ScatterKind::kMax : ScatterKind::kAdd;
     ops.Lower(name, [kind](SourceNode& node) {
       const Sparse x = Project(node);
       return Groups::CombineEntries(kind, x.shape, x.indices, x.values);

@@ -49,19 +49,20 @@ Sparse Sparse::Of(const Values& inputs, int first) {
 
 Sparse Sparse::Of(Value indices, Value values, Value shape) {
   const Value wide_shape = Int64(OfRank(shape, 1));
-  return {Apply("SparseIndices", {Int64(indices), ShapeOf(values), wide_shape}, {{"check_range", false}}),
+  return {ApplyHost("SparseIndices", {Int64(indices), ShapeOf(values), wide_shape}, {{"check_range", false}}),
           OfRank(values, 1), wide_shape};
 }
 
 Sparse Sparse::InRange() const {
-  return {Apply("SparseIndices", {indices, ShapeOf(values), shape}, {{"check_range", true}}), values, shape};
+  return {ApplyHost("SparseIndices", {indices, ShapeOf(values), shape}, {{"check_range", true}}), values,
+          shape};
 }
 
 Sparse Sparse::Ordered() const { return Select(SparseOrder(indices)); }
 
-Value SparseOrder(Value indices) { return Apply("SparseOrder", {indices}); }
+Value SparseOrder(Value indices) { return ApplyHost("SparseOrder", {indices}); }
 
-Value EnsureOrdered(Value indices) { return Apply("EnsureOrdered", {indices}); }
+Value EnsureOrdered(Value indices) { return ApplyHost("EnsureOrdered", {indices}); }
 
 Value LeadingColumns(Value matrix) { return Split(matrix, 1, 2, IntsConst(matrix.builder(), {-1, 1}))[0]; }
 

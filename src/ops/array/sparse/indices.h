@@ -6,7 +6,7 @@
 #include <span>
 
 #include "graph/core_ops.h"
-#include "graph/op.h"
+#include "graph/op_kernel.h"
 
 namespace runnel {
 

@@ -159,13 +159,13 @@ Value LowerSparseToDense(SourceNode& node) {
   indices = Reshape(indices, SubVector(sizes, 0, 2));
   if (node.Bool("validate_indices")) indices = EnsureOrdered(indices);
   const Value values = BroadcastTo(node.input(2), Flatten(DimOf(indices, 0)));
-  return ScatterNd("set", Fill(shape, OfRank(node.input(3), 0)), indices, values);
+  return ScatterNd(ScatterKind::kSet, Fill(shape, OfRank(node.input(3), 0)), indices, values);
 }
 
 Values FillEmptyRows(Value indices, Value values, Value row_count, Value filler) {
-  const Values filled = indices.builder().Add("FillEmptyRows", {indices, row_count});
+  const Values filled = indices.builder().AddHost("FillEmptyRows", {indices, row_count});
   const Value fillers = Fill(Flatten(DimOf(filled[0], 0)), OfRank(filler, 0));
-  return {filled[0], ScatterRows("set", fillers, filled[2], values), filled[1], filled[2]};
+  return {filled[0], ScatterRows(ScatterKind::kSet, fillers, filled[2], values), filled[1], filled[2]};
 }
 
 Values LowerRaggedFillEmptyRows(SourceNode& node) {
@@ -177,13 +177,14 @@ Values LowerRaggedFillEmptyRows(SourceNode& node) {
 
 Values LowerFillEmptyRowsGrad(Value places, Value dy) {
   const Value of_values = Gather(OfRank(dy, 1), OfRank(places, 1));
-  return {of_values, ReduceAll("sum", ScatterRows("set", dy, places, ZerosLike(of_values)))};
+  return {of_values,
+          ReduceAll(ReduceKind::kSum, ScatterRows(ScatterKind::kSet, dy, places, ZerosLike(of_values)))};
 }
 
 Sparse SliceSparse(const Sparse& x, Value begin, Value size) {
   const Value zero = ScalarLike(begin, 0);
   const Value shifted = x.indices - begin;
-  const Value within = Reduce("min", And(GreaterEqual(shifted, zero), Less(shifted, size)), {1});
+  const Value within = Reduce(ReduceKind::kMin, And(GreaterEqual(shifted, zero), Less(shifted, size)), {1});
   return Sparse{shifted, x.values, Minimum(size, Maximum(x.shape - begin, zero))}.Select(PositionsOf(within));
 }
 
@@ -234,10 +235,10 @@ Values LowerSparseConcat(SourceNode& node) {
 }  // namespace
 
 void RegisterSparseLayoutOps(OpRegistry& ops) {
-  ops.Core<SparseIndicesOp>("SparseIndices");
-  ops.Core<EnsureOrderedOp>("EnsureOrdered");
-  ops.Core<SparseOrderOp>("SparseOrder");
-  ops.Core<FillEmptyRowsOp>("FillEmptyRows");
+  ops.Private<SparseIndicesOp>("SparseIndices");
+  ops.Private<EnsureOrderedOp>("EnsureOrdered");
+  ops.Private<SparseOrderOp>("SparseOrder");
+  ops.Private<FillEmptyRowsOp>("FillEmptyRows");
   ops.Host<SparseReshape>("SparseReshape");
 
   ops.Lower("SparseToDense", LowerSparseToDense);

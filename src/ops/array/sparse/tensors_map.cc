@@ -77,20 +77,20 @@ Attrs StoreOf(const SourceNode& node) {
 
 Value Store(const SourceNode& node, std::string_view serializer) {
   const Value packed = node.builder().Lower(serializer, node.inputs(), {{"out_type", DType::kVariant}})[0];
-  return Apply("StoreSparse", {Reshape(packed, {-1, kStoredParts})}, StoreOf(node));
+  return ApplyHost("StoreSparse", {Reshape(packed, {-1, kStoredParts})}, StoreOf(node));
 }
 
 }  // namespace
 
 void RegisterTensorsMapOps(OpRegistry& ops) {
-  ops.Core<StoreSparseOp>("StoreSparse", {.effect = Effect::kWrites});
-  ops.Core<TakeSparseOp>("TakeSparse", {.effect = Effect::kWrites});
+  ops.Private<StoreSparseOp>("StoreSparse", {.effect = Effect::kWrites});
+  ops.Private<TakeSparseOp>("TakeSparse", {.effect = Effect::kWrites});
 
   ops.Lower("AddSparseToTensorsMap",
             [](SourceNode& node) { return AsScalar(Store(node, "SerializeSparse")); });
   ops.Lower("AddManySparseToTensorsMap", [](SourceNode& node) { return Store(node, "SerializeManySparse"); });
   ops.Lower("TakeManySparseFromTensorsMap", [](SourceNode& node) {
-    const Value packed = Apply("TakeSparse", node.inputs(), StoreOf(node));
+    const Value packed = ApplyHost("TakeSparse", node.inputs(), StoreOf(node));
     return node.builder().Lower("DeserializeSparse", {packed}, {{"dtype", node.Type("dtype")}});
   });
 }

@@ -106,9 +106,10 @@ absl::StatusOr<Tensor> RunCluster(const Case& test, std::vector<Tensor> args, co
   ASSIGN_OR_RETURN(const auto built, BuildGraph(context, types, test.recipe(), {}));
   Graph graph = *built;
   for (Node& node : graph.nodes) {
-    const bool is_dense = node.op == "MatMul" || node.op == "Pool" || node.op.starts_with("Conv");
+    const bool is_dense = node.op.traits().product || node.op == OpId::kPool;
     if (is_dense && !setting.may_decline) node.kernel = std::make_shared<Forbidden>();
   }
+  graph = *Recognize(std::make_shared<Graph>(graph), [](OpId) { return true; }).value();
   const std::unique_ptr<Device> device = MakeCpuDevice();
   ASSIGN_OR_RETURN(const std::vector<Cluster> clusters, device->Claim(graph, context));
   const Cluster& cluster = clusters.at(0);
@@ -383,8 +384,8 @@ TEST_F(DenseTest, ExpandDepthwiseAndProject) {
 }
 
 TEST_F(DenseTest, Pooling) {
-  for (const char* kind : {"max", "avg"}) {
-    const std::string label = kind[0] == 'm' ? "max_pool" : "average_pool";
+  for (const PoolKind kind : {PoolKind::kMax, PoolKind::kAverage}) {
+    const std::string label = kind == PoolKind::kMax ? "max_pool" : "average_pool";
     CheckAll({
         {label,
          {{2, 21, 20, 85}},
@@ -482,7 +483,7 @@ TEST_F(DenseTest, ShapesOfInnerValuesLeaveFusionsWhole) {
   const std::shared_ptr<Session> session = MakeSession();
   Context context(session->environment());
   const std::shared_ptr<const Graph> graph = BuildGraph(context, types, recipe, {}).value();
-  EXPECT_THAT(session->Place(*graph, context).value()->ToString(),
+  EXPECT_THAT(session->Place(graph, context).value()->ToString(),
               testing::AllOf(testing::HasSubstr("matmul+bias+swish"), testing::HasSubstr("attention")));
 
   const std::vector<Tensor> expected = RunRecipe(recipe, args, {.optimize = false}).value();
@@ -508,7 +509,7 @@ Value ArbitraryLayers(Net& n, const Shape& image, unsigned seed) {
     }
     const int64_t kind = pick({0, 1, 1, 2, 2, 2, 3, 3});
     if (kind > 0 && window.same) window.dilations = {pick({1, 1, 1, 2}), pick({1, 1, 1, 3})};
-    if (kind == 0) x = Pool(pick({0, 1}) ? "max" : "avg", x, {height, width}, window);
+    if (kind == 0) x = Pool(pick({0, 1}) ? PoolKind::kMax : PoolKind::kAverage, x, {height, width}, window);
     if (kind == 1) x = n.Layer(x, {height, width, channels, pick({1, 5, 16, 40, channels})}, window);
     if (kind == 2) x = n.Layer(x, {height, width, 1, channels * pick({1, 1, 2})}, window);
     if (kind == 3) x = n.Layer(x, {1, 1, channels, pick({3, 24, 130, channels})}, Same({1, 1}));

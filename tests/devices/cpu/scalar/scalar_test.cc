@@ -4,7 +4,7 @@
 
 #include "core/dtypes.h"
 #include "devices/cpu/vector/agreement.h"
-#include "runtime/callable.h"
+#include "executor/callable.h"
 
 namespace runnel {
 namespace {
@@ -41,22 +41,25 @@ TEST(ScalarMachine, AgreesOnExtremes) {
   for (const std::vector<Tensor>& values :
        {Extremes<float>(), Extremes<double>(), Extremes<int32_t>(), Extremes<int64_t>()}) {
     const DType dtype = values[0].dtype();
-    std::vector<const char*> binary = {"Add",      "Sub",  "Mul",      "Div",     "FloorDiv",
-                                       "FloorMod", "Rem",  "Maximum",  "Minimum", "Equal",
-                                       "NotEqual", "Less", "LessEqual"};
-    std::vector<const char*> unary = {"Neg", "Abs"};
+    std::vector<OpId> binary = {OpId::kAdd,      OpId::kSub,      OpId::kMul,      OpId::kDiv,
+                                OpId::kFloorDiv, OpId::kFloorMod, OpId::kRem,      OpId::kMaximum,
+                                OpId::kMinimum,  OpId::kEqual,    OpId::kNotEqual, OpId::kLess,
+                                OpId::kLessEqual};
+    std::vector<OpId> unary = {OpId::kNeg, OpId::kAbs};
     if (kIndices.contains(dtype)) {
-      binary.insert(binary.end(), {"And", "Or", "Xor"});
+      binary.insert(binary.end(), {OpId::kAnd, OpId::kOr, OpId::kXor});
     } else {
-      unary.insert(unary.end(), {"IsNan", "IsFinite", "Floor", "Ceil", "Round", "Sqrt", "Rsqrt", "Exp",
-                                 "Expm1", "Log", "Log1p", "Sin", "Cos", "Tanh", "Sigmoid", "Erf", "Erfc"});
+      unary.insert(unary.end(),
+                   {OpId::kIsNan, OpId::kIsFinite, OpId::kFloor, OpId::kCeil, OpId::kRound, OpId::kSqrt,
+                    OpId::kRsqrt, OpId::kExp, OpId::kExpm1, OpId::kLog, OpId::kLog1p, OpId::kSin, OpId::kCos,
+                    OpId::kTanh, OpId::kSigmoid, OpId::kErf, OpId::kErfc});
     }
-    for (const char* op : binary) {
-      SCOPED_TRACE(Cat(op, " of ", dtype));
+    for (const OpId op : binary) {
+      SCOPED_TRACE(Cat(NameOf(op), " of ", dtype));
       ExpectSameOnAll([op](Builder&, const Values& x) { return Values{Apply(op, x)}; }, values);
     }
-    for (const char* op : unary) {
-      SCOPED_TRACE(Cat(op, " of ", dtype));
+    for (const OpId op : unary) {
+      SCOPED_TRACE(Cat(NameOf(op), " of ", dtype));
       ExpectSameOnAll([op](Builder&, const Values& x) { return Values{Apply(op, {x[0]})}; }, values, 2e-7);
     }
     for (DType to : {DType::kFloat32, DType::kFloat64, DType::kInt32, DType::kInt64, DType::kBool}) {
@@ -140,7 +143,7 @@ TEST(ScalarMachine, AgreesOnRandomLoops) {
               a * 0.5,
               Minimum(a, b),
               a / (Abs(b) + 1),
-              Apply("Atan2", {a, b}) + a,
+              Apply(OpId::kAtan2, {a, b}) + a,
               Cast(Cast(b * 1e12, DType::kInt32) / 1000000000, DType::kFloat32) - a,
               builder.If(
                   Less(a, b), [&] { return Values{b - a}; }, [&] { return Values{a * 0.25}; })[0] -

@@ -34,8 +34,8 @@ struct Agreement {
 inline std::vector<std::string> StepsOf(const Graph& graph) {
   std::vector<std::string> steps;
   for (const Node& node : graph.nodes) {
-    if (node.op == "Arg" || node.op == "Const") continue;
-    steps.push_back(node.op == "Cluster" ? *node.attrs.Get<std::string>("label") : std::string(node.op));
+    if (node.op == OpId::kArg || node.op == OpId::kConst) continue;
+    steps.push_back(node.op == OpId::kCluster ? node.As<op::Cluster>()->label : std::string(node.op.name()));
   }
   return steps;
 }
@@ -59,7 +59,7 @@ inline void ExpectAgreement(const Recipe& recipe, const std::vector<Tensor>& arg
     SCOPED_TRACE(trace);
     const std::shared_ptr<const Graph> graph = BuildGraph(context, types, recipe, {}).value();
     if (!agreement.steps.empty()) {
-      EXPECT_THAT(StepsOf(*session->Place(*graph, context).value()),
+      EXPECT_THAT(StepsOf(*session->Place(graph, context).value()),
                   testing::ElementsAreArray(agreement.steps));
     }
     ForEachTarget([&] {

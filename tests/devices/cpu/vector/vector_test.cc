@@ -29,20 +29,20 @@ double UnitsInLastPlace(float got, double exact) {
 
 TEST(VectorMath, StaysWithinItsStatedError) {
   struct Function {
-    cpu::Opcode opcode;
+    OpId op;
     double (*exact)(double);
     double bound;
   };
   const Function functions[] = {
-      {cpu::Opcode::kSqrt, std::sqrt, 0.5},
-      {cpu::Opcode::kExp, std::exp, 2},
-      {cpu::Opcode::kExpm1, std::expm1, 5},
-      {cpu::Opcode::kLog, std::log, 2},
-      {cpu::Opcode::kLog1p, std::log1p, 3},
-      {cpu::Opcode::kTanh, std::tanh, 7},
-      {cpu::Opcode::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3},
-      {cpu::Opcode::kErf, std::erf, 9},
-      {cpu::Opcode::kErfc, std::erfc, 9},
+      {OpId::kSqrt, std::sqrt, 0.5},
+      {OpId::kExp, std::exp, 2},
+      {OpId::kExpm1, std::expm1, 5},
+      {OpId::kLog, std::log, 2},
+      {OpId::kLog1p, std::log1p, 3},
+      {OpId::kTanh, std::tanh, 7},
+      {OpId::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3},
+      {OpId::kErf, std::erf, 9},
+      {OpId::kErfc, std::erfc, 9},
   };
   std::vector<float> x = kSpecial;
   for (uint64_t bits = 1; bits >> 32 == 0; bits += 65521)
@@ -52,7 +52,9 @@ TEST(VectorMath, StaysWithinItsStatedError) {
   std::vector<float> y(x.size());
   const cpu::Operand operands[] = {cpu::Operand::Array(x.data()), cpu::Operand::Array(y.data())};
   for (const Function& function : functions) {
-    const cpu::Instruction code[] = {{cpu::Opcode::kLoad, 0}, {function.opcode}, {cpu::Opcode::kStore, 1}};
+    const cpu::Instruction code[] = {{cpu::Opcode::kLoad, 0},
+                                     {.opcode = cpu::Opcode::kApply, .op = function.op},
+                                     {cpu::Opcode::kStore, 1}};
     ForEachTarget([&] {
       {
         const FlushSubnormals flush;
@@ -60,7 +62,7 @@ TEST(VectorMath, StaysWithinItsStatedError) {
       }
       for (size_t i = 0; i < x.size(); ++i) {
         ASSERT_LE(UnitsInLastPlace(Flushed(y[i]), function.exact(Flushed(x[i]))), function.bound)
-            << "opcode " << static_cast<int>(function.opcode) << " at " << x[i];
+            << NameOf(function.op) << " at " << x[i];
       }
     });
   }
@@ -73,11 +75,24 @@ TEST(VectorMath, RoundsTheRootOfEverySignificandCorrectly) {
     roots[i] = std::sqrt(x[i]);
   }
   const cpu::Operand operands[] = {cpu::Operand::Array(x.data()), cpu::Operand::Array(y.data())};
-  const cpu::Instruction code[] = {{cpu::Opcode::kLoad, 0}, {cpu::Opcode::kSqrt}, {cpu::Opcode::kStore, 1}};
+  const cpu::Instruction code[] = {
+      {cpu::Opcode::kLoad, 0}, {.opcode = cpu::Opcode::kApply, .op = OpId::kSqrt}, {cpu::Opcode::kStore, 1}};
   ForEachTarget([&] {
     cpu::Interpret(code, operands, std::ssize(x));
     EXPECT_TRUE(y == roots);
   });
+}
+
+TEST(VectorMath, HasEveryElementwiseOpButTheListed) {
+  using enum OpId;
+  // The first two have opcodes of their own. The rest run on the portable kernels.
+  const std::set<OpId> lacking = {
+      kSelect,    kCast, kPow,   kFloorDiv, kFloorMod, kRem,   kLeftShift, kRightShift, kPopulationCount,
+      kNextAfter, kConj, kReal,  kImag,     kComplex,  kSin,   kCos,       kTan,        kAsin,
+      kAcos,      kAtan, kAtan2, kSinh,     kCosh,     kAsinh, kAcosh,     kAtanh,      kErfinv,
+      kLgamma};
+  for (const OpId op : kAllOps)
+    EXPECT_EQ(cpu::CyclesToApply(op) > 0, TraitsOf(op).elementwise && !lacking.contains(op)) << NameOf(op);
 }
 
 TEST(Elementwise, SaturatesExactly) {
@@ -90,17 +105,18 @@ TEST(Elementwise, SaturatesExactly) {
 TEST(Elementwise, AgreesOnSpecialValues) {
   const Tensor values = Tensor::Vector(kSpecial);
   const std::vector<Tensor> pairs = {values.View({values.size(), 1}), values};
-  for (const char* op :
-       {"Add", "Sub", "Mul", "Div", "Maximum", "Minimum", "Equal", "NotEqual", "Less", "LessEqual"}) {
-    SCOPED_TRACE(op);
+  for (const OpId op : {OpId::kAdd, OpId::kSub, OpId::kMul, OpId::kDiv, OpId::kMaximum, OpId::kMinimum,
+                        OpId::kEqual, OpId::kNotEqual, OpId::kLess, OpId::kLessEqual}) {
+    SCOPED_TRACE(NameOf(op));
     // The second form has its right operand in the accumulator.
     const auto recipe = [op](Builder&, const Values& x) {
       return Values{Apply(op, x), Apply(op, {x[0], Select(Less(x[0], x[1]), x[0], x[1])})};
     };
     ExpectAgreement(recipe, pairs, {});
   }
-  for (const char* op : {"Neg", "Abs", "Sign", "Floor", "Ceil", "Round", "Sqrt", "IsNan", "IsFinite"}) {
-    SCOPED_TRACE(op);
+  for (const OpId op : {OpId::kNeg, OpId::kAbs, OpId::kSign, OpId::kFloor, OpId::kCeil, OpId::kRound,
+                        OpId::kSqrt, OpId::kIsNan, OpId::kIsFinite}) {
+    SCOPED_TRACE(NameOf(op));
     ExpectAgreement([op](Builder&, const Values& x) { return Values{Apply(op, x)}; }, {values},
                     {{"elementwise"}});
   }
@@ -170,7 +186,7 @@ TEST(Elementwise, AgreesOnRandomGraphs) {
         const Value b = pick();
         const Value choices[] = {a - b,         a * 0.5,
                                  Maximum(a, b), Select(Less(a, b), b, -a),
-                                 Abs(a) + b,    a - Reduce("max", b, {-1}, true)};
+                                 Abs(a) + b,    a - Reduce(ReduceKind::kMax, b, {-1}, true)};
         values.push_back(choices[random() % std::size(choices)]);
       }
       return Values{values.back(), pick(), pick()};
@@ -187,9 +203,9 @@ TEST(Reductions, Agree) {
       {{20000, 3}, {0}}, {{4, 5, 6, 7}, {0, 2}}, {{4, 5, 1, 7}, {1, 3}}, {{4, 0}, {1}},
       {{0, 4}, {1}}};
   for (const auto& test : cases) {
-    for (const char* kind : {"sum", "mean", "max", "min"}) {
+    for (const ReduceKind kind : {ReduceKind::kSum, ReduceKind::kMean, ReduceKind::kMax, ReduceKind::kMin}) {
       const auto recipe = [&](Builder&, const Values& x) {
-        return Values{Reduce(kind, x[0], test.second, kind[1] == 'e')};
+        return Values{Reduce(kind, x[0], test.second, kind == ReduceKind::kMean)};
       };
       Tensor x = Floats(test.first, 1, 0, 2);
       ExpectAgreement(recipe, {x}, {{"reduce"}, 2e-6});
@@ -236,23 +252,26 @@ TEST(Normalization, IsRecognisedInEachArrangement) {
       {"layer-norm", [](const Parts& p) { return (p.x - p.mean) * Rsqrt(p.variance + 1e-3); }},
       {"layer-norm",
        [](const Parts& p) {
-         const Value drift = Reduce("mean", p.x - p.mean, {-1}, true);
+         const Value drift = Reduce(ReduceKind::kMean, p.x - p.mean, {-1}, true);
          return (p.x - p.mean) * (Rsqrt(Maximum(p.variance - drift * drift, 0) + 1e-3) * p.scale) + p.offset;
        }},
       {"layer-norm",
        [](const Parts& p) {
-         return (p.x - p.mean) * Rsqrt(Reduce("mean", p.x * p.x, {-1}, true) - p.mean * p.mean + 1e-3);
+         return (p.x - p.mean) *
+                Rsqrt(Reduce(ReduceKind::kMean, p.x * p.x, {-1}, true) - p.mean * p.mean + 1e-3);
        }},
       {"rms-norm",
-       [](const Parts& p) { return p.scale * (p.x * Rsqrt(Reduce("mean", p.x * p.x, {-1}, true) + 1e-6)); }},
+       [](const Parts& p) {
+         return p.scale * (p.x * Rsqrt(Reduce(ReduceKind::kMean, p.x * p.x, {-1}, true) + 1e-6));
+       }},
       // These two only look like one.
       {"", [](const Parts& p) { return p.x * Rsqrt(p.variance + 1e-3) * p.scale; }},
       {"", [](const Parts& p) { return (p.x * p.scale - p.mean) * Rsqrt(p.variance + 1e-3); }}};
   for (const auto& arrangement : arrangements) {
     for (const Shape& shape : {Shape{2, 5}, Shape{3, 211, 100}}) {
       const auto recipe = [&](Builder& builder, const Values& x) {
-        const Value mean = Reduce("mean", x[0], {-1}, true);
-        const Value variance = Reduce("mean", (x[0] - mean) * (x[0] - mean), {-1}, true);
+        const Value mean = Reduce(ReduceKind::kMean, x[0], {-1}, true);
+        const Value variance = Reduce(ReduceKind::kMean, (x[0] - mean) * (x[0] - mean), {-1}, true);
         return Values{arrangement.second({x[0], mean, variance, builder.Const(Floats({shape.back()}, 2)),
                                           builder.Const(Floats({shape.back()}, 3))})};
       };
@@ -278,7 +297,7 @@ TEST(Normalization, IsRecognisedAsABatchWithAChannelForEachRow) {
   for (int64_t rows : {int64_t{21}, Shape::kUnknown}) {
     const auto graph =
         BuildGraph(context, std::vector{TensorType{DType::kFloat32, {rows, 50}}}, recipe, {}).value();
-    const std::vector<std::string> steps = StepsOf(*session->Place(*graph, context).value());
+    const std::vector<std::string> steps = StepsOf(*session->Place(graph, context).value());
     EXPECT_THAT(steps, testing::Contains("layer-norm"));
     EXPECT_THAT(steps, testing::Not(testing::Contains(testing::HasSubstr("ranspose"))));
   }

@@ -1,0 +1,42 @@
+#include <set>
+
+#include "core/variable.h"
+#include "graph/builder.h"
+#include "passes/passes.h"
+
+namespace runnel {
+namespace {
+
+Variable* VariableIn(const Tensor* handle) {
+  if (handle == nullptr || handle->dtype() != DType::kResource || handle->size() != 1) return nullptr;
+  return dynamic_cast<Variable*>(handle->data<Handle>()->get());
+}
+
+// The variables whose handles go anywhere but to a read, and which the graph may therefore change.
+void FindExposedVariables(const Graph& graph, std::set<const Variable*>& exposed) {
+  for (const Node& node : graph.nodes) {
+    // A gradient mark only carries its inputs along.
+    const size_t used = node.op == OpId::kCustomGradient ? node.outputs.size() : node.inputs.size();
+    for (size_t i = 0; i < used && node.op != OpId::kReadVariable; ++i)
+      exposed.insert(VariableIn(graph.constant(node.inputs[i])));
+    for (const auto& body : node.bodies) FindExposedVariables(*body, exposed);
+  }
+  for (Edge result : graph.results) exposed.insert(VariableIn(graph.constant(result)));
+}
+
+}  // namespace
+
+absl::StatusOr<GraphPtr> Freeze(const GraphPtr& graph, bool variables, Context& context) {
+  std::set<const Variable*> exposed;
+  if (variables) FindExposedVariables(*graph, exposed);
+  return Rebuild(*graph, context, [&](const Node& node, const Values& inputs) -> std::optional<Values> {
+    Variable* variable =
+        variables && node.op == OpId::kReadVariable ? VariableIn(inputs[0].constant()) : nullptr;
+    if (variable == nullptr || exposed.contains(variable)) return std::nullopt;
+    const Tensor value = variable->Freeze();
+    if (!value.has_value() || value.dtype() != node.outputs[0].dtype) return std::nullopt;
+    return Values{inputs[0].builder().Const(value)};
+  });
+}
+
+}  // namespace runnel
