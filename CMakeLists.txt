@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(runnel VERSION 0.1.0 DESCRIPTION "Runs TensorFlow's models and input pipelines, without TensorFlow" LANGUAGES CXX)
+project(runnel VERSION 0.2.0 DESCRIPTION "Runs TensorFlow's models and input pipelines, without TensorFlow" LANGUAGES CXX)
 
 option(RUNNEL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RUNNEL_BUILD_C_LIBRARY "Build the drop-in for libtensorflow" ${PROJECT_IS_TOP_LEVEL})
@@ -21,6 +21,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # -O3 doubles the build's time and gains nothing: the hot loops are vectorised by hand.
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+include(cmake/abi.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/protos.cmake)
 include(cmake/unity.cmake)
@@ -34,9 +35,7 @@ target_compile_options(runnel_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno -fno-semantic-interposition
   # A graph's product and sum round separately. Kernels that may fuse them say so.
   -ffp-contract=off
-  # GCC's flow analysis raises these falsely inside the standard library.
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds -Wno-stringop-overflow>
-  # It takes the files of a unity build for headers.
+  # GCC takes the files of a unity build for headers.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
   # A project that includes this one and names no build type would get kernels that crawl.
   $<$<CONFIG:>:-O2 -DNDEBUG>
@@ -51,8 +50,11 @@ add_library(runnel_objects OBJECT ${library_sources})
 target_link_libraries(runnel_objects PUBLIC runnel_settings runnel_protos runnel_dependencies)
 runnel_unite(runnel_objects)
 # Eigen's decompositions would take a seventh of the build at -O2, and their inner products are vectorised by hand.
-set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src_ops_linalg_cxx.cxx
-  PROPERTIES COMPILE_OPTIONS -O1)
+# Lowerings run once for each node, and only call the builder.
+foreach(unit ops_linalg frontends_tensorflow_lowerings)
+  set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src_${unit}_cxx.cxx
+    PROPERTIES COMPILE_OPTIONS -O1)
+endforeach()
 # Exp is a long chain of dependent instructions. These make GCC interleave those of several vectors.
 set_source_files_properties(src/devices/cpu/vector/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
@@ -61,8 +63,9 @@ add_library(runnel SHARED)
 target_link_libraries(runnel PRIVATE runnel_objects)
 # It stays loaded after dlclose, since Protobuf's registry and oneTBB's workers point into it.
 target_link_options(runnel PRIVATE LINKER:--as-needed LINKER:--no-undefined LINKER:-z,nodelete
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/library.map)
-set_target_properties(runnel PROPERTIES EXPORT_NAME shared VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  LINKER:--version-script=${PROJECT_BINARY_DIR}/library.map)
+set_target_properties(runnel PROPERTIES EXPORT_NAME shared VERSION ${PROJECT_VERSION} 
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR} LINK_DEPENDS ${PROJECT_BINARY_DIR}/library.map)
 
 add_library(runnel_static STATIC $<TARGET_OBJECTS:runnel_objects> $<TARGET_OBJECTS:runnel_protos>)
 target_link_libraries(runnel_static INTERFACE "$<BUILD_INTERFACE:${runnel_libraries}>")

@@ -2,8 +2,7 @@
 # runtime in one process would register its Protobuf messages twice, which aborts.
 file(GLOB c_library_sources CONFIGURE_DEPENDS src/capi/*.cc)
 add_library(runnel_c SHARED ${c_library_sources})
-target_link_libraries(runnel_c PRIVATE runnel runnel_settings protobuf::libprotobuf absl::hash)
-target_include_directories(runnel_c SYSTEM PRIVATE ${generated})
+target_link_libraries(runnel_c PRIVATE runnel runnel_settings protobuf::libprotobuf)
 target_compile_definitions(runnel_c PRIVATE RUNNEL_VERSION="${PROJECT_VERSION}")
 runnel_unite(runnel_c)
 target_link_options(runnel_c PRIVATE LINKER:--as-needed LINKER:--no-undefined LINKER:-z,nodelete

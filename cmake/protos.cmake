@@ -13,6 +13,5 @@ endforeach()
 
 add_library(runnel_protos STATIC ${proto_sources})
 # The drop-in for libtensorflow uses the messages of the shared library.
-set_target_properties(runnel_protos PROPERTIES CXX_VISIBILITY_PRESET default)
 target_include_directories(runnel_protos SYSTEM PUBLIC ${generated})
 target_link_libraries(runnel_protos PUBLIC protobuf::libprotobuf)

@@ -13,6 +13,8 @@ function(runnel_unite target)
     else()
       get_filename_component(folder ${source} DIRECTORY)
       file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+      # Lowerings are many small files.
+      string(REGEX REPLACE "lowerings/.*" "lowerings" folder ${folder})
       string(MAKE_C_IDENTIFIER ${folder} group)
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()

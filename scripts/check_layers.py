@@ -1,48 +1,56 @@
 #!/usr/bin/env python3
-"""Checks that each folder includes only what docs/architecture.md allows it."""
+"""Checks that each folder includes only what docs/architecture.md allows it, and that ops are not known by name."""
 
 import pathlib
 import re
 import sys
 
-PUBLIC = r"runnel/\w+\.h"
-EXTEND = rf"{PUBLIC}|runnel/extend/"
-STANDARD = r"\w+$"
-STATUS = r"absl/status/"
+PUBLIC = r"runnel/(?!proto/)"
+PROTOBUF = r"runnel/proto/|google/protobuf/"
 
-# The first folder that holds a file decides.
-PUBLIC_RULES = {
-    "include/runnel/": f"{EXTEND}|{STANDARD}|{STATUS}",
+# A folder may include those before it.
+ORDER = ["core", "formats", "graph", "ops", "passes", "frontends", "devices", "executor", "distributed", "api", "testing"]
+
+# These may include less. The first that holds a file decides.
+NARROWER = {
+    "core/": f"{PUBLIC}|core/",
+    "graph/": f"{PUBLIC}|core/|graph/",
+    "passes/": f"{PUBLIC}|core/|graph/|passes/",
+    "devices/cpu/": f"{PUBLIC}|core/|devices/cpu/",
+    "devices/tpu/": f"{PUBLIC}|core/|devices/tpu/",
+    "executor/": f"{PUBLIC}|core/|graph/|passes/|devices/cpu/cpu_device.h|executor/",
+    "distributed/mpi/": rf"{PUBLIC}|core/status\.h|distributed/transport\.h",
+    "capi/": f"{PUBLIC}|google/protobuf/|capi/",
+    "cli/": f"{PUBLIC}|cli/",
 }
-SOURCE_RULES = {
-    "src/core/": f"{EXTEND}|core/",
-    "src/formats/": f"{EXTEND}|runnel/proto/|core/|formats/",
-    "src/graph/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/",
-    "src/ops/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/",
-    "src/devices/": f"{EXTEND}|runnel/proto/|core/|devices/",
-    "src/runtime/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/|devices/|runtime/",
-    "src/mpi/": f"{PUBLIC}|core/(status|transport)\\.h",
-    "src/testing/": f"{EXTEND}|core/|formats/|runtime/|testing/",
-    "src/capi/": f"{EXTEND}|runnel/proto/|core/|formats/|graph/|ops/families.h|runtime/|capi/",
-    # What the command takes from core/ is plumbing: statuses, dtype sets, file access and suggestions.
-    "src/cli/": rf"{EXTEND}|core/(status|dtypes|files|suggest)\.h|formats/|cli/",
-}
-OWN = re.compile(r"(runnel|core|formats|graph|ops|devices|runtime|testing|capi|cli)/")
+CHECKED = re.compile(rf"(runnel|google/protobuf|cli|capi|{'|'.join(ORDER)})/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+COMPARES_NAME = re.compile(r'\bop(\(\))?\.name\(\)\s*([=!]=|\.(starts|ends)_with|\.find)|NameOf\([^()]*\)\s*[=!]=|As<op::Host>\(\)->name')
+
+
+def allowed_in(path: str) -> str:
+    """A pattern for the project's headers, and Protobuf's, that a file under src/ may include."""
+    for folder, pattern in NARROWER.items():
+        if path.startswith(folder):
+            return pattern
+    layer = path.split("/")[0]
+    earlier = ORDER[: ORDER.index(layer) + 1] if layer in ORDER else []
+    return "|".join([PUBLIC, PROTOBUF, *(f"{folder}/" for folder in earlier)])
 
 
 def violations(path: str, text: str) -> list[str]:
-    rules = PUBLIC_RULES | SOURCE_RULES
-    folder = next((folder for folder in rules if path.startswith(folder)), None)
-    if folder is None:
-        return [f"{path} is in no known layer"]
     found = []
     for header in INCLUDE.findall(text):
-        is_checked = folder in PUBLIC_RULES or OWN.match(header)
-        if is_checked and not re.match(rules[folder], header):
-            found.append(f"{path} includes {header}, which {folder} may not")
+        if path.startswith("include/"):
+            is_allowed = re.match(rf"{PUBLIC}|\w+$|absl/(status/|strings/string_view)", header) is not None
+        else:
+            is_allowed = not CHECKED.match(header) or re.match(allowed_in(path.removeprefix("src/")), header) is not None
+        if not is_allowed:
+            found.append(f"{path} may not include {header}")
         if re.match(r"(oneapi/)?tbb/", header) and path != "src/core/threads.cc":
             found.append(f"{path} includes {header}; only src/core/threads.cc uses oneTBB")
+    if path.startswith(("src/graph/", "src/passes/", "src/devices/", "src/executor/")) and COMPARES_NAME.search(text):
+        found.append(f"{path} compares an op's name; use its id or a trait")
     return found
 
 

@@ -18,8 +18,8 @@ INTRODUCTION = """# Ops
 Runnel runs these {count} TensorFlow ops. `runnel ops` prints the same list, and `runnel show MODEL` names any that a
 model needs and Runnel lacks. [Coverage](coverage.md) says how they are tested, and what is missing.
 
-An op has a gradient when `runnel grad` can differentiate through it. Each op runs on the CPU; where a device does not
-take an op, that node falls back to the CPU.
+An op has a gradient when `runnel grad` can differentiate through it. A node that a device does not
+take falls back to the CPU, unless its op is one of the TPU's own.
 """
 
 

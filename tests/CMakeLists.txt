@@ -26,7 +26,7 @@ foreach(source ${test_sources})
 endforeach()
 
 foreach(function malloc posix_memalign pread fwrite fflush fsync rename link linkat)
-  target_link_options(faults_test PRIVATE LINKER:--wrap=${function})
+  target_link_options(api_faults_test PRIVATE LINKER:--wrap=${function})
 endforeach()
 
 add_subdirectory(cli)

@@ -145,8 +145,7 @@ class RUNNEL_API Dataset {
 
   // `function` takes an element's components and returns the new one, in one of two ways:
   //   - as Exprs (graph_builder.h), returning an Expr or a std::tuple of them: it is traced into a graph,
-  //   which
-  //     is fused with its neighbours and runs on whole batches where it can;
+  //     which is fused with its neighbours and runs on whole batches where it can;
   //   - as plain scalars, returning a scalar: it is called for each element.
   // With `parallel_calls`, or kAutotune, it runs on several threads at once. The order stays.
   template <class F>

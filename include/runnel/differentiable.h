@@ -3,7 +3,6 @@
 #pragma once
 
 #include <concepts>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -11,21 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "runnel/export.h"
+#include "runnel/status_error.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
-
-// How a formula fails, having no place to return a status. Gradient and ValueWithPullback catch it and return
-// its status; elsewhere it reaches the caller.
-class RUNNEL_API StatusError : public std::runtime_error {
- public:
-  explicit StatusError(absl::Status status)
-      : std::runtime_error(std::string(status.message())), status_(std::move(status)) {}
-  const absl::Status& status() const { return status_; }
-
- private:
-  absl::Status status_;
-};
 
 // Specialise this to make a type of your own Differentiable, as the ones below do.
 template <class T>

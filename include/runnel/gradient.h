@@ -5,12 +5,10 @@
 //
 // `f` is a generic lambda of one Differentiable argument, whose tuples and vectors arrive as tuples and
 // vectors. What their parts are depends on whether any is a Tensor:
-//   - If none is, they are Active values (active.h). `f` runs once, and its derivative is inlined. This needs
-//   no
-//     linking to Runnel, and gives first derivatives only.
+//   - If none is, they are Active values (active.h). `f` runs once, and its derivative is inlined. This
+//     needs no linking to Runnel, and gives first derivatives only.
 //   - Otherwise all are Expr<T> (graph_builder.h), where T is float unless the call says Gradient<double>.
-//   `f` is
-//     traced and compiled at each call; derivatives.h compiles once for many.
+//     `f` is traced and compiled at each call; derivatives.h compiles once for many.
 #pragma once
 
 #include <array>

@@ -2,8 +2,7 @@
 // then optimises as it would a model's.
 //
 //   dataset.Map([](runnel::Expr<int64_t> i) { return (i * 3 + 1).Cast<float>(); });
-//   dataset.Map([](runnel::Expr<std::string> line) { return runnel::CallOp<int32_t>("StringLength", {line});
-//   });
+//   dataset.Map([](runnel::Expr<std::string> s) { return runnel::CallOp<int32_t>("StringLength", {s}); });
 //
 // A function may be traced several times, on any thread, so it must have no other effect. An op that cannot
 // be built ends the trace with an exception, which the function must let through: its caller gets a status.
@@ -23,6 +22,7 @@
 #include <vector>
 
 #include "runnel/export.h"
+#include "runnel/scalar.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
@@ -37,6 +37,8 @@ class RUNNEL_API Symbol {
 
   // A constant in the same graph.
   Symbol Constant(Tensor value) const;
+  // An error if that dtype cannot hold it; see Scalar::ToTensor.
+  Symbol Constant(Scalar value, DType dtype) const;
 
  protected:
   void RequireDType(DType dtype) const;
@@ -125,6 +127,33 @@ class Expr : public Symbol {
     return CallOp<Result>(op, {a.In(graph), b.In(graph)});
   }
 };
+
+// A tensor whose shape is the integer vector `shape`, with `value` everywhere.
+template <ElementType T>
+Expr<T> Fill(const Symbol& shape, Scalar value) {
+  return CallOp<T>("Fill", {shape, shape.Constant(value, kDTypeOf<T>)});
+}
+
+// `x` with that many elements of `value` before and after it along each axis.
+template <ElementType T>
+Expr<T> Pad(const Expr<T>& x, const std::vector<std::pair<int64_t, int64_t>>& counts, Scalar value = 0) {
+  std::vector<int64_t> flat;
+  for (const auto& [before, after] : counts) flat.insert(flat.end(), {before, after});
+  const Symbol paddings = x.Constant(Tensor::Vector(flat).View({static_cast<int64_t>(counts.size()), 2}));
+  return CallOp<T>("PadV2", {x, paddings, x.Constant(value, kDTypeOf<T>)});
+}
+
+// The vector from `start` up to, and without, the scalar `limit`.
+template <ElementType T>
+Expr<T> Range(Scalar start, const Expr<T>& limit, Scalar step = 1) {
+  return CallOp<T>("Range", {limit.Constant(start, kDTypeOf<T>), limit, limit.Constant(step, kDTypeOf<T>)});
+}
+
+// The same up to a number, in the graph that `any` belongs to.
+template <ElementType T>
+Expr<T> Range(const Symbol& any, Scalar start, Scalar limit, Scalar step = 1) {
+  return Range(start, Expr<T>(any.Constant(limit, kDTypeOf<T>)), step);
+}
 
 // A function that builds a graph.
 class RUNNEL_API GraphFunction {

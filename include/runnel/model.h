@@ -153,6 +153,8 @@ struct RequestInfo {
   std::vector<std::string> ops;  // Sorted.
   std::vector<std::string> missing_ops;
   absl::Status missing_data = {};  // Why the values of its variables, or its assets, cannot be had.
+  // In a variable, table or iterator, so that borrowed memory must outlive the run.
+  bool may_keep_feeds = false;
 
   bool can_run() const { return missing_ops.empty() && missing_data.ok(); }
 };

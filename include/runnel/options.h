@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ struct SessionOptions {
   int64_t max_nodes = 8'000'000;
   // Checks the graph after each pass, which finds faults in Runnel or in a device, and slows planning.
   bool verify = false;
+  // For the device to read. The TPU's are in docs/tpu.md.
+  std::map<std::string, std::string> device_options = {};
   // Where a graph overrides a gradient, as tf.custom_gradient does, but the file lacks the function, takes
   // the gradient of the ops inside. Otherwise differentiating there is NOT_FOUND.
   bool allow_unsaved_gradients = false;

@@ -6,18 +6,32 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "api/sessions.h"
 #include "api/trace.h"
-#include "ops/families.h"
-#include "ops/host/added_ops.h"
+#include "core/append_only_list.h"
+#include "executor/plugins.h"
+#include "frontends/tensorflow/lowering.h"
 
 namespace runnel {
 namespace {
 
-struct Registered : AddedOp {
+struct Registered {
   CustomOp op;
+  HostDef def;
   std::string inputs;  // What the signature's names point into.
   std::string outputs;
 };
+
+// Every custom op of the process, whichever sessions have it.
+AppendOnlyList<std::unique_ptr<const Registered>>& CustomOps() {
+  static auto* const kOps = new AppendOnlyList<std::unique_ptr<const Registered>>;
+  return *kOps;
+}
+
+const Registered* FindCustomOp(std::string_view name) {
+  const auto* found = CustomOps().Find([&](const auto& each) { return each->op.name == name; });
+  return found == nullptr ? nullptr : found->get();
+}
 
 template <class Body>
 auto CatchingExceptions(const Body& body) -> decltype(body()) {
@@ -31,8 +45,7 @@ auto CatchingExceptions(const Body& body) -> decltype(body()) {
 // Plans trust the types of values, so whatever the user's code returns is checked.
 class CustomNode final : public OpKernel {
  public:
-  explicit CustomNode(const NodeSpec& node)
-      : op_(static_cast<const Registered*>(FindAddedOp(node.op()))->op), attrs_(node.attrs()) {
+  explicit CustomNode(const NodeSpec& node) : op_(FindCustomOp(node.op())->op), attrs_(node.attrs()) {
     output_dtypes = node.outputs();
   }
 
@@ -122,22 +135,24 @@ absl::Status Register(CustomOp op) {
   auto added = std::make_unique<Registered>();
   ASSIGN_OR_RETURN(added->inputs, Spelled(op.inputs));
   ASSIGN_OR_RETURN(added->outputs, Spelled(op.outputs));
-  added->signature = {ParseArguments(added->inputs), ParseArguments(added->outputs), op.defaults,
-                      op.stateful};
   added->def = {.name = op.name,
                 .traits = {.effect = op.stateful ? Effect::kWrites : Effect::kNone},
                 .def = {.has_gradient = op.gradient != nullptr,
                         .parse = [](NodeSpec& node) -> std::shared_ptr<OpKernel> {
                           return std::make_shared<CustomNode>(node);
                         }}};
-  added->lowering.build = [](SourceNode& node) {
-    return node.builder().AddHost(node.op(), node.inputs(), node.attrs());
-  };
-  const bool is_taken =
-      BuiltinOps().FindHost(op.name) != nullptr || BuiltinOps().FindLowering(op.name) != nullptr;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (FindCustomOp(op.name) != nullptr || ProcessOps().FindHost(op.name) != nullptr ||
+      FindLowering(ProcessOps(), op.name) != nullptr)
+    return absl::AlreadyExistsError("there is an op of that name");
+  AddSignature(op.name,
+               {ParseArguments(added->inputs), ParseArguments(added->outputs), op.defaults, op.stateful});
   added->op = std::move(op);
-  return !is_taken && AddOp(std::move(added)) ? absl::OkStatus()
-                                              : absl::AlreadyExistsError("there is an op of that name");
+  const HostDef& def = added->def;
+  CustomOps().Add(std::move(added));
+  if (!AddToLoadingPlugin(def)) ProcessOps().AddCustom(def);
+  return absl::OkStatus();
 }
 
 }  // namespace

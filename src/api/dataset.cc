@@ -1,9 +1,10 @@
 // Loading, describing and iterating the public Dataset.
 #include "api/dataset_impl.h"
 #include "api/model_impl.h"
+#include "api/sessions.h"
 #include "core/dtypes.h"
 #include "core/elements.h"
-#include "ops/data/graph_def.h"
+#include "frontends/tensorflow/pipeline_graph.h"
 #include "ops/data/pipeline.h"
 
 namespace runnel {
@@ -16,7 +17,7 @@ static_assert(kInfiniteCardinality == data::Cardinality::kInfinite &&
 std::string ShortArguments(const data::Dataset& dataset) {
   constexpr int64_t kMaxShown = 4;
   std::string text;
-  for (const SourceNode::Group& group : dataset.stage()->groups) {
+  for (const InputGroup& group : dataset.stage()->groups) {
     if (group.count != 1 || group.name == "components" || group.name.ends_with("arguments")) continue;
     const Tensor& value = dataset.arguments()[group.start];
     if (kHandles.contains(value.dtype()) || value.rank() > 1 || value.size() == 0) continue;
@@ -51,9 +52,9 @@ StageInfo DescribeStage(Context& context, const data::Dataset& dataset) {
 absl::StatusOr<Dataset::Impl::Instance> Dataset::Impl::Instantiate(const RunOptions& run) {
   const std::lock_guard lock(mutex_);
   if (instance_.session == nullptr) {
-    ASSIGN_OR_RETURN(instance_.session, Session::Create(options_));
+    ASSIGN_OR_RETURN(instance_.session, NewSession(options_));
   }
-  return data::Catching([&]() -> absl::StatusOr<Instance> {
+  return Catching([&]() -> absl::StatusOr<Instance> {
     Context context(instance_.session->environment(), run);
     if (instance_.dataset == nullptr) instance_.dataset = Make(context);
     return instance_;
@@ -116,16 +117,14 @@ absl::StatusOr<Dataset> Dataset::Load(const std::string& path, const SessionOpti
 absl::StatusOr<Dataset> Dataset::FromModel(const Model& model, const RunOptions& run) {
   const std::shared_ptr<Session>& session = model.impl()->session();
   const auto recipe = [source = model.impl()->source()](Context& context) {
-    return OrThrow(data::DatasetFromGraph(context, *source));
+    return OrThrow(DatasetFromGraph(context, *source));
   };
   auto impl = std::make_shared<Impl>(recipe, session->environment().options(), session);
   RETURN_IF_ERROR(impl->Instantiate(run).status());
   return Dataset(std::move(impl));
 }
 
-bool Dataset::IsPipeline(const Model& model) {
-  return data::PipelineResult(*model.impl()->source()).has_value();
-}
+bool Dataset::IsPipeline(const Model& model) { return PipelineResult(*model.impl()->source()).has_value(); }
 
 absl::StatusOr<int64_t> Dataset::Cardinality() const {
   ASSIGN_OR_RETURN(const Impl::Instance instance, impl_->Instantiate());
@@ -141,7 +140,7 @@ absl::StatusOr<StageInfo> Dataset::Describe() const {
 
 absl::StatusOr<Iterator> Dataset::Iterate() const {
   ASSIGN_OR_RETURN(const Impl::Instance instance, impl_->Instantiate());
-  return data::Catching([&]() -> absl::StatusOr<Iterator> {
+  return Catching([&]() -> absl::StatusOr<Iterator> {
     return Iterator(std::make_unique<Iterator::Impl>(instance, Context(instance.session->environment())));
   });
 }

@@ -14,7 +14,7 @@ namespace runnel {
 // A way to make a dataset in any session, and the one made when it was first needed. Thread-safe.
 class Dataset::Impl {
  public:
-  using Recipe = std::function<data::DatasetPtr(Context&)>;  // Throws BuildError.
+  using Recipe = std::function<data::DatasetPtr(Context&)>;  // Throws StatusError.
 
   struct Instance {
     std::shared_ptr<Session> session;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/plan_impl.h"
+#include "api/sessions.h"
 #include "api/trace.h"
 #include "core/dtypes.h"
 #include "frontends/tensorflow/request.h"
@@ -75,13 +76,13 @@ Values InlineForeign(Builder& builder, const Plan::Impl& plan, const Values& arg
 
 absl::StatusOr<Plan> CompileFunction(GraphFunction function, std::vector<TensorInfo> inputs,
                                      const SessionOptions& options) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Plan> {
+  return Catching([&]() -> absl::StatusOr<Plan> {
     std::vector<TensorType> types;
     for (const TensorInfo& input : inputs) {
       if (input.dtype == DType::kInvalid) return Invalid("input ", input.name, " needs a dtype");
       types.push_back({input.dtype, input.shape});
     }
-    ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create(options));
+    ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession(options));
     const Recipe recipe = Trace::RecipeOf(std::move(function));
     Context context(session->environment());
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph,

@@ -1,116 +1,86 @@
 #include "runnel/graph_def.h"
 
-#include <re2/re2.h>
+#include <google/protobuf/util/message_differencer.h>
 
-#include <set>
-
-#include "api/plan_impl.h"
-#include "api/trace.h"
-#include "ops/host/attr_proto.h"
+#include "api/model_impl.h"
+#include "api/sessions.h"
+#include "formats/tensor_proto.h"
+#include "frontends/tensorflow/source_body.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
+#include "runnel/proto/meta_graph.pb.h"
 
 namespace runnel {
-namespace {
 
-// TensorFlow 2.16's. A lower one would have newer readers apply the rules of old graphs.
-constexpr int kProducer = 1766;
+GraphDef::GraphDef(const Model& model) : source_(model.impl()->source()) {}
 
-class GraphWriter final : public Trace::Listener {
- public:
-  // `reserved` are the names of the inputs and outputs.
-  explicit GraphWriter(std::span<const std::string> reserved) {
-    for (const std::string& name : reserved) {
-      Require(RE2::FullMatch(name, "[A-Za-z0-9.][A-Za-z0-9_./>-]*"), "TensorFlow allows no node the name \"",
-              name, '"');
-      Require(taken_.insert(name).second, "two inputs or outputs are named ", name);
+absl::StatusOr<GraphDef> GraphDef::Import(std::string_view bytes, const ImportOptions& options) const {
+  auto whole = std::make_shared<proto::GraphDef>();
+  if (bytes.size() > INT32_MAX || !whole->ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return Invalid("the buffer does not hold a GraphDef");
+  }
+  const std::string prefix =
+      options.prefix.empty() || options.prefix.ends_with('/') ? options.prefix : options.prefix + "/";
+  for (proto::NodeDef& node : *whole->mutable_node()) {
+    node.mutable_name()->insert(0, prefix);
+    for (std::string& input : *node.mutable_input()) input.insert(input.starts_with('^') ? 1 : 0, prefix);
+    if (node.device().empty()) node.set_device(options.default_device);
+  }
+  if (source_ != nullptr) {
+    auto& functions = *whole->mutable_library()->mutable_function();
+    const auto is_known = [&](const proto::FunctionDef& function) {
+      const proto::FunctionDef* known = source_->FindFunction(function.signature().name());
+      return known != nullptr && google::protobuf::util::MessageDifferencer::Equals(*known, function);
+    };
+    functions.erase(std::remove_if(functions.begin(), functions.end(), is_known), functions.end());
+    for (const proto::FunctionDef& function : functions) {
+      if (source_->FindFunction(function.signature().name()) == nullptr) continue;
+      return Invalid("the graph has another function named ", function.signature().name());
     }
-    graph_.mutable_versions()->set_producer(kProducer);
+    const auto added = std::exchange(whole, std::make_shared<proto::GraphDef>(source_->proto()));
+    whole->MergeFrom(*added);
   }
-
-  void AddInput(const TensorInfo& input, const Symbol& symbol) {
-    AddNode(input.name, "Placeholder", {}, {{"dtype", input.dtype}, {"shape", input.shape}});
-    tensors_[Trace::IndexOf(symbol)] = input.name;
-  }
-  void AddOutput(const std::string& name, const Symbol& symbol) {
-    AddNode(name, "Identity", {&symbol, 1}, {{"T", symbol.dtype()}});
-  }
-
-  void OnOp(std::string_view op, std::span<const Symbol> inputs, const Attrs& attrs,
-            std::span<const Symbol> outputs) override {
-    std::string name;
-    while (name.empty() || !taken_.insert(name).second) name = Cat(op, '_', ++counter_);
-    const bool is_constant = inputs.empty();
-    AddNode(
-        name, op, inputs,
-        is_constant
-            ? attrs
-            : Bind(SignatureOf(op), attrs, Trace::Of(inputs[0]).ValuesOf(inputs), /*is_kernel=*/false).attrs);
-    for (size_t i = 0; i < outputs.size(); ++i) tensors_[Trace::IndexOf(outputs[i])] = Cat(name, ':', i);
-  }
-  void OnAlias(const Symbol& original, const Symbol& alias) override {
-    tensors_[Trace::IndexOf(alias)] = TensorOf(original);
-  }
-
-  absl::StatusOr<std::string> Serialize() const {
-    if (graph_.ByteSizeLong() > INT32_MAX) return Exhausted("a GraphDef cannot hold more than 2 GB");
-    return graph_.SerializeAsString();
-  }
-
- private:
-  std::string TensorOf(const Symbol& symbol) const {
-    const auto found = tensors_.find(Trace::IndexOf(symbol));
-    if (found == tensors_.end()) Throw(Unimplemented("a function that calls a plan cannot be saved"));
-    return found->second;
-  }
-
-  void AddNode(const std::string& name, std::string_view op, std::span<const Symbol> inputs,
-               const Attrs& attrs) {
-    proto::NodeDef& node = *graph_.add_node();
-    node.set_name(name);
-    node.set_op(std::string(op));
-    for (const Symbol& input : inputs) node.add_input(TensorOf(input));
-    for (const auto& [key, value] : attrs.entries()) {
-      proto::AttrEntry& entry = *node.add_attr();
-      entry.set_key(key);
-      OrThrow(AttrToProto(value, *entry.mutable_value()));
-    }
-  }
-
-  proto::GraphDef graph_;
-  std::set<std::string> taken_;
-  std::map<size_t, std::string> tensors_;  // By a symbol's index.
-  int64_t counter_ = 0;
-};
-
-}  // namespace
-
-absl::StatusOr<std::string> ToGraphDef(GraphFunction function, const std::vector<TensorInfo>& inputs,
-                                       const std::vector<std::string>& outputs) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::string> {
-    if (inputs.empty()) return Invalid("the function needs an input");
-    std::vector<std::string> names = outputs;
-    std::vector<TensorType> types;
-    for (const TensorInfo& input : inputs) {
-      if (input.dtype == DType::kInvalid) return Invalid("input ", input.name, " needs a dtype");
-      names.push_back(input.name);
-      types.push_back({input.dtype, input.shape});
-    }
-    std::optional<GraphWriter> writer;
-    const GraphFunction recorded(GraphFunction::Body([&](std::span<const Symbol> args) {
-      Trace::Of(args[0]).set_listener(&writer.emplace(names));
-      for (size_t i = 0; i < args.size(); ++i) writer->AddInput(inputs[i], args[i]);
-      std::vector<Symbol> results = function.body()(args);
-      Require(results.size() == outputs.size(), "the function gives ", results.size(), " results, but ",
-              outputs.size(), " are named");
-      for (size_t i = 0; i < results.size(); ++i) writer->AddOutput(outputs[i], results[i]);
-      return results;
-    }));
-    ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create({.threads = 1}));
-    Context context(session->environment());
-    RETURN_IF_ERROR(BuildGraph(context, types, Trace::RecipeOf(recorded), {.optimize = false}).status());
-    return writer->Serialize();
-  });
+  GraphDef joined;
+  ASSIGN_OR_RETURN(joined.source_, SourceGraph::Create(whole));
+  return joined;
 }
+
+int GraphDef::node_count() const { return empty() ? 0 : source_->proto().node_size(); }
+
+GraphDefNode GraphDef::node(int position) const {
+  const BodyNode& source = source_->main_body().nodes().at(position);
+  GraphDefNode node{.name = source.def->name(),
+                    .op = source.def->op(),
+                    .device = source.def->device(),
+                    .control_inputs = {source.controls.begin(), source.controls.end()}};
+  for (const Edge input : source.inputs) node.inputs.push_back({input.node, input.index});
+  const OpSignature* signature = FindSignature(node.op);
+  for (const DType dtype : DeclaredOutputs(*source.def, *source_).value_or(std::vector<DType>())) {
+    const size_t i = node.outputs.size();
+    node.outputs.push_back(
+        {dtype, signature != nullptr && i < signature->outputs.size() && signature->outputs[i].is_ref});
+  }
+  return node;
+}
+
+absl::StatusOr<Shape> GraphDef::ShapeOf(const std::string& tensor) const {
+  const Namespace names{.source = source_};
+  if (names.source == nullptr) return Invalid("the graph is empty");
+  ASSIGN_OR_RETURN(const TensorType declared, DeclaredType(*names.source, tensor));
+  if (declared.shape.has_rank()) return declared.shape;
+  ASSIGN_OR_RETURN(const ResolvedRequest request, names.Resolve({.fetches = {tensor}}, ProcessOps()));
+  std::vector<TensorType> types;
+  for (const TensorInfo& input : request.inputs) types.push_back({input.dtype, input.shape});
+  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession({.threads = 1}));
+  Context context(session->environment());
+  const auto built = BuildGraph(context, types, RecipeOf(names.source, request), {.optimize = false});
+  return built.ok() ? (*built)->type((*built)->results[0]).shape : Shape::UnknownRank();
+}
+
+std::string GraphDef::Serialize() const { return empty() ? "" : source_->proto().SerializeAsString(); }
+
+std::string SerializeMetaGraph(const Model& model) { return model.impl()->file().meta->SerializeAsString(); }
+
+absl::StatusOr<DType> DTypeFromTensorFlow(int number) { return DTypeFromProto(number); }
 
 }  // namespace runnel

@@ -4,18 +4,20 @@
 #include <array>
 
 #include "api/plan_impl.h"
+#include "api/sessions.h"
 #include "core/elements.h"
 #include "executor/plugins.h"
 #include "executor/session.h"
+#include "frontends/tensorflow/lowering.h"
 #include "graph/core_ops.h"
-#include "graph/registry.h"
 #include "ops/host/signature.h"
+#include "re2/re2.h"
 
 namespace runnel {
 namespace {
 
-// A lowering is code, so the way to learn which core ops it builds is to run it. A Sample is one guess at a
-// node that it accepts. Shapes need not agree, since that fails only when a node runs.
+// A lowering is code, so the way to learn which core ops it builds is to run it. A Sample is a small node to
+// try it on. Shapes need not agree, since that fails only when a node runs.
 struct Sample {
   static constexpr int64_t kSize = 2;
 
@@ -127,15 +129,65 @@ bool IsDifferentiable(const Graph& graph) {
   return worst(graph.results) == kOpen;
 }
 
-// These only route values, so they have whatever gradient and device the nodes around or inside them have.
-bool IsStructural(std::string_view op) {
-  for (const std::string_view prefix : {"_", "Ref", "Stateless", "Stateful"}) {
-    if (op.starts_with(prefix)) op.remove_prefix(prefix.size());
+// What an op is made of, as far as devices and gradients go.
+struct Makeup {
+  bool has_gradient = false;
+  std::vector<OpId> parts;
+};
+
+// The lowerings that an example would not show: they need a function, or attributes that must agree.
+const Makeup* DeclaredMakeup(const std::string& op) {
+  struct Entry {
+    Makeup makeup;
+    RE2 names;
+  };
+  static const Entry kDeclared[] = {
+      // These only route values, so they have the gradient and the device of what is inside or around them.
+      {{true, {OpId::kIf, OpId::kWhile}},
+       "(_|Ref|Stateless|Stateful|Xla|TPU)?(If|Case|While|For|PartitionedCall|SwitchN?|Merge|Enter|Exit|"
+       "NextIteration)|BatchFunction|RemoteCall|SymbolicGradient|_ListToArray"},
+      {{false, {}}, "(Host)?Const|Placeholder(V2)?|DeviceIndex|LoopCond"},
+      {{true, {OpId::kReverse}}, "Reverse"},
+      {{true, {OpId::kTopIndices, OpId::kGather}}, "(Approx)?TopK"},
+      {{false, {OpId::kGather, OpId::kReduce}}, "InTopK"},
+      {{true, {OpId::kMatMul, OpId::kConcat}}, "LSTMBlockCellGrad|BlockLSTMGrad(V2)?"},
+      {{true, {OpId::kConcat, OpId::kSlice}}, "CudnnRNN(CanonicalToParams|ParamsToCanonical)(V2)?"},
+      {{false, {OpId::kListReserve}}, "TensorListReserve"},
+      {{false, {OpId::kListEmpty}}, "EmptyTensorList"},
+      {{true, {OpId::kReplicaSum}}, "CrossReplicaSum"},
+      {{true, {OpId::kReplicaExchange}}, "AllToAll"},
+      {{false, {OpId::kCallModule}}, "XlaCallModule"},
+      {{false, {OpId::kCast, OpId::kRound}},
+       "Quantized(Add|BiasAdd|Conv2D|MatMul|Mul|Relu[6X]?)|Requantize|QuantizeDownAndShrinkRange"},
+      {{true, {OpId::kHost}},
+       "(Batch)?MatrixSolveLs|Fractional(Avg|Max)Pool|SparseConcat|"
+       "TensorArray(Concat|Gather|Read|Scatter|Split|Write)V2"},
+      {{false, {OpId::kHost}},
+       "(Anonymous)?(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?|AudioSpectrogram|(Resource)?CountUpTo|"
+       "(Dense|Ragged|Sparse)CountSparseOutput|(DenseToDense|DenseToSparse|SparseToSparse)SetOperation|"
+       "(Log)?UniformCandidateSampler|(Stateless)?(Parameterized)?TruncatedNormal|Random(StandardNormal|"
+       "Uniform)|"
+       "Parse(Example(V2)?|SingleExample)|Stack|TemporaryVariable|VarHandleOp|"
+       "TensorArray(Grad)?(V2)?|TensorArray(Close|Size)V2"},
+  };
+  for (const Entry& entry : kDeclared) {
+    if (RE2::FullMatch(op, entry.names)) return &entry.makeup;
   }
-  constexpr std::array<std::string_view, 11> kOps = {"If",     "Case",    "While", "For",   "PartitionedCall",
-                                                     "Switch", "SwitchN", "Merge", "Enter", "NextIteration",
-                                                     "Exit"};
-  return std::find(kOps.begin(), kOps.end(), op) != kOps.end();
+  return nullptr;
+}
+
+Makeup MakeupOf(const std::string& op, Context& context) {
+  const HostDef* def = context.environment().ops().FindHost(op);
+  if (def != nullptr && def->has_signature) return {def->def.has_gradient, {OpId::kHost}};
+  if (const Makeup* declared = DeclaredMakeup(op)) return *declared;
+  const std::shared_ptr<const Graph> graph = LowerSample(op, context);
+  if (graph == nullptr) Throw(Internal(op, " takes no example node, so DeclaredMakeup must list it"));
+  Makeup makeup{IsDifferentiable(*graph)};
+  for (const Node& node : graph->nodes) {
+    if (node.op != OpId::kArg && node.op != OpId::kConst && node.op != OpId::kCustomGradient)
+      makeup.parts.push_back(node.op.id());
+  }
+  return makeup;
 }
 
 using Devices = std::vector<std::unique_ptr<Device>>;
@@ -149,22 +201,8 @@ std::vector<const Device*> AllOf(const Session& session, const Devices& others) 
 }
 
 OpInfo Examine(const std::string& op, const std::vector<const Device*>& devices, Context& context) {
-  const HostDef* def = context.environment().ops().FindHost(op);
-  OpInfo info{.name = op};
-  std::vector<OpId> parts = {OpId::kHost};
-  if (IsStructural(op)) {
-    info.has_gradient = true;
-    parts = {OpId::kIf, OpId::kWhile};
-  } else if (def != nullptr && def->has_signature) {
-    info.has_gradient = def->def.has_gradient;
-  } else if (const std::shared_ptr<const Graph> graph = LowerSample(op, context)) {
-    info.has_gradient = IsDifferentiable(*graph);
-    parts.clear();
-    for (const Node& node : graph->nodes) {
-      if (node.op != OpId::kArg && node.op != OpId::kConst && node.op != OpId::kCustomGradient)
-        parts.push_back(node.op.id());
-    }
-  }
+  const auto [has_gradient, parts] = MakeupOf(op, context);
+  OpInfo info{op, has_gradient};
   for (const Device* device : devices) {
     if (std::all_of(parts.begin(), parts.end(), [&](OpId part) { return device->Supports(part); })) {
       info.devices.emplace_back(device->name());
@@ -177,12 +215,12 @@ OpInfo Examine(const std::string& op, const std::vector<const Device*>& devices,
 }  // namespace
 
 absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<OpInfo>> {
-    ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create(options));
+  return Catching([&]() -> absl::StatusOr<std::vector<OpInfo>> {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession(options));
     Context context(session->environment());
-    ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(options));
+    ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(session->environment().options()));
     std::vector<OpInfo> ops;
-    for (const std::string& op : context.environment().ops().lowered_names()) {
+    for (const std::string& op : RunnableOps(context.environment().ops())) {
       ops.push_back(Examine(op, AllOf(*session, others), context));
     }
     return ops;
@@ -190,8 +228,8 @@ absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options) {
 }
 
 absl::StatusOr<std::vector<DeviceInfo>> ListDevices(const SessionOptions& options) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create(options));
-  ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(options));
+  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession(options));
+  ASSIGN_OR_RETURN(const Devices others, MakeOtherDevices(session->environment().options()));
   std::vector<DeviceInfo> devices;
   for (const Device* device : AllOf(*session, others)) {
     devices.push_back({std::string(device->name()), device->Description()});

@@ -4,16 +4,25 @@
 
 #include "api/model_impl.h"
 #include "api/plan_impl.h"
+#include "frontends/tensorflow/lowering.h"
 #include "graph/builder.h"
-#include "graph/registry.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/meta_graph.pb.h"
 
 namespace runnel {
+namespace {
+
+bool MayKeepInputs(const std::string& op) {
+  const OpSignature* signature = FindSignature(op);
+  const bool only_reads = op == "VarHandleOp" || op == "ReadVariableOp" || op == "StatefulPartitionedCall";
+  return !only_reads && (signature == nullptr || signature->is_stateful);
+}
+
+}  // namespace
 
 absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& options,
                                   const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Model> {
+  return Catching([&]() -> absl::StatusOr<Model> {
     ASSIGN_OR_RETURN(ModelFile file, ReadModelFile(path, options.tags));
     ASSIGN_OR_RETURN(std::shared_ptr<Impl> impl, Impl::Create(std::move(file), options, run));
     return Model(std::move(impl));
@@ -22,7 +31,7 @@ absl::StatusOr<Model> Model::Load(const std::string& path, const LoadOptions& op
 
 absl::StatusOr<Model> Model::Parse(std::string_view bytes, const LoadOptions& options,
                                    const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Model> {
+  return Catching([&]() -> absl::StatusOr<Model> {
     ASSIGN_OR_RETURN(ModelFile file, ParseModelFile(std::string(bytes), options.tags));
     ASSIGN_OR_RETURN(std::shared_ptr<Impl> impl, Impl::Create(std::move(file), options, run));
     return Model(std::move(impl));
@@ -32,7 +41,7 @@ absl::StatusOr<Model> Model::Parse(std::string_view bytes, const LoadOptions& op
 const std::vector<Signature>& Model::signatures() const { return impl_->names().signatures; }
 
 absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& run) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Plan> {
+  return Catching([&]() -> absl::StatusOr<Plan> {
     ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl_->Resolve(request));
     RETURN_IF_ERROR(impl_->Prepare(resolved, run));
     // Fetching a resource variable gives its value, as fetching a TF1 one does.
@@ -71,17 +80,21 @@ ModelInfo Model::Describe() const {
   }
   for (const auto& [op, nodes] : counts) {
     if (impl_->source()->FindFunction(op) != nullptr) continue;  // A call.
-    const Lowering* lowering = impl_->session()->environment().ops().FindLowering(op);
+    const Lowering* lowering = FindLowering(impl_->session()->environment().ops(), op);
     info.ops.push_back({op, nodes, lowering != nullptr && lowering->refusal.empty()});
   }
   return info;
 }
 
 absl::StatusOr<RequestInfo> Model::Describe(const Request& request) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<RequestInfo> {
+  return Catching([&]() -> absl::StatusOr<RequestInfo> {
     ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl_->Resolve(request));
-    return RequestInfo{resolved.inputs, resolved.outputs, resolved.survey.ops, resolved.survey.missing_ops,
-                       impl_->MissingData(resolved)};
+    return RequestInfo{resolved.inputs,
+                       resolved.outputs,
+                       resolved.survey.ops,
+                       resolved.survey.missing_ops,
+                       impl_->MissingData(resolved),
+                       std::any_of(resolved.survey.ops.begin(), resolved.survey.ops.end(), MayKeepInputs)};
   });
 }
 

@@ -11,7 +11,7 @@ namespace runnel {
 
 absl::StatusOr<Plan> Model::CompileGradient(const Request& request, const std::vector<std::string>& wrt,
                                             const RunOptions& run) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Plan> {
+  return Catching([&]() -> absl::StatusOr<Plan> {
     ASSIGN_OR_RETURN(const ResolvedRequest forward, impl_->Resolve(request));
     // The sources are fetched too, as one that nothing depends on still gives its gradient a shape.
     Request whole = request;

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
+#include "api/sessions.h"
 #include "core/interruption.h"
 #include "core/variable.h"
 #include "executor/callable.h"
@@ -43,7 +44,7 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   auto model = std::make_shared<Impl>();
   model->file_ = file;
   // First, as its plugins may add ops that the graph uses.
-  ASSIGN_OR_RETURN(model->session_, Session::Create(WithOwnFilesReadable(file, options)));
+  ASSIGN_OR_RETURN(model->session_, NewSession(WithOwnFilesReadable(file, options)));
   RETURN_IF_ERROR(at_file(AttachCustomGradients(file)));
   absl::StatusOr<Namespace> names = ReadNamespace(file);
   RETURN_IF_ERROR(at_file(names.status()));

@@ -93,7 +93,7 @@ const std::vector<TensorInfo>& Plan::outputs() const { return impl_->outputs; }
 
 absl::StatusOr<std::vector<Tensor>> Plan::RunInOrder(std::span<const Tensor> feeds,
                                                      const RunOptions& options) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<Tensor>> {
+  return Catching([&]() -> absl::StatusOr<std::vector<Tensor>> {
     RETURN_IF_ERROR(CheckCount(inputs(), feeds.size()));
     for (size_t i = 0; i < feeds.size(); ++i) RETURN_IF_ERROR(CheckFeed(inputs()[i], feeds[i]));
     return impl_->callable.Run(feeds, options);
@@ -101,7 +101,7 @@ absl::StatusOr<std::vector<Tensor>> Plan::RunInOrder(std::span<const Tensor> fee
 }
 
 absl::StatusOr<NamedTensors> Plan::Run(const NamedTensors& feeds, const RunOptions& options) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<NamedTensors> {
+  return Catching([&]() -> absl::StatusOr<NamedTensors> {
     ASSIGN_OR_RETURN(const std::vector<Tensor> ordered, InOrder(inputs(), feeds));
     ASSIGN_OR_RETURN(std::vector<Tensor> results, RunInOrder(ordered, options));
     NamedTensors named;
@@ -111,7 +111,7 @@ absl::StatusOr<NamedTensors> Plan::Run(const NamedTensors& feeds, const RunOptio
 }
 
 absl::Status Plan::Prepare(std::span<const Shape> shapes, const RunOptions& options) const {
-  return CatchingBadAlloc([&]() -> absl::Status {
+  return Catching([&]() -> absl::Status {
     ASSIGN_OR_RETURN(const std::vector<TensorType> types, InputTypes(*this, shapes));
     for (size_t i = 0; i < types.size(); ++i) {
       if (!types[i].shape.has_rank())
@@ -125,7 +125,7 @@ absl::Status Plan::Prepare(std::span<const Shape> shapes, const RunOptions& opti
 absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan, std::span<const Shape> shapes,
                                                            const RunOptions& options,
                                                            std::string_view last_pass) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
+  return Catching([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
     ASSIGN_OR_RETURN(const std::vector<TensorType> types, InputTypes(plan, shapes));
     Context context(plan.impl().session->environment(), options);
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> built, plan.impl().callable.Build(types, context));
@@ -135,7 +135,12 @@ absl::StatusOr<std::shared_ptr<const Graph>> PlacedGraphOf(const Plan& plan, std
 
 absl::StatusOr<std::string> Plan::Explain(std::span<const Shape> shapes, const RunOptions& options) const {
   ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed, PlacedGraphOf(*this, shapes, options));
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::string> { return placed->ToString(); });
+  return Catching([&]() -> absl::StatusOr<std::string> { return placed->ToString(); });
+}
+
+std::vector<Placement> PlacementsOf(const Plan& plan) {
+  const auto* device = dynamic_cast<const ReportingDevice*>(plan.impl().session->devices().front().get());
+  return device == nullptr ? std::vector<Placement>() : device->Placements();
 }
 
 }  // namespace runnel

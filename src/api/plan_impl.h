@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "core/exhaustion.h"
+#include "core/status.h"
 #include "executor/callable.h"
 #include "runnel/model.h"
 

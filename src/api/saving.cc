@@ -84,7 +84,7 @@ absl::StatusOr<std::vector<SavedTensor>> TensorsToSave(const Model& model, Conte
 }  // namespace
 
 absl::Status SaveCheckpoint(const Model& model, const std::string& prefix, const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::Status {
+  return Catching([&]() -> absl::Status {
     // The index is written last, and is what makes a checkpoint; an old one would describe the new data
     // meanwhile.
     const FileSystem files;
@@ -97,7 +97,7 @@ absl::Status SaveCheckpoint(const Model& model, const std::string& prefix, const
 }
 
 absl::Status SaveModel(const Model& model, const std::string& folder, const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::Status {
+  return Catching([&]() -> absl::Status {
     const ModelFile& file = model.impl()->file();
     if (file.format != ModelFormat::kSavedModel || file.path.empty())
       return FailedPrecondition(

@@ -10,7 +10,7 @@ Recipe Trace::RecipeOf(GraphFunction function) {
     const std::unique_ptr<Trace, decltype(end)> running(trace.get(), end);
     try {
       return trace->ValuesOf(function.body()(trace->SymbolsOf(args)));
-    } catch (const BuildError&) {
+    } catch (const StatusError&) {
       throw;
     } catch (const std::exception& error) {
       Throw(absl::UnknownError(Cat("the function threw an exception: ", error.what())));
@@ -55,6 +55,8 @@ Symbol Symbol::Constant(Tensor value) const {
     trace.listener()->OnOp("Const", {}, {{"dtype", value.dtype()}, {"value", value}}, outputs);
   return outputs[0];
 }
+
+Symbol Symbol::Constant(Scalar value, DType dtype) const { return Constant(OrThrow(value.ToTensor(dtype))); }
 
 void Symbol::RequireDType(DType dtype) const {
   Require(this->dtype() == dtype, "the function expects ", dtype, ", but the value is ", this->dtype());

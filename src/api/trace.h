@@ -22,7 +22,7 @@ class Trace : public std::enable_shared_from_this<Trace> {
 
   static Recipe RecipeOf(GraphFunction function);
 
-  // These throw BuildError for a symbol of a trace that has ended, or of another.
+  // These throw StatusError for a symbol of a trace that has ended, or of another.
   static Trace& Of(const Symbol& symbol);
   Value ValueOf(const Symbol& symbol) const;
   Values ValuesOf(std::span<const Symbol> symbols) const;

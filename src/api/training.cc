@@ -55,8 +55,8 @@ struct Trained {
 
 DType WideDType(DType dtype) { return kHalves.contains(dtype) ? DType::kFloat32 : dtype; }
 
-absl::StatusOr<Trained> Enlist(const TensorInfo& info, const std::variant<Sgd, Adam>& optimizer,
-                               Context& context) {
+absl::StatusOr<Trained> PrepareToTrain(const TensorInfo& info, const std::variant<Sgd, Adam>& optimizer,
+                                       Context& context) {
   State& state = context.environment().state();
   const std::shared_ptr<Variable> variable = Variable::Named(state, info.name, info.dtype, info.shape);
   ASSIGN_OR_RETURN(const Tensor value, variable->Read());
@@ -190,7 +190,7 @@ Recipe LossRecipe(Recipe model, int64_t input_count, const std::optional<GraphFu
 
 absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptions& options,
                                          const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Plan> {
+  return Catching([&]() -> absl::StatusOr<Plan> {
     Model::Impl& impl = *model.impl();
     ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl.Resolve(options.request));
     RETURN_IF_ERROR(impl.Prepare(resolved, run));
@@ -199,7 +199,7 @@ absl::StatusOr<Plan> CompileTrainingStep(const Model& model, const TrainingOptio
     Context context(impl.session()->environment(), run);
     std::vector<Trained> variables;
     for (const TensorInfo& variable : chosen) {
-      ASSIGN_OR_RETURN(variables.emplace_back(), Enlist(variable, options.optimizer, context));
+      ASSIGN_OR_RETURN(variables.emplace_back(), PrepareToTrain(variable, options.optimizer, context));
     }
 
     const Recipe loss =

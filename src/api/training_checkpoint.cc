@@ -20,20 +20,20 @@ constexpr std::string_view kVariablePrefix = "variables/";
 class Party {
  public:
   Party(const Plan& step, const RunOptions& run)
-      : ranks_(step.impl().is_distributed ? Ranks::OfProcess() : alone_), run_(run) {}
+      : ranks_(step.impl().is_distributed ? Communicator::OfProcess() : alone_), run_(run) {}
 
   int rank() const { return ranks_.rank(); }
   int size() const { return ranks_.size(); }
 
   absl::Status Agree(const absl::Status& mine) {
-    return mine.ok() ? ranks_.RollCall(run_, "save or restore its training", 0).status()
+    return mine.ok() ? ranks_.Handshake(run_, "save or restore its training", 0).status()
                      : ranks_.Fail(run_, mine);
   }
 
   absl::StatusOr<std::vector<std::string>> Gather(const absl::StatusOr<std::string>& mine) {
     if (!mine.ok()) return Agree(mine.status());
-    ASSIGN_OR_RETURN(const Ranks::Numbers sizes,
-                     ranks_.RollCall(run_, "save its training", std::ssize(*mine)));
+    ASSIGN_OR_RETURN(const Communicator::Numbers sizes,
+                     ranks_.Handshake(run_, "save its training", std::ssize(*mine)));
     std::string all(std::reduce(sizes.begin(), sizes.end()), '\0');
     RETURN_IF_ERROR(
         ranks_.Gather(std::as_bytes(std::span(*mine)), sizes, std::as_writable_bytes(std::span(all)).data()));
@@ -44,8 +44,8 @@ class Party {
   }
 
  private:
-  Ranks alone_;
-  Ranks& ranks_;
+  Communicator alone_;
+  Communicator& ranks_;
   const std::unique_lock<std::mutex> lock_ = ranks_.Lock();
   const RunOptions& run_;
 };
@@ -116,7 +116,7 @@ absl::Status ReadProgress(const Plan& step, Iterator& batches, const Party& part
 
 absl::Status SaveTraining(const Plan& step, Iterator& batches, const std::string& prefix,
                           const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::Status {
+  return Catching([&]() -> absl::Status {
     Party party(step, run);
     ASSIGN_OR_RETURN(const std::vector<std::string> iterators, party.Gather(batches.Save(run)));
     return party.Agree(party.rank() == 0 ? WriteProgress(step, iterators, prefix) : absl::OkStatus());
@@ -125,7 +125,7 @@ absl::Status SaveTraining(const Plan& step, Iterator& batches, const std::string
 
 absl::Status RestoreTraining(const Plan& step, Iterator& batches, const std::string& prefix,
                              const RunOptions& run) {
-  return CatchingBadAlloc([&]() -> absl::Status {
+  return Catching([&]() -> absl::Status {
     Party party(step, run);
     return party.Agree(ReadProgress(step, batches, party, prefix, run));
   });

@@ -49,9 +49,9 @@ class BatchSource {
 
       constexpr int64_t kEnded = -1;
       const int64_t rows = ended ? kEnded : batch_[0].rank() > 0 ? batch_[0].dim(0) : 1;
-      const auto lock = Ranks::OfProcess().Lock();
-      ASSIGN_OR_RETURN(const Ranks::Numbers all,
-                       Ranks::OfProcess().RollCall(run, "take a training step", rows));
+      const auto lock = Communicator::OfProcess().Lock();
+      ASSIGN_OR_RETURN(const Communicator::Numbers all,
+                       Communicator::OfProcess().Handshake(run, "take a training step", rows));
       const int64_t most = *std::max_element(all.begin(), all.end());
       if (most == kEnded) return nullptr;
       if (most == 0) continue;
@@ -104,8 +104,8 @@ absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batche
 
 absl::Status Shared(const Plan& step, const absl::Status& error, const RunOptions& run) {
   if (!step.impl().is_distributed) return error;
-  const auto lock = Ranks::OfProcess().Lock();
-  return Ranks::OfProcess().Fail(run, error);
+  const auto lock = Communicator::OfProcess().Lock();
+  return Communicator::OfProcess().Fail(run, error);
 }
 
 }  // namespace
@@ -114,7 +114,7 @@ absl::StatusOr<std::vector<double>> TrainSteps(const Plan& step, Iterator& batch
                                                const RunOptions& run,
                                                const std::vector<InputBinding>& bindings) {
   absl::StatusOr<std::vector<double>> losses =
-      CatchingBadAlloc([&] { return TakeSteps(step, batches, most_steps, run, bindings); });
+      Catching([&] { return TakeSteps(step, batches, most_steps, run, bindings); });
   return losses.ok() ? losses : Shared(step, losses.status(), run);
 }
 

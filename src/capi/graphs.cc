@@ -1,103 +1,53 @@
-#include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
 
 #include "capi/objects.h"
-#include "frontends/tensorflow/import.h"
-#include "frontends/tensorflow/request.h"
-#include "frontends/tensorflow/source_body.h"
-#include "ops/families.h"
-#include "ops/host/signature.h"
-#include "runnel/proto/graph.pb.h"
 
-struct TF_ImportGraphDefOptions {
-  std::string prefix;
-  std::string default_device;
-};
+struct TF_ImportGraphDefOptions : runnel::GraphDef::ImportOptions {};
 
 namespace runnel::capi {
 namespace {
 
 constexpr TF_DataType kReferenceOffset = 100;  // From a dtype's number to that of a TF1 reference to one.
 
-absl::Status ImportGraph(GraphState& graph, const TF_Buffer& bytes, const TF_ImportGraphDefOptions& options) {
-  auto whole = std::make_shared<proto::GraphDef>();
-  if (bytes.length > INT32_MAX || !whole->ParseFromArray(bytes.data, static_cast<int>(bytes.length))) {
-    return Invalid("the buffer does not hold a GraphDef");
-  }
-  const std::string prefix =
-      options.prefix.empty() || options.prefix.ends_with('/') ? options.prefix : options.prefix + "/";
-  for (proto::NodeDef& node : *whole->mutable_node()) {
-    node.mutable_name()->insert(0, prefix);
-    for (std::string& input : *node.mutable_input()) input.insert(input.starts_with('^') ? 1 : 0, prefix);
-    if (node.device().empty()) node.set_device(options.default_device);
-  }
+absl::Status ImportGraph(GraphState& graph, const TF_Buffer& bytes, const GraphDef::ImportOptions& options) {
   const std::lock_guard lock(graph.mutex);
-  if (graph.source != nullptr) {
-    auto& functions = *whole->mutable_library()->mutable_function();
-    const auto is_known = [&](const proto::FunctionDef& function) {
-      const proto::FunctionDef* known = graph.source->FindFunction(function.signature().name());
-      return known != nullptr && google::protobuf::util::MessageDifferencer::Equals(*known, function);
-    };
-    functions.erase(std::remove_if(functions.begin(), functions.end(), is_known), functions.end());
-    for (const proto::FunctionDef& function : functions) {
-      if (graph.source->FindFunction(function.signature().name()) == nullptr) continue;
-      return Invalid("the graph has another function named ", function.signature().name());
-    }
-    const auto added = std::exchange(whole, std::make_shared<proto::GraphDef>(graph.source->proto()));
-    whole->MergeFrom(*added);
-  }
-  ASSIGN_OR_RETURN(std::shared_ptr<const SourceGraph> source, SourceGraph::Create(whole));
-  graph.Extend(std::move(source));
+  ASSIGN_OR_RETURN(GraphDef whole,
+                   graph.source.Import({static_cast<const char*>(bytes.data), bytes.length}, options));
+  graph.Extend(std::move(whole));
   return absl::OkStatus();
 }
 
-// A placeholder's declared shape, or what follows from those.
 absl::StatusOr<Shape> ShapeOf(GraphState& graph, TF_Output output) {
   std::unique_lock lock(graph.mutex);
-  const Namespace names{.source = graph.source};
+  const GraphDef source = graph.source;
   lock.unlock();
-  if (names.source == nullptr) return Invalid("the graph is empty");
-  ASSIGN_OR_RETURN(const TensorType declared, DeclaredType(*names.source, NameOf(output)));
-  if (declared.shape.has_rank()) return declared.shape;
-  ASSIGN_OR_RETURN(const ResolvedRequest request, names.Resolve({.fetches = {NameOf(output)}}, BuiltinOps()));
-  std::vector<TensorType> types;
-  for (const TensorInfo& input : request.inputs) types.push_back({input.dtype, input.shape});
-  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, Session::Create({.threads = 1}));
-  Context context(session->environment());
-  const auto built = BuildGraph(context, types, RecipeOf(names.source, request), {.optimize = false});
-  return built.ok() ? (*built)->type((*built)->results[0]).shape : Shape::UnknownRank();
+  return source.ShapeOf(NameOf(output));
 }
 
 }  // namespace
 
 std::string NameOf(TF_Output output) { return Cat(output.oper->name, ':', output.index); }
 
-void GraphState::Extend(std::shared_ptr<const SourceGraph> whole) {
-  const std::vector<BodyNode>& nodes = whole->main_body().nodes();
-  const size_t first = operations.size();
-  for (const BodyNode& node : std::span(nodes).subspan(first)) {
-    TF_Operation& added =
-        operations.emplace_back(TF_Operation{node.def->name(), node.def->op(), node.def->device()});
+void GraphState::Extend(GraphDef whole) {
+  const auto first = static_cast<int>(operations.size());
+  std::vector<GraphDefNode> nodes;
+  for (int id = first; id < whole.node_count(); ++id) {
+    const GraphDefNode& node = nodes.emplace_back(whole.node(id));
+    TF_Operation& added = operations.emplace_back(TF_Operation{node.name, node.op, node.device});
     by_name[added.name] = &added;
-    // An op that Runnel does not know has no outputs here, and is an error only in a run that needs it.
-    for (const DType dtype : DeclaredOutputs(*node.def, *whole).value_or(std::vector<DType>())) {
-      added.output_types.push_back(static_cast<TF_DataType>(dtype));
-    }
-    if (const OpSignature* signature = FindSignature(added.op)) {
-      for (size_t i = 0; i < std::min(signature->outputs.size(), added.output_types.size()); ++i) {
-        if (signature->outputs[i].is_ref) added.output_types[i] += kReferenceOffset;
-      }
-    }
+    for (const auto [dtype, is_reference] : node.outputs)
+      added.output_types.push_back(static_cast<TF_DataType>(dtype) + (is_reference ? kReferenceOffset : 0));
     added.consumers.resize(added.output_types.size());
   }
-  for (size_t id = first; id < nodes.size(); ++id) {
-    for (const Edge input : nodes[id].inputs) {
-      TF_Operation& producer = operations[input.node];
-      operations[id].inputs.push_back({&producer, input.index});
-      if (input.index < std::ssize(producer.consumers)) ++producer.consumers[input.index];
+  // A node may come before its inputs.
+  for (int id = first; id < whole.node_count(); ++id) {
+    for (const auto [node, output] : nodes[id - first].inputs) {
+      TF_Operation& producer = operations[node];
+      operations[id].inputs.push_back({&producer, output});
+      if (output < std::ssize(producer.consumers)) ++producer.consumers[output];
     }
-    for (const int control : nodes[id].controls)
+    for (const int control : nodes[id - first].control_inputs)
       operations[id].control_inputs.push_back(&operations[control]);
   }
   source = std::move(whole);
@@ -127,8 +77,7 @@ void TF_GraphImportGraphDef(TF_Graph* graph, const TF_Buffer* graph_def,
 void TF_GraphToGraphDef(TF_Graph* graph, TF_Buffer* graph_def, TF_Status* status) {
   const std::lock_guard lock(graph->state->mutex);
   const auto& source = graph->state->source;
-  Report(status,
-         [&] { return runnel::capi::Fill(*graph_def, source ? source->proto().SerializeAsString() : ""); });
+  Report(status, [&] { return runnel::capi::Fill(*graph_def, source.Serialize()); });
 }
 
 TF_Operation* TF_GraphOperationByName(TF_Graph* graph, const char* name) {

@@ -9,10 +9,13 @@
 #include <string>
 #include <vector>
 
-#include "api/plan_impl.h"
 #include "capi/c_api.h"
-#include "frontends/tensorflow/source_graph.h"
+#include "runnel/extend/status.h"
+#include "runnel/graph_def.h"
 #include "runnel/model.h"
+
+#define RETURN_IF_ERROR RUNNEL_RETURN_IF_ERROR
+#define ASSIGN_OR_RETURN RUNNEL_ASSIGN_OR_RETURN
 
 struct TF_Status {
   TF_Code code = 0;
@@ -41,10 +44,10 @@ namespace runnel::capi {
 // Shared by a TF_Graph and its sessions, which may outlive it.
 struct GraphState {
   // Makes `whole`, which begins with the nodes so far, the graph.
-  void Extend(std::shared_ptr<const SourceGraph> whole);
+  void Extend(GraphDef whole);
 
   std::mutex mutex;
-  std::shared_ptr<const SourceGraph> source;  // Null while it is empty.
+  GraphDef source;
   std::deque<TF_Operation> operations;
   std::map<std::string_view, TF_Operation*> by_name;
 };
@@ -54,7 +57,7 @@ std::string NameOf(TF_Output output);
 // Gives `status` the outcome of `body`.
 template <class Body>
 void Report(TF_Status* status, const Body& body) {
-  const absl::Status outcome = CatchingBadAlloc(body);
+  const absl::Status outcome = Catching(body);
   *status = {static_cast<TF_Code>(outcome.code()), std::string(outcome.message())};
 }
 

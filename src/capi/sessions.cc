@@ -1,11 +1,10 @@
 #include <google/protobuf/unknown_field_set.h>
 
 #include <algorithm>
+#include <array>
+#include <map>
 
-#include "api/model_impl.h"
 #include "capi/objects.h"
-#include "ops/host/signature.h"
-#include "runnel/proto/meta_graph.pb.h"
 
 struct TF_SessionOptions {
   std::string target;
@@ -62,37 +61,39 @@ struct TF_Session {
   int64_t timeout_ms = 0;
   std::atomic<bool> is_closed = false;  // Cancels the runs in flight.
 
-  std::mutex mutex;                    // Guards the model.
+  // Neither a load nor a compilation holds it, so that no run waits for another's. Of two that race, the
+  // first counts.
+  std::mutex mutex;
   std::optional<runnel::Model> model;  // Of the graph as it stood at the first run.
-  runnel::PlanCache<std::array<Names, 3>, runnel::capi::Call> calls{SIZE_MAX};
+  std::map<std::array<Names, 3>, std::shared_ptr<const runnel::capi::Call>> calls;
 };
 
 absl::StatusOr<runnel::Model> TF_Session::LoadedModel(const runnel::RunOptions& run) {
-  ASSIGN_OR_RETURN(const auto lock, runnel::LockUnlessInterrupted(mutex, run));
-  if (!model) {
-    const std::lock_guard graph_lock(graph->mutex);
-    if (graph->source == nullptr) return runnel::Invalid("the session's graph is empty");
-    ASSIGN_OR_RETURN(model, runnel::Model::Parse(graph->source->proto().SerializeAsString(), options, run));
-  }
+  if (const std::lock_guard lock(mutex); model) return *model;
+  std::unique_lock graph_lock(graph->mutex);
+  const runnel::GraphDef source = graph->source;
+  graph_lock.unlock();
+  if (source.empty()) return runnel::Invalid("the session's graph is empty");
+  ASSIGN_OR_RETURN(runnel::Model loaded, runnel::Model::Parse(source.Serialize(), options, run));
+  const std::lock_guard lock(mutex);
+  if (!model) model = std::move(loaded);
   return *model;
 }
 
 absl::StatusOr<std::shared_ptr<const runnel::capi::Call>> TF_Session::CallFor(const runnel::Request& request,
                                                                               const runnel::RunOptions& run) {
-  using runnel::capi::Call;
-  const auto compile = [&]() -> absl::StatusOr<std::shared_ptr<const Call>> {
-    ASSIGN_OR_RETURN(const runnel::Model loaded, LoadedModel(run));
-    ASSIGN_OR_RETURN(const runnel::RequestInfo info, loaded.Describe(request));
-    const bool may_keep_feeds = std::any_of(info.ops.begin(), info.ops.end(), [](const std::string& op) {
-      const runnel::OpSignature* signature = runnel::FindSignature(op);
-      const bool only_reads =
-          op == "VarHandleOp" || op == "ReadVariableOp" || op == "StatefulPartitionedCall";
-      return !only_reads && (signature == nullptr || signature->is_stateful);
-    });
-    ASSIGN_OR_RETURN(runnel::Plan plan, loaded.Compile(request, run));
-    return std::make_shared<const Call>(Call{std::move(plan), may_keep_feeds});
-  };
-  return calls.FindOrBuild({request.feeds, request.fetches, request.targets}, run, compile);
+  const std::array key = {request.feeds, request.fetches, request.targets};
+  {
+    const std::lock_guard lock(mutex);
+    if (const auto found = calls.find(key); found != calls.end()) return found->second;
+  }
+  ASSIGN_OR_RETURN(const runnel::Model loaded, LoadedModel(run));
+  ASSIGN_OR_RETURN(const runnel::RequestInfo info, loaded.Describe(request));
+  ASSIGN_OR_RETURN(runnel::Plan plan, loaded.Compile(request, run));
+  auto call =
+      std::make_shared<const runnel::capi::Call>(runnel::capi::Call{std::move(plan), info.may_keep_feeds});
+  const std::lock_guard lock(mutex);
+  return calls.try_emplace(key, std::move(call)).first->second;
 }
 
 namespace runnel::capi {
@@ -190,15 +191,15 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
   TF_Session* loaded = nullptr;
   Report(status, [&]() -> absl::Status {
     const std::lock_guard lock(graph->state->mutex);
-    if (graph->state->source != nullptr) return runnel::Invalid("the graph is not empty");
+    if (!graph->state->source.empty()) return runnel::Invalid("the graph is not empty");
     ASSIGN_OR_RETURN(std::unique_ptr<TF_Session> session, runnel::capi::NewSession(*graph, *options));
     ASSIGN_OR_RETURN(const runnel::RunOptions run, runnel::capi::RunOptionsOf(*session, run_options));
     session->options.tags.assign(tags, tags + tag_count);
     ASSIGN_OR_RETURN(session->model, runnel::Model::Load(folder, session->options, run));
-    const runnel::Model::Impl& model = *session->model->impl();
+    const runnel::Model& model = *session->model;
     if (meta_graph_def != nullptr)
-      RETURN_IF_ERROR(runnel::capi::Fill(*meta_graph_def, model.file().meta->SerializeAsString()));
-    graph->state->Extend(model.source());
+      RETURN_IF_ERROR(runnel::capi::Fill(*meta_graph_def, runnel::SerializeMetaGraph(model)));
+    graph->state->Extend(runnel::GraphDef(model));
     loaded = session.release();
     return absl::OkStatus();
   });

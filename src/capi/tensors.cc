@@ -3,29 +3,26 @@
 #include <cstring>
 
 #include "capi/objects.h"
-#include "core/dtypes.h"
-#include "core/elements.h"
-#include "core/shapes.h"
-#include "core/storage.h"
-#include "formats/tensor_proto.h"
 
 namespace runnel::capi {
 namespace {
+
+bool IsHandle(DType dtype) { return dtype == DType::kResource || dtype == DType::kVariant; }
 
 // Null unless `data` has room for the shape.
 TF_Tensor* Wrap(TF_DataType dtype, const int64_t* sizes, int rank, std::shared_ptr<void> data, size_t size) {
   if (rank < 0) return nullptr;
   Shape shape(std::span(sizes, rank));
-  const int64_t needed = MultiplyDims(shape.num_elements(), static_cast<int64_t>(TF_DataTypeSize(dtype)));
-  if (!shape.is_static() || needed > size) return nullptr;
+  const size_t width = TF_DataTypeSize(dtype);
+  if (!shape.is_static() || (width > 0 && shape.num_elements() > size / width)) return nullptr;
   return new TF_Tensor{dtype, std::move(shape), std::move(data), size};
 }
 
 }  // namespace
 
 absl::StatusOr<Tensor> FromC(const TF_Tensor& tensor, bool may_borrow) {
-  ASSIGN_OR_RETURN(const DType dtype, DTypeFromProto(tensor.dtype));
-  if (kHandles.contains(dtype)) return Unimplemented("a ", dtype, " cannot be fed through the C library");
+  ASSIGN_OR_RETURN(const DType dtype, DTypeFromTensorFlow(tensor.dtype));
+  if (IsHandle(dtype)) return Unimplemented("a ", dtype, " cannot be fed through the C library");
   const bool is_text = dtype == DType::kString;
   const size_t count = tensor.shape.num_elements(), width = is_text ? sizeof(TF_TString) : ElementSize(dtype);
   if (tensor.size / width < count)
@@ -34,7 +31,7 @@ absl::StatusOr<Tensor> FromC(const TF_Tensor& tensor, bool may_borrow) {
   if (may_borrow && !is_text && reinterpret_cast<uintptr_t>(bytes.data()) % width == 0) {
     return Tensor::Borrow(dtype, tensor.shape, bytes, tensor.data);
   }
-  ASSIGN_OR_RETURN(Tensor copy, TensorStorage::Allocate(nullptr, dtype, tensor.shape));
+  ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(dtype, tensor.shape));
   if (!is_text) {
     std::copy(bytes.begin(), bytes.end(), copy.mutable_bytes().begin());
     return copy;
@@ -48,7 +45,7 @@ absl::StatusOr<Tensor> FromC(const TF_Tensor& tensor, bool may_borrow) {
 }
 
 absl::StatusOr<std::unique_ptr<TF_Tensor>> ToC(Tensor tensor) {
-  if (kHandles.contains(tensor.dtype()))
+  if (IsHandle(tensor.dtype()))
     return Unimplemented("a ", tensor.dtype(), " cannot be fetched through the C library");
   auto result =
       std::make_unique<TF_Tensor>(TF_Tensor{static_cast<TF_DataType>(tensor.dtype()), tensor.shape()});
@@ -66,8 +63,8 @@ absl::StatusOr<std::unique_ptr<TF_Tensor>> ToC(Tensor tensor) {
   }
   // The caller may write to what it gets.
   if (!tensor.is_exclusive()) {
-    ASSIGN_OR_RETURN(Tensor copy, TensorStorage::Allocate(nullptr, tensor.dtype(), tensor.shape()));
-    CopyElements(tensor, 0, copy, 0, tensor.size());
+    ASSIGN_OR_RETURN(Tensor copy, Tensor::Zeros(tensor.dtype(), tensor.shape()));
+    std::copy(tensor.bytes().begin(), tensor.bytes().end(), copy.mutable_bytes().begin());
     tensor = std::move(copy);
   }
   const auto owner = std::make_shared<Tensor>(std::move(tensor));
@@ -79,8 +76,10 @@ absl::StatusOr<std::unique_ptr<TF_Tensor>> ToC(Tensor tensor) {
 }  // namespace runnel::capi
 
 size_t TF_DataTypeSize(TF_DataType dtype) {
-  const absl::StatusOr<runnel::DType> known = runnel::DTypeFromProto(dtype);
-  return known.ok() && runnel::kPlain.contains(*known) ? runnel::ElementSize(*known) : 0;
+  const absl::StatusOr<runnel::DType> known = runnel::DTypeFromTensorFlow(dtype);
+  return known.ok() && !runnel::capi::IsHandle(*known) && *known != runnel::DType::kString
+             ? runnel::ElementSize(*known)
+             : 0;
 }
 
 TF_Tensor* TF_NewTensor(TF_DataType dtype, const int64_t* sizes, int rank, void* data, size_t size,

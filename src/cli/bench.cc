@@ -6,8 +6,8 @@
 #include "cli/model_flags.h"
 #include "cli/pipeline.h"
 #include "cli/profile_flags.h"
+#include "cli/status.h"
 #include "cli/timing.h"
-#include "core/status.h"
 
 namespace runnel::cli {
 namespace {

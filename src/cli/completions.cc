@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "cli/print.h"
-#include "core/status.h"
+#include "cli/status.h"
 
 namespace runnel::cli {
 namespace {

@@ -7,8 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
+#include "cli/json.h"
+#include "cli/status.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 // Names are bytes. JSON's escapes leave valid UTF-8 with no control character; doubling their backslashes
 // keeps DOT from reading them, as it would also read HTML's entities.
 std::string Escaped(std::string_view text) {
-  const std::string json = JsonQuote(text);
+  const std::string json = JsonText(text);
   return absl::StrReplaceAll(json.substr(1, json.size() - 2),
                              {{R"(\")", R"(\")"}, {R"(\\)", R"(\\)"}, {R"(\)", R"(\\)"}, {"&", "&amp;"}});
 }

@@ -1,7 +1,7 @@
 #include "cli/command.h"
 #include "cli/model_flags.h"
 #include "cli/print.h"
-#include "core/status.h"
+#include "cli/status.h"
 
 namespace runnel::cli {
 namespace {

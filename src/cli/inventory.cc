@@ -4,8 +4,8 @@
 #include "absl/strings/str_join.h"
 #include "cli/command.h"
 #include "cli/print.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
+#include "cli/status.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -19,9 +19,7 @@ class OpsCommand : public Command {
     std::vector<std::vector<std::string>> rows = {{"op", "gradient", "devices"}};
     for (const OpInfo& op : ops) {
       if (settings.json) {
-        RETURN_IF_ERROR(PrintLine(Cat(R"({"op": )", JsonQuote(op.name), R"(, "gradient": )",
-                                      op.has_gradient ? "true" : "false", R"(, "devices": )",
-                                      JsonList(op.devices), "}")));
+        RETURN_IF_ERROR(PrintJson({{"op", op.name}, {"gradient", op.has_gradient}, {"devices", op.devices}}));
       } else {
         rows.push_back({op.name, op.has_gradient ? "yes" : "no", absl::StrJoin(op.devices, ", ")});
       }
@@ -39,8 +37,7 @@ class DevicesCommand : public Command {
   absl::Status Run(const Settings& settings) override {
     ASSIGN_OR_RETURN(const std::vector<DeviceInfo> devices, ListDevices(settings.session));
     for (const auto& [name, description] : devices) {
-      RETURN_IF_ERROR(PrintLine(settings.json ? Cat(R"({"device": )", JsonQuote(name), R"(, "description": )",
-                                                    JsonQuote(description), "}")
+      RETURN_IF_ERROR(PrintLine(settings.json ? JsonText({{"device", name}, {"description", description}})
                                               : Cat(name, ": ", description)));
     }
     return absl::OkStatus();

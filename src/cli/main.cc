@@ -7,9 +7,8 @@
 #include "cli/completions.h"
 #include "cli/placement.h"
 #include "cli/print.h"
+#include "cli/status.h"
 #include "cli/stopping.h"
-#include "core/status.h"
-#include "formats/suggest.h"
 
 namespace runnel::cli {
 namespace {

@@ -1,8 +1,8 @@
 #include "cli/model_flags.h"
 
 #include "absl/strings/str_split.h"
-#include "core/status.h"
-#include "formats/feed.h"
+#include "cli/status.h"
+#include "runnel/feeds.h"
 
 namespace runnel::cli {
 

@@ -3,8 +3,8 @@
 #include <map>
 
 #include "absl/strings/str_replace.h"
-#include "core/status.h"
-#include "formats/printable.h"
+#include "cli/status.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 

@@ -3,10 +3,10 @@
 #include "absl/strings/str_join.h"
 #include "cli/print.h"
 #include "cli/progress.h"
+#include "cli/status.h"
 #include "cli/timing.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
 #include "runnel/dataset.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -16,17 +16,16 @@ std::string CardinalityText(int64_t cardinality) {
   return cardinality == kUnknownCardinality ? "unknown" : Cat(cardinality);
 }
 
-std::string StageJson(const StageInfo& stage) {
-  const auto size_json = [](std::string* out, int64_t size) { *out += size < 0 ? "null" : Cat(size); };
-  const auto type_json = [&](std::string* out, const ComponentType& type) {
-    *out +=
-        Cat(R"({"dtype": )", JsonQuote(DTypeName(type.dtype)), R"(, "shape": )",
-            type.shape.has_rank() ? Cat("[", absl::StrJoin(type.shape, ", ", size_json), "]") : "null", "}");
-  };
-  const auto input_json = [](std::string* out, const StageInfo& input) { *out += StageJson(input); };
-  return Cat(R"({"stage": )", JsonQuote(stage.kind), R"(, "arguments": )", JsonQuote(stage.arguments),
-             R"(, "element": [)", absl::StrJoin(stage.types, ", ", type_json), R"(], "cardinality": )",
-             stage.cardinality, R"(, "inputs": [)", absl::StrJoin(stage.inputs, ", ", input_json), "]}");
+Json StageJson(const StageInfo& stage) {
+  Json element = Json::array(), inputs = Json::array();
+  for (const ComponentType& type : stage.types)
+    element.push_back({{"dtype", DTypeName(type.dtype)}, {"shape", ShapeJson(type.shape)}});
+  for (const StageInfo& input : stage.inputs) inputs.push_back(StageJson(input));
+  return {{"stage", stage.kind},
+          {"arguments", stage.arguments},
+          {"element", std::move(element)},
+          {"cardinality", stage.cardinality},
+          {"inputs", std::move(inputs)}};
 }
 
 // A chain of single inputs stays in one column, so that a long pipeline does not drift to the right.
@@ -85,13 +84,13 @@ class DataCommand : public Command {
     ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(path_, settings.session, settings.run));
     if (cardinality_) {
       ASSIGN_OR_RETURN(const int64_t size, dataset.Cardinality());
-      return PrintLine(settings.json ? Cat(R"({"cardinality": )", size, "}") : CardinalityText(size));
+      return PrintLine(settings.json ? JsonText({{"cardinality", size}}) : CardinalityText(size));
     }
     ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
     if (!restore_state_.empty()) RETURN_IF_ERROR(iterator.RestoreFromFile(restore_state_, settings.run));
     ASSIGN_OR_RETURN(const int64_t count, Read(dataset, iterator, settings));
     if (!save_state_.empty()) RETURN_IF_ERROR(iterator.SaveToFile(save_state_, settings.run));
-    return count_ ? PrintLine(settings.json ? Cat(R"({"elements": )", count, "}") : Cat(count))
+    return count_ ? PrintLine(settings.json ? JsonText({{"elements", count}}) : Cat(count))
                   : absl::OkStatus();
   }
 
@@ -125,7 +124,7 @@ std::unique_ptr<Command> MakeDataCommand() { return std::make_unique<DataCommand
 absl::Status ShowPipeline(const Model& model, const Settings& settings) {
   ASSIGN_OR_RETURN(const Dataset dataset, Dataset::FromModel(model, settings.run));
   ASSIGN_OR_RETURN(const StageInfo root, dataset.Describe());
-  if (settings.json) return PrintLine(Cat(R"({"pipeline": )", StageJson(root), "}"));
+  if (settings.json) return PrintLine(JsonText({{"pipeline", StageJson(root)}}));
   std::vector<std::vector<std::string>> rows = {{"stage", "element", "cardinality", "arguments"}};
   AddStageRows(root, "", "", rows);
   return PrintLine(FormatTable(rows));

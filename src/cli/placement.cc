@@ -4,9 +4,9 @@
 #include <map>
 
 #include "cli/print.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
+#include "cli/status.h"
 #include "runnel/extend/plugin.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -21,13 +21,11 @@ absl::StatusOr<std::vector<Placement>> Place(const PlannedShapes& planned, const
 }
 
 std::string ToJson(const Placement& placement, bool with_code) {
-  std::string json =
-      Cat(R"({"node": )", JsonQuote(placement.node), R"(, "on_device": )",
-          placement.on_device ? "true" : "false", R"(, "detail": )", JsonQuote(placement.detail));
-  if (placement.memory_bytes >= 0) json += Cat(R"(, "memory_bytes": )", placement.memory_bytes);
-  if (!placement.file.empty()) json += Cat(R"(, "file": )", JsonQuote(placement.file));
-  if (with_code && !placement.code.empty()) json += Cat(R"(, "code": )", JsonQuote(placement.code));
-  return json + "}";
+  Json json = {{"node", placement.node}, {"on_device", placement.on_device}, {"detail", placement.detail}};
+  if (placement.memory_bytes >= 0) json["memory_bytes"] = placement.memory_bytes;
+  if (!placement.file.empty()) json["file"] = placement.file;
+  if (with_code && !placement.code.empty()) json["code"] = placement.code;
+  return JsonText(json);
 }
 
 std::string ToText(const std::vector<Placement>& placements, bool with_code) {

@@ -5,9 +5,9 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "core/status.h"
-#include "formats/json_tensor.h"
-#include "formats/printable.h"
+#include "absl/strings/str_replace.h"
+#include "cli/status.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -76,6 +76,17 @@ class ValueFormatter {
   size_t line_start_ = 0;
 };
 
+// The library's messages name its options, for which the command has flags.
+std::string WithFlags(const std::string& message) {
+  return absl::StrReplaceAll(message, {{"the option max_memory", "--max-memory"},
+                                       {"the option max_nodes", "--max-nodes"},
+                                       {"the option allow_read", "--allow-read"},
+                                       {"the option allow_write", "--allow-write"},
+                                       {"the option tags", "--tags"},
+                                       {"on the device tpu", "with --device tpu"},
+                                       {"and have each join the job", "and --distributed"}});
+}
+
 }  // namespace
 
 absl::Status PrintLine(std::string_view line) {
@@ -86,11 +97,13 @@ absl::Status PrintLine(std::string_view line) {
   return absl::ErrnoToStatus(errno, "the standard output");
 }
 
+absl::Status PrintJson(const Json& json) { return PrintLine(JsonText(json)); }
+
 absl::Status PrintOutputs(const NamedTensors& outputs, bool json) {
   std::string text;
   for (const auto& [name, tensor] : outputs) {
     if (json) {
-      text += Cat(text.empty() ? "" : ", ", JsonQuote(name), ": ");
+      text += Cat(text.empty() ? "" : ", ", JsonText(name), ": ");
       RETURN_IF_ERROR(Within(name, AppendJson(tensor, text)));
     } else {
       RETURN_IF_ERROR(PrintLine(
@@ -101,12 +114,10 @@ absl::Status PrintOutputs(const NamedTensors& outputs, bool json) {
 }
 
 void PrintError(const absl::Status& error, bool json) {
-  const std::string message(error.message());
-  if (json && PrintLine(Cat(R"({"error": {"code": ")", absl::StatusCodeToString(error.code()),
-                            R"(", "message": )", JsonQuote(message), "}}"))
-                  .ok()) {
+  const std::string message = WithFlags(std::string(error.message()));
+  if (json &&
+      PrintJson({{"error", {{"code", absl::StatusCodeToString(error.code())}, {"message", message}}}}).ok())
     return;
-  }
   std::fprintf(stderr, "runnel: %s\n", Printable(message).c_str());
 }
 
@@ -130,12 +141,6 @@ std::string FormatTable(std::vector<std::vector<std::string>> rows, int indent) 
     text.erase(text.find_last_not_of(' ') + 1);
   }
   return text;
-}
-
-std::string JsonList(const std::vector<std::string>& items) {
-  std::string text;
-  for (const std::string& item : items) text += Cat(text.empty() ? "" : ", ", JsonQuote(item));
-  return Cat("[", text, "]");
 }
 
 std::string FormatSeconds(double seconds) {

@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "cli/json.h"
 #include "runnel/model.h"
 
 namespace runnel::cli {
 
 // Writes `line` and a newline to the standard output, and flushes it. Control characters are spelt out.
 absl::Status PrintLine(std::string_view line);
+
+absl::Status PrintJson(const Json& json);
 
 // {"outputs": {...}}, or each tensor under its name.
 absl::Status PrintOutputs(const NamedTensors& outputs, bool json);
@@ -24,9 +27,6 @@ std::string FormatValues(const Tensor& tensor, int indent = 0);
 
 // Rows whose columns are padded to line up.
 std::string FormatTable(std::vector<std::vector<std::string>> rows, int indent = 0);
-
-// ["a", "b"].
-std::string JsonList(const std::vector<std::string>& items);
 
 // "1.25 ms".
 std::string FormatSeconds(double seconds);

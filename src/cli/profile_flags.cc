@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "cli/print.h"
+#include "cli/status.h"
 #include "cli/timing.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
 #include "runnel/profile.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -22,10 +22,12 @@ absl::Status PrintProfile(const std::vector<Profile::Row>& rows, int64_t runs, b
     const double seconds = row.seconds / static_cast<double>(runs);
     const double nanoseconds = std::max(row.seconds * 1e9, 1.0);
     if (json) {
-      RETURN_IF_ERROR(PrintLine(Cat(R"({"node": )", JsonQuote(row.node), R"(, "kernel": )",
-                                    JsonQuote(row.kernel), R"(, "calls": )", row.calls / runs,
-                                    R"(, "seconds": )", seconds, R"(, "gflops": )", row.flops / nanoseconds,
-                                    R"(, "gigabytes_per_second": )", row.bytes / nanoseconds, "}")));
+      RETURN_IF_ERROR(PrintJson({{"node", row.node},
+                                 {"kernel", row.kernel},
+                                 {"calls", row.calls / runs},
+                                 {"seconds", seconds},
+                                 {"gflops", row.flops / nanoseconds},
+                                 {"gigabytes_per_second", row.bytes / nanoseconds}}));
     } else {
       table.push_back({FormatSeconds(seconds), Rounded(100 * row.seconds / total) + "%",
                        Cat(row.calls / runs), row.flops > 0 ? Rounded(row.flops / nanoseconds) : "",

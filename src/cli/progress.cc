@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "core/status.h"
+#include "cli/status.h"
 
 namespace runnel::cli {
 

@@ -4,9 +4,9 @@
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/shards.h"
+#include "cli/status.h"
 #include "cli/stream.h"
-#include "core/status.h"
-#include "formats/npy.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -19,13 +19,13 @@ absl::Status Print(const Plan& plan, const std::vector<Tensor>& results, bool js
 
 absl::Status Write(const Plan& plan, const std::vector<Tensor>& results, const std::string& folder) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, OutputFileNames(plan.outputs()));
-  std::vector<std::unique_ptr<OutputFile>> drafts;
+  std::vector<std::string> paths;
+  NamedTensors tensors;
   for (size_t i = 0; i < names.size(); ++i) {
-    absl::StatusOr<std::unique_ptr<OutputFile>> draft = DraftNpy(Cat(folder, "/", names[i]), results[i]);
-    RETURN_IF_ERROR(Within(plan.outputs()[i].name, draft.status()));
-    drafts.push_back(*std::move(draft));
+    paths.push_back(Cat(folder, "/", names[i]));
+    tensors.Add(plan.outputs()[i].name, results[i]);
   }
-  return OutputFile::CommitTogether(drafts);
+  return WriteNpyFiles(paths, tensors);
 }
 
 class RunCommand : public Command {
@@ -89,7 +89,7 @@ class RunCommand : public Command {
       return absl::OkStatus();
     }));
     progress.Clear();
-    return PrintLine(settings.json ? Cat(R"({"elements": )", elements, "}")
+    return PrintLine(settings.json ? JsonText({{"elements", elements}})
                                    : Cat("wrote the outputs for ", elements, " elements to ", out_));
   }
 

@@ -5,9 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "core/files.h"
-#include "core/status.h"
-#include "formats/crc32c.h"
+#include "cli/status.h"
+#include "runnel/files.h"
 
 namespace runnel::cli {
 namespace {
@@ -15,13 +14,13 @@ namespace {
 std::string RecordPath(const std::string& folder) { return folder + "/shard.json"; }
 
 // Of a file's bytes; of a SavedModel's graph and of the index that has its weights' checksums.
-uint32_t Checksum(const std::string& path) {
+uint32_t ChecksumOfPath(const std::string& path) {
   std::string bytes;
   for (const char* suffix :
        {"", ".index", "/saved_model.pb", "/saved_model.pbtxt", "/variables/variables.index"}) {
-    bytes += FileSystem().Read(path + suffix).value_or("");
+    bytes += files::Read(path + suffix).value_or("");
   }
-  return Crc32c(bytes);
+  return files::Checksum(bytes);
 }
 
 }  // namespace
@@ -30,24 +29,24 @@ JobFingerprint::JobFingerprint(const RunFlags& flags, const std::vector<std::str
                                const std::string& pipeline, const Settings& settings, const ReadLog& loaded) {
   const std::vector<ReadLog::Entry> files = loaded.entries();
   const ModelFlags& model = flags.model;
-  std::string facts =
-      Cat(Checksum(model.path), ' ', Checksum(pipeline), ' ',
-          model.checkpoint.empty() ? 0 : Checksum(model.checkpoint), ' ', model.signature, ' ', model.tags);
+  std::string facts = Cat(ChecksumOfPath(model.path), ' ', ChecksumOfPath(pipeline), ' ',
+                          model.checkpoint.empty() ? 0 : ChecksumOfPath(model.checkpoint), ' ',
+                          model.signature, ' ', model.tags);
   for (const auto* list : {&model.feeds, &flags.fetches, &flags.targets, &flags.init.nodes})
     facts += Cat('\n', absl::StrJoin(*list, " "));
   for (const std::string& feed : model.feeds) {
     if (const size_t at = feed.find("=@"); at != std::string::npos)
-      facts += Cat(' ', Checksum(feed.substr(at + 2)));
+      facts += Cat(' ', ChecksumOfPath(feed.substr(at + 2)));
   }
-  of_version_1 = absl::StrFormat("%08x", Crc32c(facts));
+  of_version_1 = absl::StrFormat("%08x", files::Checksum(facts));
   facts += Cat('\n', absl::StrJoin(binds, " "), '\n', static_cast<int>(settings.session.precision));
   for (const ReadLog::Entry& file : files) facts += Cat('\n', file.version);
-  current = absl::StrFormat("%08x", Crc32c(facts));
+  current = absl::StrFormat("%08x", files::Checksum(facts));
 }
 
 absl::StatusOr<ShardRecord> ShardRecord::Read(const std::string& folder, const JobFingerprint& job) {
   const std::string path = RecordPath(folder);
-  ASSIGN_OR_RETURN(const std::string text, FileSystem().Read(path));
+  ASSIGN_OR_RETURN(const std::string text, files::Read(path));
   try {
     const nlohmann::json facts = nlohmann::json::parse(text);
     ShardRecord record{facts.at("version")};
@@ -71,7 +70,7 @@ absl::Status ShardRecord::Write(const std::string& folder, const JobFingerprint&
                           {"files", file_sizes},
                           {"reads", nlohmann::json::object()}};
   for (const ReadLog::Entry& read : reads) facts["reads"][read.source] = read.version;
-  return FileSystem().Write(RecordPath(folder), facts.dump() + "\n");
+  return files::Write(RecordPath(folder), facts.dump() + "\n");
 }
 
 absl::Status ShardRecord::CheckDataUnchanged(const std::string& folder) const {

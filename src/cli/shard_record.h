@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "cli/model_flags.h"
-#include "formats/read_log.h"
+#include "runnel/files.h"
 
 namespace runnel::cli {
 

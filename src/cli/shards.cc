@@ -1,7 +1,6 @@
 #include "cli/shards.h"
 
 #include <filesystem>
-#include <nlohmann/json.hpp>
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
@@ -10,18 +9,22 @@
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/shard_record.h"
+#include "cli/status.h"
 #include "cli/stream.h"
-#include "core/files.h"
-#include "core/status.h"
+#include "runnel/files.h"
 
 namespace runnel::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
 
 // Reading a larger file of data twice would cost too much, so its time stands in for its checksum.
 constexpr int64_t kMostSummedBytes = int64_t{64} << 20;
+
+bool Exists(const std::string& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
 
 class ShardWriter {
  public:
@@ -54,11 +57,11 @@ class ShardWriter {
 
   // Shards of another job would double or lose elements.
   absl::Status CheckFolder() {
-    if (const std::string own = PathOf(job_.rank()); FileSystem().Exists(own)) {
+    if (const std::string own = PathOf(job_.rank()); Exists(own)) {
       ASSIGN_OR_RETURN(record_, ShardRecord::Read(own, fingerprint_));
       RETURN_IF_ERROR(record_->CheckDataUnchanged(own));
     }
-    if (job_.rank() > 0 || !FileSystem().Exists(folder_)) return absl::OkStatus();
+    if (job_.rank() > 0 || !Exists(folder_)) return absl::OkStatus();
     std::error_code ignored;
     for (const fs::path& entry : fs::directory_iterator(folder_, ignored)) {
       const std::string name = entry.filename();
@@ -81,7 +84,7 @@ class ShardWriter {
     // Version 1 does not say what it was made from, so it is made again, unless its data is gone.
     const absl::Status status = WriteShard(stream, share);
     ASSIGN_OR_RETURN(const std::vector<std::string> files, OutputFileNames(stream.plan().outputs()));
-    const auto exists = [&](const std::string& file) { return FileSystem().Exists(Cat(own, "/", file)); };
+    const auto exists = [&](const std::string& file) { return Exists(Cat(own, "/", file)); };
     return absl::IsNotFound(status) && std::all_of(files.begin(), files.end(), exists) ? absl::OkStatus()
                                                                                        : status;
   }
@@ -119,7 +122,7 @@ class ShardWriter {
     RETURN_IF_ERROR(record.Write(draft, fingerprint_));
     if (record_) fs::remove_all(PathOf(job_.rank()), ignored);
     record_ = std::move(record);
-    return FileSystem().Rename(draft, PathOf(job_.rank()));
+    return files::Rename(draft, PathOf(job_.rank()));
   }
 
   void Show(int64_t sum) {
@@ -144,9 +147,9 @@ class ShardWriter {
       }
       manifest["shards"].push_back({{"folder", NameOf(rank)}, {"elements", record.elements}});
     }
-    RETURN_IF_ERROR(FileSystem().Write(ManifestPath(),
-                                       manifest.dump(1, ' ', false, Json::error_handler_t::replace) + "\n"));
-    return PrintLine(settings_.json ? Cat(R"({"elements": )", shown_, "}")
+    RETURN_IF_ERROR(
+        files::Write(ManifestPath(), manifest.dump(1, ' ', false, Json::error_handler_t::replace) + "\n"));
+    return PrintLine(settings_.json ? JsonText({{"elements", shown_}})
                                     : Cat("wrote the outputs for ", shown_, " elements to ", folder_));
   }
 

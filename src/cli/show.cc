@@ -7,11 +7,10 @@
 #include "cli/pipeline.h"
 #include "cli/placement.h"
 #include "cli/print.h"
-#include "core/status.h"
-#include "formats/json_tensor.h"
-#include "formats/printable.h"
+#include "cli/status.h"
 #include "runnel/dataset.h"
 #include "runnel/extend/plugin.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -44,33 +43,36 @@ int64_t CountValues(const std::vector<TensorInfo>& variables) {
   return count;
 }
 
-std::string TensorsJson(const std::vector<TensorInfo>& tensors) {
-  const auto size_json = [](std::string* out, int64_t size) { *out += size < 0 ? "null" : Cat(size); };
-  const auto tensor_json = [&](std::string* out, const TensorInfo& info) {
-    *out +=
-        Cat(JsonQuote(info.name), R"(: {"tensor": )", JsonQuote(info.tensor), R"(, "dtype": )",
-            info.dtype == DType::kInvalid ? "null" : JsonQuote(DTypeName(info.dtype)), R"(, "shape": )",
-            info.shape.has_rank() ? Cat("[", absl::StrJoin(info.shape, ", ", size_json), "]") : "null", "}");
-  };
-  return Cat("{", absl::StrJoin(tensors, ", ", tensor_json), "}");
+Json TensorsJson(const std::vector<TensorInfo>& tensors) {
+  // An ordered object is searched at each insertion, so it is made whole from a list.
+  std::vector<std::pair<std::string, Json>> entries;
+  entries.reserve(tensors.size());
+  for (const TensorInfo& info : tensors) {
+    entries.emplace_back(info.name,
+                         Json{{"tensor", info.tensor},
+                              {"dtype", info.dtype == DType::kInvalid ? Json() : Json(DTypeName(info.dtype))},
+                              {"shape", ShapeJson(info.shape)}});
+  }
+  return Json::object_t(entries.begin(), entries.end());
 }
 
 std::string ModelJson(const ModelInfo& model, const std::vector<Entry>& entries) {
-  const auto entry_json = [](std::string* out, const Entry& entry) {
-    *out += Cat(
-        R"({"key": )", entry.key.empty() ? "null" : JsonQuote(entry.key), R"(, "inputs": )",
-        TensorsJson(entry.info.inputs), R"(, "outputs": )", TensorsJson(entry.info.outputs), R"(, "runs": )",
-        entry.runs() ? "true" : "false", R"(, "missing_ops": )", JsonList(entry.info.missing_ops),
-        entry.problem().ok() ? "" : Cat(R"(, "error": )", JsonQuote(ToStd(entry.problem().message()))), "}");
-  };
-  const auto op_json = [](std::string* out, const OpCount& op) {
-    *out += Cat(JsonQuote(op.op), R"(: {"nodes": )", op.nodes, R"(, "supported": )",
-                op.supported ? "true" : "false", "}");
-  };
-  return Cat(R"({"format": )", JsonQuote(model.format), R"(, "tags": )", JsonList(model.tags),
-             R"(, "written_by": )", JsonQuote(model.written_by), R"(, "signatures": [)",
-             absl::StrJoin(entries, ", ", entry_json), R"(], "variables": )", TensorsJson(model.variables),
-             R"(, "ops": {)", absl::StrJoin(model.ops, ", ", op_json), "}}");
+  Json signatures = Json::array(), ops = Json::object();
+  for (const Entry& entry : entries) {
+    signatures.push_back({{"key", entry.key.empty() ? Json() : Json(entry.key)},
+                          {"inputs", TensorsJson(entry.info.inputs)},
+                          {"outputs", TensorsJson(entry.info.outputs)},
+                          {"runs", entry.runs()},
+                          {"missing_ops", entry.info.missing_ops}});
+    if (!entry.problem().ok()) signatures.back()["error"] = ToStd(entry.problem().message());
+  }
+  for (const OpCount& op : model.ops) ops[op.op] = {{"nodes", op.nodes}, {"supported", op.supported}};
+  return JsonText({{"format", model.format},
+                   {"tags", model.tags},
+                   {"written_by", model.written_by},
+                   {"signatures", signatures},
+                   {"variables", TensorsJson(model.variables)},
+                   {"ops", ops}});
 }
 
 void AddRows(const std::string& role, const std::vector<TensorInfo>& tensors, size_t limit,
@@ -144,13 +146,16 @@ class ShowCommand : public Command {
     usage.flags.push_back({"--all", "", "List every input, output and variable", &all_});
     usage.flags.push_back({"--plan", "", "Print the optimised graph, for the shapes of any feeds", &plan_});
     usage.flags.push_back({"--dot", "", "Print that graph for Graphviz to draw", &dot_});
+    usage.flags.push_back(
+        {"--after", "PASS", "Print the graph after this pass instead, such as recognize", &after_});
     usage.flags.push_back({"--code", "", "With --device tpu, print each cluster's StableHLO", &code_});
     return usage;
   }
 
   absl::Status Run(const Settings& settings) override {
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
-    if (plan_ || dot_ || settings.session.device != "cpu") return ShowPlan(model, settings);
+    if (plan_ || dot_ || !after_.empty() || settings.session.device != "cpu")
+      return ShowPlan(model, settings);
     RETURN_IF_ERROR(flags_.init.Run(model, flags_.model, settings));
     ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
     // A pipeline that cannot run is shown as a graph, with what it lacks.
@@ -180,15 +185,11 @@ class ShowCommand : public Command {
 
   absl::Status ShowPlan(const Model& model, const Settings& settings) const {
     ASSIGN_OR_RETURN(const PlannedShapes planned, PlanForShapes(model, flags_, settings));
-    if (dot_) {
-      ASSIGN_OR_RETURN(const auto placed, PlacedGraphOf(planned.plan, planned.shapes, settings.run));
-      const std::string text = ToDot(planned.plan, *placed);
-      return PrintLine(settings.json ? Cat(R"({"dot": )", JsonQuote(text), "}") : text);
-    }
-    if (!plan_) return ShowPlacement(planned, settings, code_);
-    ASSIGN_OR_RETURN(std::string text, planned.plan.Explain(planned.shapes, settings.run));
+    if (!plan_ && !dot_ && after_.empty()) return ShowPlacement(planned, settings, code_);
+    ASSIGN_OR_RETURN(const auto graph, PlacedGraphOf(planned.plan, planned.shapes, settings.run, after_));
+    std::string text = dot_ ? ToDot(planned.plan, *graph) : graph->ToString();
     if (text.ends_with('\n')) text.pop_back();
-    return PrintLine(settings.json ? Cat(R"({"plan": )", JsonQuote(text), "}") : text);
+    return PrintLine(settings.json ? JsonText({{dot_ ? "dot" : "plan", text}}) : text);
   }
 
   RunFlags flags_;
@@ -196,6 +197,7 @@ class ShowCommand : public Command {
   bool plan_ = false;
   bool dot_ = false;
   bool code_ = false;
+  std::string after_;
 };
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "absl/strings/numbers.h"
 #include "cli/outputs.h"
-#include "core/status.h"
-#include "formats/npy_rows.h"
+#include "cli/status.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -77,22 +77,16 @@ absl::StatusOr<int64_t> StreamJob::Write(const Dataset& dataset, const std::stri
                                          const RunOptions& run, FunctionRef<absl::Status()> advance) const {
   const std::vector<TensorInfo>& outputs = plan_.outputs();
   ASSIGN_OR_RETURN(const std::vector<std::string> names, OutputFileNames(outputs));
-  std::vector<NpyRows> files;
-  for (const std::string& name : names) files.emplace_back(Cat(folder, "/", name));
+  std::vector<std::string> paths;
+  for (const std::string& name : names) paths.push_back(Cat(folder, "/", name));
+  NpyWriter writer(paths, outputs);
   int64_t elements = 0;
   RETURN_IF_ERROR(ForEach(dataset, run, [&](const std::vector<Tensor>& results) {
-    for (size_t i = 0; i < files.size(); ++i)
-      RETURN_IF_ERROR(Within(outputs[i].name, files[i].Append(results[i])));
+    RETURN_IF_ERROR(writer.Append(results));
     ++elements;
     return advance();
   }));
-  std::vector<std::unique_ptr<OutputFile>> drafts;
-  for (size_t i = 0; i < files.size(); ++i) {
-    absl::StatusOr<std::unique_ptr<OutputFile>> draft = files[i].Finish(outputs[i].dtype, outputs[i].shape);
-    RETURN_IF_ERROR(Within(outputs[i].name, draft.status()));
-    drafts.push_back(*std::move(draft));
-  }
-  RETURN_IF_ERROR(OutputFile::CommitTogether(drafts));
+  RETURN_IF_ERROR(writer.Commit());
   return elements;
 }
 

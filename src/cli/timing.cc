@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cli/print.h"
-#include "core/status.h"
+#include "cli/status.h"
 
 namespace runnel::cli {
 namespace {
@@ -67,11 +67,11 @@ absl::StatusOr<Timing> TimeRuns(const Stopwatch& loading, double seconds, Functi
 
 absl::Status PrintTiming(const Timing& timing, bool json) {
   if (json) {
-    return PrintLine(Cat(R"({"load_seconds": )", timing.load_seconds, R"(, "first_run_seconds": )",
-                         timing.first_run_seconds, R"(, "median_seconds": )", timing.median_seconds,
-                         R"(, "runs": )", timing.runs, R"(, "p99_seconds": )", timing.p99_seconds,
-                         R"(, "runs_per_second": )", timing.runs_per_second,
-                         timing.elements ? Cat(R"(, "elements": )", *timing.elements) : "", "}"));
+    Json json = {{"load_seconds", timing.load_seconds},     {"first_run_seconds", timing.first_run_seconds},
+                 {"median_seconds", timing.median_seconds}, {"runs", timing.runs},
+                 {"p99_seconds", timing.p99_seconds},       {"runs_per_second", timing.runs_per_second}};
+    if (timing.elements) json["elements"] = *timing.elements;
+    return PrintJson(json);
   }
   std::vector<std::vector<std::string>> rows = {
       {"load", FormatSeconds(timing.load_seconds)},

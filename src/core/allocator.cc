@@ -53,7 +53,7 @@ Allocator::Owner Allocator::Create(int64_t budget) {
   return Owner(new Allocator(budget > 0 ? budget : ProcessMemoryLimit()));
 }
 
-void Allocator::Disown::operator()(Allocator* allocator) const {
+void Allocator::ReleaseByOwner::operator()(Allocator* allocator) const {
   [[maybe_unused]] size_t peak = 0;
   {
     std::lock_guard lock(allocator->mutex_);
@@ -77,7 +77,7 @@ void Allocator::LetGo(int64_t share) {
 
 absl::Status Allocator::Refusal(size_t size) const {
   return Exhausted(size, " more bytes would pass the memory limit of ", budget_, " bytes, of which ", used(),
-                   " are in use; see --max-memory");
+                   " are in use; see the option max_memory");
 }
 
 absl::Status Allocator::CheckRoom(size_t size) const {

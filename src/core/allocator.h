@@ -23,10 +23,10 @@ class Allocator {
     void* memory = nullptr;
     size_t size = 0;  // At least what was asked for.
   };
-  struct Disown {
+  struct ReleaseByOwner {
     void operator()(Allocator* allocator) const;
   };
-  using Owner = std::unique_ptr<Allocator, Disown>;
+  using Owner = std::unique_ptr<Allocator, ReleaseByOwner>;
 
   // A budget of 0 is what the process may use: the least of its rlimits, its cgroup's limit and the RAM.
   static Owner Create(int64_t budget);

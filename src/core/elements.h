@@ -14,8 +14,7 @@
 namespace runnel {
 
 // The tensors have one dtype, and the ranges lie within them.
-RUNNEL_API void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset,
-                             int64_t count);
+void CopyElements(const Tensor& from, int64_t from_offset, Tensor& to, int64_t to_offset, int64_t count);
 // Repeats the first element of `value`.
 void FillElements(const Tensor& value, Tensor& to, int64_t to_offset, int64_t count);
 

@@ -47,14 +47,16 @@ absl::StatusOr<fs::path> ForReading(const FilePolicy& policy, const std::string&
   if (!policy.confine_reads) return fs::path(local);
   ASSIGN_OR_RETURN(fs::path place, Resolve(local));
   if (LiesBelowAny(place, policy.readable) || LiesBelowAny(place, policy.writable)) return place;
-  return PermissionDenied(path, ": reading is not allowed at ", place.native(), "; see --allow-read");
+  return PermissionDenied(path, ": reading is not allowed at ", place.native(),
+                          "; see the option allow_read");
 }
 
 absl::StatusOr<fs::path> ForWriting(const FilePolicy& policy, const std::string& path) {
   ASSIGN_OR_RETURN(const std::string local, LocalPath(path));
   ASSIGN_OR_RETURN(fs::path place, Resolve(local));
   if (!policy.confine_writes || LiesBelowAny(place, policy.writable)) return place;
-  return PermissionDenied(path, ": writing is not allowed at ", place.native(), "; see --allow-write");
+  return PermissionDenied(path, ": writing is not allowed at ", place.native(),
+                          "; see the option allow_write");
 }
 
 absl::StatusOr<fs::path> ForCreating(const FilePolicy& policy, const std::string& path) {

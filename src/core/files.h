@@ -12,14 +12,12 @@
 #include "core/input_file.h"
 #include "core/output_file.h"
 #include "runnel/export.h"
+#include "runnel/files.h"
 
 namespace runnel {
 
-// Where a path leads on this machine: itself, or what follows "file://HOST". Other schemes are UNIMPLEMENTED.
-RUNNEL_API absl::StatusOr<std::string> LocalPath(const std::string& path);
-
 // Is told of all that any FileSystem of the process reads, from any thread.
-class RUNNEL_API ReadObserver {
+class ReadObserver {
  public:
   // kProcessors is the machine's number of them, where a result depends on it. It has no name.
   enum class Kind : uint8_t { kFile, kFolder, kPattern, kProcessors };

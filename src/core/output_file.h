@@ -15,7 +15,7 @@ namespace runnel {
 
 // A draft that appears under its name, whole, at Commit. Until then any earlier file stays as it was. The
 // draft has no name where the file system allows that, so not even a killed process leaves it behind.
-class RUNNEL_API OutputFile {
+class OutputFile {
  public:
   // For `place`, which errors name `path`. A device or a pipe is written in place.
   static absl::StatusOr<std::unique_ptr<OutputFile>> Create(const std::string& path,

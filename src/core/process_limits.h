@@ -1,6 +1,7 @@
 // What the system lets this process use.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <string>
 
@@ -17,5 +18,8 @@ struct CgroupLimits {
 
 // The least of the rlimits, the cgroups' limits and the RAM.
 int64_t ProcessMemoryLimit();
+
+// Whether the processes of a distributed job have different numbers of processors. Set on joining one.
+inline std::atomic<bool> job_has_unequal_machines = false;
 
 }  // namespace runnel

@@ -19,7 +19,7 @@ constexpr bool Compatible(int64_t a, int64_t b) { return a == b || !Known(a) || 
 constexpr int64_t MergeDims(int64_t a, int64_t b) { return Known(a) ? a : b; }
 // Unknown when either is, and INT64_MAX on overflow, which no allocation accepts.
 int64_t AddDims(int64_t a, int64_t b);
-RUNNEL_API int64_t MultiplyDims(int64_t a, int64_t b);
+int64_t MultiplyDims(int64_t a, int64_t b);
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return a / b + (a % b > 0 ? 1 : 0); }
 
 // Whether one tensor could have both shapes.

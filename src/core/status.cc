@@ -69,4 +69,6 @@ absl::Status AtNode(std::string_view name, std::string_view op, const absl::Stat
   return result;
 }
 
+void Throw(absl::Status status) { throw StatusError(std::move(status)); }
+
 }  // namespace runnel

@@ -1,111 +1,34 @@
 // Making and passing on errors.
 #pragma once
 
-#include <concepts>
-#include <cstdint>
-#include <initializer_list>
-#include <string>
-#include <string_view>
-#include <utility>
+#include "runnel/extend/status.h"
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "absl/strings/string_view.h"
-#include "runnel/dtype.h"
-#include "runnel/export.h"
-#include "runnel/shape.h"
-
-#define RETURN_IF_ERROR(expression)                               \
-  do {                                                            \
-    if (absl::Status returned_ = (expression); !returned_.ok()) { \
-      return returned_;                                           \
-    }                                                             \
-  } while (false)
-
-#define RUNNEL_PASTE_EXPANDED(a, b) a##b
-#define RUNNEL_PASTE(a, b) RUNNEL_PASTE_EXPANDED(a, b)
-// NOLINTBEGIN(bugprone-macro-parentheses): the target may be a declaration.
-#define RUNNEL_ASSIGN_OR_RETURN(result, target, ...) \
-  auto result = (__VA_ARGS__);                       \
-  if (!result.ok()) return result.status();          \
-  target = *std::move(result)
-// NOLINTEND(bugprone-macro-parentheses)
-#define ASSIGN_OR_RETURN(target, ...) \
-  RUNNEL_ASSIGN_OR_RETURN(RUNNEL_PASTE(result_, __COUNTER__), target, __VA_ARGS__)
+#define RETURN_IF_ERROR RUNNEL_RETURN_IF_ERROR
+#define ASSIGN_OR_RETURN RUNNEL_ASSIGN_OR_RETURN
 
 namespace runnel {
 
-// Some builds of Abseil have a string_view of their own. These two cross to it and back.
-inline absl::string_view ToAbsl(std::string_view text) { return {text.data(), text.size()}; }
-inline std::string_view ToStd(absl::string_view text) { return {text.data(), text.size()}; }
-
-// A part of a message. It is formatted only when the message is made, and must not outlive its value.
-class RUNNEL_API Piece {
- public:
-  Piece(const char* text) : kind_(Kind::kCString), pointer_(text) {}
-  template <class T>
-  requires requires(const T& text) {
-    { text.data() } -> std::convertible_to<const char*>;
-  }
-  Piece(const T& text)
-      : kind_(Kind::kText), pointer_(text.data()), number_(static_cast<int64_t>(text.size())) {}
-  Piece(char letter) : kind_(Kind::kLetter), number_(static_cast<unsigned char>(letter)) {}
-  template <std::integral T>
-  Piece(T number)
-      : kind_(std::is_signed_v<T> ? Kind::kSigned : Kind::kUnsigned),
-        number_(static_cast<int64_t>(+number)) {}
-  Piece(double number) : kind_(Kind::kReal), real_(number) {}
-  Piece(DType dtype) : kind_(Kind::kDType), number_(static_cast<int64_t>(dtype)) {}
-  Piece(const Shape& shape) : kind_(Kind::kShape), pointer_(&shape) {}
-  template <class T>
-  requires requires(const T& list) {
-    { list.data() } -> std::convertible_to<const int64_t*>;
-  }
-  Piece(const T& list)
-      : kind_(Kind::kList), pointer_(list.data()), number_(static_cast<int64_t>(list.size())) {}
-
-  static std::string Join(std::initializer_list<Piece> pieces);
-  [[gnu::cold]] static absl::Status Error(absl::StatusCode code, std::initializer_list<Piece> pieces);
-
- private:
-  enum class Kind : uint8_t { kCString, kText, kLetter, kSigned, kUnsigned, kReal, kDType, kShape, kList };
-  Kind kind_;
-  const void* pointer_ = nullptr;
-  union {
-    int64_t number_ = 0;
-    double real_;
-  };
-};
-
-// Joins text, numbers, dtypes, shapes and lists of int64_t.
-template <class... Parts>
-std::string Cat(const Parts&... parts) {
-  return Piece::Join({parts...});
-}
-
-template <absl::StatusCode kCode>
-struct ErrorMaker {
-  template <class... Parts>
-  absl::Status operator()(const Parts&... parts) const {
-    return Piece::Error(kCode, {parts...});
-  }
-};
-
-// Each takes what Cat takes: Invalid("sizes ", a, " and ", b, " differ").
-inline constexpr ErrorMaker<absl::StatusCode::kInvalidArgument> Invalid;
-inline constexpr ErrorMaker<absl::StatusCode::kNotFound> NotFound;
-inline constexpr ErrorMaker<absl::StatusCode::kOutOfRange> OutOfRange;
-inline constexpr ErrorMaker<absl::StatusCode::kFailedPrecondition> FailedPrecondition;
-inline constexpr ErrorMaker<absl::StatusCode::kDataLoss> DataLoss;
-inline constexpr ErrorMaker<absl::StatusCode::kUnimplemented> Unimplemented;
-inline constexpr ErrorMaker<absl::StatusCode::kResourceExhausted> Exhausted;
-inline constexpr ErrorMaker<absl::StatusCode::kPermissionDenied> PermissionDenied;
-inline constexpr ErrorMaker<absl::StatusCode::kInternal> Internal;
-
-// The same error with "`place`: " before its message. OK stays OK.
-RUNNEL_API absl::Status Within(std::string_view place, const absl::Status& status);
-
 // Names the node that failed, as "name (op): cause", unless a node further in is already named.
 absl::Status AtNode(std::string_view name, std::string_view op, const absl::Status& status);
+
+// Code that builds a graph throws StatusError, so that lowerings and gradients read as plain formulas.
+// Kernels return statuses instead.
+[[noreturn]] RUNNEL_API void Throw(absl::Status status);
+
+// Throws INVALID_ARGUMENT with that message unless the condition holds.
+template <class... Parts>
+void Require(bool condition, const Parts&... message) {
+  if (!condition) Throw(Invalid(message...));
+}
+
+inline void OrThrow(const absl::Status& status) {
+  if (!status.ok()) Throw(status);
+}
+
+template <class T>
+T OrThrow(absl::StatusOr<T> result) {
+  OrThrow(result.status());
+  return *std::move(result);
+}
 
 }  // namespace runnel

@@ -5,7 +5,6 @@
 #include <new>
 
 #include "core/dtypes.h"
-#include "core/exhaustion.h"
 #include "core/limits.h"
 #include "core/object.h"
 #include "core/shapes.h"

@@ -13,7 +13,7 @@ namespace runnel {
 class TensorStorage {
  public:
   // Numbers are left unset. With a null allocator the memory is the system's, outside any budget.
-  RUNNEL_API static absl::StatusOr<Tensor> Allocate(Allocator* allocator, DType dtype, Shape shape);
+  static absl::StatusOr<Tensor> Allocate(Allocator* allocator, DType dtype, Shape shape);
   static absl::StatusOr<Tensor> Zeros(Allocator* allocator, DType dtype, Shape shape);
   // For a few elements, outside any budget. Throws std::bad_alloc.
   static Tensor Small(DType dtype, Shape shape) { return Tensor::Small(dtype, std::move(shape)); }

@@ -61,8 +61,8 @@ bool SpinUntil(std::chrono::microseconds limit, const Done& done) {
   }
 }
 
-// One thread's share of a job's tasks. It takes them from the front, and others from the back.
-class alignas(kCacheLine) Share {
+// One thread's share of a loop's tasks. It takes them from the front, and others from the back.
+class alignas(kCacheLine) TaskRange {
  public:
   static constexpr int64_t kMaxTasks = INT32_MAX;
 
@@ -86,17 +86,17 @@ class alignas(kCacheLine) Share {
 };
 
 // A reusable place for one call of Run. The caller never waits for a worker to wake: it takes over the share
-// of one that comes late. A thread has the same share of each job, and so finds in its cache what it wrote
-// for the job before. The atomics also order memory in a way that ThreadSanitizer can see.
-class alignas(kCacheLine) Job {
+// of one that comes late. A thread has the same share of each loop, and so finds in its cache what it wrote
+// for the loop before. The atomics also order memory in a way that ThreadSanitizer can see.
+class alignas(kCacheLine) ParallelLoop {
  public:
-  void SetThreads(int threads) { shares_ = std::vector<Share>(threads); }
+  void SetThreads(int threads) { shares_ = std::vector<TaskRange>(threads); }
   bool Reserve() { return !reserved_.exchange(true, std::memory_order_acquire); }
 
   void Open(int threads, int64_t tasks, const FunctionRef<void(int64_t)>& body) {
-    for (int seat = 0; seat < threads; ++seat) {
+    for (int slot = 0; slot < threads; ++slot) {
       const auto start = [&](int64_t index) { return (tasks * index + threads - 1) / threads; };
-      shares_[seat].Set(start(seat), start(seat + 1));
+      shares_[slot].Set(start(slot), start(slot + 1));
     }
     body_ = &body;
     state_.store(kOpen);
@@ -104,12 +104,12 @@ class alignas(kCacheLine) Job {
 
   bool is_open() const { return (state_.load() & kOpen) != 0; }
 
-  void Visit(int seat) {
+  void Join(int slot) {
     uint32_t state = state_.load();
     do {
       if ((state & kOpen) == 0) return;
     } while (!state_.compare_exchange_weak(state, state + 1));
-    Work(seat);
+    Work(slot);
     if (--state_ == 0) state_.notify_one();
   }
 
@@ -128,10 +128,10 @@ class alignas(kCacheLine) Job {
  private:
   static constexpr uint32_t kOpen = 1U << 31;
 
-  void Work(int seat) {
+  void Work(int slot) {
     const auto threads = static_cast<int>(shares_.size());
     for (int other = 0; other < threads; ++other) {
-      Share& share = shares_[(seat + other) % threads];
+      TaskRange& share = shares_[(slot + other) % threads];
       for (int64_t task = share.Take(other == 0); task >= 0; task = share.Take(other == 0)) {
         try {
           (*body_)(task);
@@ -143,33 +143,36 @@ class alignas(kCacheLine) Job {
     state_ &= ~kOpen;
   }
 
-  std::atomic<uint32_t> state_{0};  // kOpen while tasks may be left, plus the number of visitors.
+  std::atomic<uint32_t> state_{
+      0};  // kOpen while tasks may be left, plus the number of helpers that have joined.
   std::atomic<bool> reserved_{false};
   std::atomic<bool> failed_{false};
   const FunctionRef<void(int64_t)>* body_ = nullptr;
-  std::vector<Share> shares_;
+  std::vector<TaskRange> shares_;
   std::exception_ptr failure_;
 };
 
-// Where callers post jobs. A helper is a oneTBB task that stays here between a run's kernels, which come
-// microseconds apart, and gives its worker back when there is a lull or background work.
-struct Board {
-  explicit Board(int threads) : seats(threads) {
-    for (Job& job : jobs) job.SetThreads(threads);
+// Where callers post loops. A helper is a oneTBB task that stays here between a run's kernels, which come
+// microseconds apart, and gives its worker back when none comes for kIdleSpin, or for background work.
+struct LoopQueue {
+  explicit LoopQueue(int threads) : slots(threads) {
+    for (ParallelLoop& loop : loops) loop.SetThreads(threads);
   }
 
-  Job* ReserveJob() {
-    const auto found = std::find_if(jobs.begin(), jobs.end(), [](Job& job) { return job.Reserve(); });
-    return found == jobs.end() ? nullptr : &*found;
+  ParallelLoop* ReserveLoop() {
+    const auto found =
+        std::find_if(loops.begin(), loops.end(), [](ParallelLoop& loop) { return loop.Reserve(); });
+    return found == loops.end() ? nullptr : &*found;
   }
 
-  Job* OpenJob() {
-    const auto found = std::find_if(jobs.begin(), jobs.end(), [](const Job& job) { return job.is_open(); });
-    return found == jobs.end() ? nullptr : &*found;
+  ParallelLoop* OpenLoop() {
+    const auto found =
+        std::find_if(loops.begin(), loops.end(), [](const ParallelLoop& loop) { return loop.is_open(); });
+    return found == loops.end() ? nullptr : &*found;
   }
 
   // Counts one more helper, unless there are that many.
-  bool Hire(int64_t wanted) {
+  bool AddHelper(int64_t wanted) {
     int present = helpers.load();
     while (present < wanted && !helpers.compare_exchange_weak(present, present + 1)) {
     }
@@ -177,24 +180,24 @@ struct Board {
   }
 
   void Help() {
-    constexpr std::chrono::microseconds kLull{200};
-    const auto threads = static_cast<int>(seats.size());
+    constexpr std::chrono::microseconds kIdleSpin{200};
+    const auto threads = static_cast<int>(slots.size());
     do {
-      int seat = 1;  // The caller has the first.
-      while (seats[seat].exchange(true)) seat = seat % (threads - 1) + 1;
-      Job* job = nullptr;
-      while (SpinUntil(kLull, [&] { return (job = OpenJob()) != nullptr || waiting_background > 0; }) &&
-             job != nullptr) {
-        job->Visit(seat);
+      int slot = 1;  // The caller has the first.
+      while (slots[slot].exchange(true)) slot = slot % (threads - 1) + 1;
+      ParallelLoop* loop = nullptr;
+      while (SpinUntil(kIdleSpin, [&] { return (loop = OpenLoop()) != nullptr || waiting_background > 0; }) &&
+             loop != nullptr) {
+        loop->Join(slot);
       }
-      seats[seat] = false;
+      slots[slot] = false;
       --helpers;
       // A caller may just have counted on this helper.
-    } while (OpenJob() != nullptr && Hire(threads - 1));
+    } while (OpenLoop() != nullptr && AddHelper(threads - 1));
   }
 
-  std::array<Job, 8> jobs;  // With more callers than this at once, no worker is idle.
-  std::vector<std::atomic<bool>> seats;
+  std::array<ParallelLoop, 8> loops;  // With more callers than this at once, no worker is idle.
+  std::vector<std::atomic<bool>> slots;
   std::atomic<int> helpers{0};  // Those that are queued too.
   std::atomic<int> waiting_background{0};
 };
@@ -213,8 +216,8 @@ struct [[maybe_unused]] UnseenAccesses {
 #endif
 };
 
-// The one fork. oneTBB is not instrumented, so the task passes through an atomic that ThreadSanitizer can
-// see. Joins use this file's own atomics and locks.
+// All work reaches oneTBB here. It is not instrumented, so the task passes through an atomic that
+// ThreadSanitizer can see. Joins use this file's own atomics and locks.
 void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
   struct Handover {
     std::function<void()> task;
@@ -242,7 +245,7 @@ struct BackgroundGate {
 }  // namespace
 
 struct Threads::Arena {
-  explicit Arena(int count) : board(std::make_shared<Board>(count)) {
+  explicit Arena(int count) : queue(std::make_shared<LoopQueue>(count)) {
     // Callers never enter the arena, so all of its slots are for workers.
     if (generation == 0) workers.emplace(WorkersFor(count), 0);
   }
@@ -268,7 +271,7 @@ struct Threads::Arena {
   const int generation = ForkGeneration();
   // In the child of a fork, oneTBB counts on workers that are gone, so each task gets a thread instead.
   std::optional<tbb::task_arena> workers;
-  std::shared_ptr<Board> board;
+  std::shared_ptr<LoopQueue> queue;
   std::shared_ptr<BackgroundGate> gate = std::make_shared<BackgroundGate>();
 };
 
@@ -297,28 +300,28 @@ Threads::Arena* Threads::CurrentArena() {
 }
 
 void Threads::Run(int64_t tasks, FunctionRef<void(int64_t)> body) {
-  Arena* arena = tasks > 1 && tasks <= Share::kMaxTasks ? CurrentArena() : nullptr;
-  Job* job = arena != nullptr ? arena->board->ReserveJob() : nullptr;
-  if (job == nullptr) {
+  Arena* arena = tasks > 1 && tasks <= TaskRange::kMaxTasks ? CurrentArena() : nullptr;
+  ParallelLoop* loop = arena != nullptr ? arena->queue->ReserveLoop() : nullptr;
+  if (loop == nullptr) {
     for (int64_t task = 0; task < tasks; ++task) body(task);
     return;
   }
-  job->Open(count_, tasks, body);
-  while (arena->board->Hire(std::min<int64_t>(tasks, count_) - 1)) {
-    if (arena->Start([board = arena->board] { board->Help(); })) continue;
-    --arena->board->helpers;  // The job is open, so it must be finished, with less help.
+  loop->Open(count_, tasks, body);
+  while (arena->queue->AddHelper(std::min<int64_t>(tasks, count_) - 1)) {
+    if (arena->Start([queue = arena->queue] { queue->Help(); })) continue;
+    --arena->queue->helpers;  // The loop is open, so it must be finished, with less help.
     break;
   }
-  if (const std::exception_ptr failure = job->Finish()) std::rethrow_exception(failure);
+  if (const std::exception_ptr failure = loop->Finish()) std::rethrow_exception(failure);
 }
 
 bool Threads::Background(std::function<void()> task) {
   Arena* arena = CurrentArena();
   if (arena == nullptr) return false;
-  ++arena->board->waiting_background;
+  ++arena->queue->waiting_background;
   const bool is_offered =
-      arena->Start([gate = arena->gate, board = arena->board, task = std::move(task)]() mutable {
-        --board->waiting_background;
+      arena->Start([gate = arena->gate, queue = arena->queue, task = std::move(task)]() mutable {
+        --queue->waiting_background;
         std::unique_lock lock(gate->mutex);
         if (gate->closed) return;
         ++gate->running;
@@ -327,7 +330,7 @@ bool Threads::Background(std::function<void()> task) {
         lock.lock();
         if (--gate->running == 0) gate->idle.notify_all();
       });
-  if (!is_offered) --arena->board->waiting_background;
+  if (!is_offered) --arena->queue->waiting_background;
   return is_offered;
 }
 

@@ -1,4 +1,8 @@
-// The one wrapper of oneTBB.
+// A session's scheduler, on threads that it borrows from oneTBB so that it shares them with its host.
+//
+// It does not use oneTBB's parallel loops. A model's kernels last microseconds and follow each other at once,
+// so workers must not sleep between them; and a thread should get the same part of each, which is still in
+// its cache.
 #pragma once
 
 #include <atomic>

@@ -14,8 +14,9 @@ namespace runnel {
 
 // A mutable tensor, for both resource and TF1 reference variables. Thread-safe.
 //
-// Plans build on two beliefs about it: that its shape is the declared one, and, once frozen, that its value
-// stays. A change that ends either raises the session's epoch, and that belief is never held again.
+// Plans assume two things about it: that its shape is the declared one, and, once frozen, that its value
+// stays. A change that breaks either raises the session's epoch, which invalidates the plans, and that
+// assumption is never made again.
 class Variable : public Object {
  public:
   static constexpr std::string_view kKind = "a variable";

@@ -12,25 +12,25 @@ namespace {
 
 constexpr DTypeSet kReducible = kFloating | kIndices;
 
-// One op's turn with the other ranks. Whatever can fail on one rank alone comes before the roll call, or
-// has another roll call after it.
+// One op's exchange with the other ranks. Whatever can fail on one rank alone comes before the handshake, or
+// has another handshake after it.
 class Exchange {
  public:
   explicit Exchange(Context& context) : context_(context) {}
 
-  Ranks& ranks() { return ranks_; }
+  Communicator& ranks() { return ranks_; }
 
   // `keys` are the op's group_size, group_key and instance_key.
-  absl::StatusOr<Ranks::Numbers> Begin(std::string_view verb, const Tensor& value, Inputs keys,
-                                       int64_t number = 0) {
+  absl::StatusOr<Communicator::Numbers> Begin(std::string_view verb, const Tensor& value, Inputs keys,
+                                              int64_t number = 0) {
     ASSIGN_OR_RETURN(const int64_t size, ScalarInt(keys[0], "group_size"));
     ASSIGN_OR_RETURN(const int64_t group, ScalarInt(keys[1], "group_key"));
     ASSIGN_OR_RETURN(const int64_t instance, ScalarInt(keys[2], "instance_key"));
     if (size != ranks_.size()) {
       return FailedPrecondition("the group has ", size, " members, but this job has ", ranks_.size(),
-                                "; start that many ranks with mpirun and --distributed");
+                                "; start that many ranks with mpirun, and have each join the job");
     }
-    return ranks_.RollCall(
+    return ranks_.Handshake(
         context_.run_options(),
         Cat(verb, " a ", value.dtype(), value.shape(), " in group ", group, " as instance ", instance),
         number);
@@ -38,7 +38,7 @@ class Exchange {
 
  private:
   Context& context_;
-  Ranks& ranks_ = Ranks::OfProcess();
+  Communicator& ranks_ = Communicator::OfProcess();
   const std::unique_lock<std::mutex> lock_ = ranks_.Lock();
 };
 
@@ -86,7 +86,7 @@ struct CollectiveGather {
     Shape shape = input.shape();
     shape[0] = MultiplyDims(shape[0], exchange.ranks().size());
     ASSIGN_OR_RETURN(out, context.Allocate(input.dtype(), shape));
-    ASSIGN_OR_RETURN(const Ranks::Numbers sizes,
+    ASSIGN_OR_RETURN(const Communicator::Numbers sizes,
                      exchange.Begin("gather", input, keys, std::ssize(input.bytes())));
     return exchange.ranks().Gather(input.bytes(), sizes, out.mutable_bytes().data());
   }
@@ -95,7 +95,8 @@ struct CollectiveGather {
 absl::Status BroadcastTensor(Context& context, bool sends, Inputs keys, Tensor& value) {
   if (!kPlain.contains(value.dtype())) return Invalid("a ", value.dtype(), " cannot be broadcast");
   Exchange exchange(context);
-  ASSIGN_OR_RETURN(const Ranks::Numbers senders, exchange.Begin("broadcast", value, keys, sends ? 1 : 0));
+  ASSIGN_OR_RETURN(const Communicator::Numbers senders,
+                   exchange.Begin("broadcast", value, keys, sends ? 1 : 0));
   if (const int64_t count = std::reduce(senders.begin(), senders.end()); count != 1) {
     return Invalid("one rank must send a broadcast, but ", count, " do");
   }
@@ -121,7 +122,7 @@ struct CollectiveReceive {
 };
 
 // This rank's part of the sum of all the ranks' `numbers`.
-double ShareAmong(const Ranks::Numbers& numbers, int rank) {
+double ShareAmong(const Communicator::Numbers& numbers, int rank) {
   return static_cast<double>(numbers[rank]) /
          static_cast<double>(std::max<int64_t>(std::reduce(numbers.begin(), numbers.end()), 1));
 }
@@ -154,8 +155,8 @@ struct MeanOverRanks {
     for (const Tensor& value : values) task += Cat(' ', value.dtype(), value.shape());
     ASSIGN_OR_RETURN(std::vector<Tensor> messages, Pack(context, values, means));
     Exchange exchange(context);
-    ASSIGN_OR_RETURN(const Ranks::Numbers sizes,
-                     exchange.ranks().RollCall(context.run_options(), task, IntAt(rows, 0)));
+    ASSIGN_OR_RETURN(const Communicator::Numbers sizes,
+                     exchange.ranks().Handshake(context.run_options(), task, IntAt(rows, 0)));
     for (Tensor& message : messages) {
       RETURN_IF_ERROR(Weigh(message, ShareAmong(sizes, exchange.ranks().rank())));
       RETURN_IF_ERROR(exchange.ranks().Reduce(message.mutable_bytes(), message.dtype(), RankReduction::kSum));
@@ -212,17 +213,17 @@ struct RowsOverRanks {
     const std::string task = Cat("share rows of ", rows.dtype(), row);
     ASSIGN_OR_RETURN(rows, MakeExclusive(context, std::move(rows)));
     Exchange exchange(context);
-    Ranks& ranks = exchange.ranks();
-    ASSIGN_OR_RETURN(const Ranks::Numbers counts,
-                     ranks.RollCall(context.run_options(), task, indices.size()));
+    Communicator& ranks = exchange.ranks();
+    ASSIGN_OR_RETURN(const Communicator::Numbers counts,
+                     ranks.Handshake(context.run_options(), task, indices.size()));
     const int64_t total = std::reduce(counts.begin(), counts.end());
     ASSIGN_OR_RETURN(all_indices, context.Allocate(DType::kInt64, {total}));
     ASSIGN_OR_RETURN(all_rows, context.Allocate(rows.dtype(), Concatenate({total}, row)));
-    ASSIGN_OR_RETURN(const Ranks::Numbers sizes,
-                     ranks.RollCall(context.run_options(), task, IntAt(batch, 0)));
+    ASSIGN_OR_RETURN(const Communicator::Numbers sizes,
+                     ranks.Handshake(context.run_options(), task, IntAt(batch, 0)));
     RETURN_IF_ERROR(Weigh(rows, ShareAmong(sizes, ranks.rank())));
     const auto gather = [&](const Tensor& mine, int64_t width, Tensor& all) {
-      Ranks::Numbers bytes = counts;
+      Communicator::Numbers bytes = counts;
       for (int64_t& size : bytes) size *= width * static_cast<int64_t>(ElementSize(mine.dtype()));
       return ranks.Gather(mine.bytes(), bytes, all.mutable_bytes().data());
     };
@@ -233,7 +234,7 @@ struct RowsOverRanks {
 
 }  // namespace
 
-void RegisterRankOps(OpRegistry& ops) {
+void RegisterCollectiveOps(OpRegistry& ops) {
   const OpTraits exchanges = {.effect = Effect::kWrites};
   ops.Host<CollectiveReduce>("CollectiveReduceV2", {.effect = Effect::kWrites, .widens = true});
   ops.Host<CollectiveGather>("CollectiveGatherV2", exchanges);

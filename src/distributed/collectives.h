@@ -5,6 +5,6 @@ namespace runnel {
 class OpRegistry;
 
 // TensorFlow's collectives, and the two core ops with which a training step averages its gradients.
-void RegisterRankOps(OpRegistry& ops);
+void RegisterCollectiveOps(OpRegistry& ops);
 
 }  // namespace runnel

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/hash/hash.h"
-#include "core/exhaustion.h"
 #include "core/shapes.h"
+#include "core/status.h"
 #include "executor/program.h"
 
 namespace runnel {
@@ -169,7 +169,7 @@ absl::Status Callable::Prepare(const Types& types, Context& context) const {
 
 absl::StatusOr<std::vector<Tensor>> Callable::Run(std::span<const Tensor> args,
                                                   const RunOptions& options) const {
-  return CatchingBadAlloc([&]() -> absl::StatusOr<std::vector<Tensor>> {
+  return Catching([&]() -> absl::StatusOr<std::vector<Tensor>> {
     Context context(session_->environment(), options);
     ASSIGN_OR_RETURN(const PlanPtr plan, PlanFor(args, context));
     absl::InlinedVector<Tensor, 4> inputs(args.begin(), args.end());

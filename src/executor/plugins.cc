@@ -6,25 +6,32 @@
 #include <map>
 #include <mutex>
 
-#include "api/plan_impl.h"
+#include "absl/cleanup/cleanup.h"
 #include "core/files.h"
 #include "core/status.h"
+#include "graph/registry.h"
 #include "runnel/extend/custom_op.h"
 #include "runnel/extend/plugin.h"
 
 namespace runnel {
 namespace {
 
-using Plugins = std::vector<const Plugin*>;
+struct Plugins {
+  std::vector<const Plugin*> devices;
+  std::vector<const HostDef*> ops;
+};
+
+// While a plugin's function registers its ops.
+thread_local std::vector<const HostDef*>* loading_ops = nullptr;
 
 std::string_view ChosenName(const SessionOptions& options) {
   return std::string_view(options.device).substr(0, options.device.find(':'));
 }
 
 const Plugin* Find(const Plugins& plugins, std::string_view device) {
-  const auto found = std::find_if(plugins.begin(), plugins.end(),
+  const auto found = std::find_if(plugins.devices.begin(), plugins.devices.end(),
                                   [&](const Plugin* plugin) { return plugin->device == device; });
-  return found == plugins.end() ? nullptr : *found;
+  return found == plugins.devices.end() ? nullptr : *found;
 }
 
 absl::Status CheckVersion(const std::string& path, int version) {
@@ -33,16 +40,26 @@ absl::Status CheckVersion(const std::string& path, int version) {
                             " and this Runnel has version ", kPluginVersion, "; rebuild it");
 }
 
-absl::Status RegisterOnce(const OpPlugin& plugin) {
+// The plugin's function is called once in a process, and its ops are kept for every session that lists it.
+absl::Status AddOpsOf(const OpPlugin& plugin, std::vector<const HostDef*>& ops) {
+  struct Outcome {
+    absl::Status status;
+    std::vector<const HostDef*> ops;
+  };
   static std::mutex mutex;
-  static auto& outcomes = *new std::map<const OpPlugin*, absl::Status>;
+  static auto& outcomes = *new std::map<const OpPlugin*, Outcome>;
   const std::lock_guard lock(mutex);
-  const auto [outcome, is_new] = outcomes.try_emplace(&plugin);
-  if (is_new) outcome->second = plugin.register_ops();
-  return outcome->second;
+  const auto [entry, is_new] = outcomes.try_emplace(&plugin);
+  Outcome& outcome = entry->second;
+  if (is_new) {
+    loading_ops = &outcome.ops;
+    const absl::Cleanup loaded = [] { loading_ops = nullptr; };
+    outcome.status = plugin.register_ops();
+  }
+  ops.insert(ops.end(), outcome.ops.begin(), outcome.ops.end());
+  return outcome.status;
 }
 
-// Registers a library's ops, and adds its device to `plugins`.
 absl::Status Load(const std::string& path, Plugins& plugins) {
   // dlopen looks for a bare name on the system's paths only.
   const bool is_here = path.find('/') == std::string::npos && FileSystem().Exists(path);
@@ -54,8 +71,8 @@ absl::Status Load(const std::string& path, Plugins& plugins) {
     return Invalid(path, " is not a Runnel plugin: it has no RUNNEL_PLUGIN or RUNNEL_OP_PLUGIN");
   }
   RETURN_IF_ERROR(CheckVersion(path, device != nullptr ? device->version : ops->version));
-  if (device != nullptr) plugins.push_back(device);
-  return ops == nullptr ? absl::OkStatus() : Within(path, RegisterOnce(*ops));
+  if (device != nullptr) plugins.devices.push_back(device);
+  return ops == nullptr ? absl::OkStatus() : Within(path, AddOpsOf(*ops, plugins.ops));
 }
 
 absl::StatusOr<Plugins> LoadListed(const SessionOptions& options) {
@@ -92,13 +109,13 @@ absl::StatusOr<std::unique_ptr<Device>> MakeChosenDevice(const SessionOptions& o
   if (options.device == "cpu") return std::unique_ptr<Device>();
   if (const Plugin* plugin = Find(listed, ChosenName(options))) return plugin->make(options);
   std::string known = "cpu";
-  for (const Plugin* plugin : listed) known += Cat(", ", plugin->device);
+  for (const Plugin* plugin : listed.devices) known += Cat(", ", plugin->device);
   for (const auto& [device, path] : Installed()) {
     known += Cat(", ", device);
     if (device != ChosenName(options)) continue;
     Plugins loaded;
     RETURN_IF_ERROR(Load(path, loaded));
-    if (!loaded.empty()) return loaded.front()->make(options);
+    if (!loaded.devices.empty()) return loaded.devices.front()->make(options);
   }
   return NotFound("there is no device ", options.device, " among: ", known, "; a plugin adds one");
 }
@@ -110,16 +127,24 @@ absl::StatusOr<std::vector<std::unique_ptr<Device>>> MakeOtherDevices(const Sess
     RETURN_IF_ERROR(Load(path, plugins));
   }
   std::vector<std::unique_ptr<Device>> devices;
-  for (const Plugin* plugin : plugins) {
+  for (const Plugin* plugin : plugins.devices) {
     if (plugin->device == ChosenName(options)) continue;
     ASSIGN_OR_RETURN(devices.emplace_back(), plugin->make(options));
   }
   return devices;
 }
 
-std::vector<Placement> PlacementsOf(const Plan& plan) {
-  const auto* device = dynamic_cast<const ReportingDevice*>(plan.impl().session->devices().front().get());
-  return device == nullptr ? std::vector<Placement>() : device->Placements();
+absl::Status AddPluginOps(const SessionOptions& options, OpRegistry& ops) {
+  ASSIGN_OR_RETURN(const Plugins listed, LoadListed(options));
+  for (const HostDef* def : listed.ops) {
+    if (ops.FindHost(def->name) == nullptr) ops.AddCustom(*def);
+  }
+  return absl::OkStatus();
+}
+
+bool AddToLoadingPlugin(const HostDef& def) {
+  if (loading_ops != nullptr) loading_ops->push_back(&def);
+  return loading_ops != nullptr;
 }
 
 }  // namespace runnel

@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "core/exhaustion.h"
+#include "core/status.h"
 #include "core/storage.h"
 #include "core/subnormals.h"
 #include "runnel/profile.h"
@@ -126,7 +126,7 @@ void Program::Store(Frame& frame, const Instruction& instruction, Tensor* operan
 absl::Status Program::Call(Context& context, const Instruction& instruction, Tensor* operands) const {
   Tensor* outputs = operands + instruction.input_count;
   const std::span<Tensor> results(outputs, instruction.output_count);
-  absl::Status status = CatchingBadAlloc([&] {
+  absl::Status status = Catching([&] {
     return context.run_options().profile != nullptr
                ? CallAndRecord(context, instruction, operands)
                : instruction.kernel->Run(context, {operands, outputs}, results);

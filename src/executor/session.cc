@@ -5,11 +5,11 @@
 #include "executor/compile.h"
 #include "executor/plugins.h"
 #include "executor/program.h"
-#include "ops/families.h"
+#include "graph/registry.h"
 
 namespace runnel {
 
-absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options) {
+absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options, const OpRegistry& ops) {
   constexpr int kMostThreads = 4096;
   if (options.threads < 0 || options.threads > kMostThreads) {
     return Invalid("the number of threads is ", options.threads, ", and must be from 0 to ", kMostThreads);
@@ -17,6 +17,8 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options)
   ASSIGN_OR_RETURN(std::unique_ptr<Device> chosen, MakeChosenDevice(options));
 
   std::shared_ptr<Session> session(new Session);
+  session->ops_ = OpRegistry::Extending(ops);
+  RETURN_IF_ERROR(AddPluginOps(options, *session->ops_));
   if (chosen != nullptr) session->devices_.push_back(std::move(chosen));
   session->devices_.push_back(MakeCpuDevice());
   // What a kernel compiles is not checked against the epoch, so it freezes no variable.
@@ -27,10 +29,11 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options)
                      self->RunPassesOn(std::make_shared<Graph>(graph), {}, context));
     return std::make_shared<Program>(*placed, context.threads() > 1);
   };
-  session->environment_ = std::make_unique<Environment>(std::move(options), BuiltinOps(), compile);
+  session->environment_ = std::make_unique<Environment>(std::move(options), *session->ops_, compile);
   return session;
 }
 
+Session::Session() = default;
 Session::~Session() = default;
 
 absl::StatusOr<GraphPtr> Session::RunPassesOn(GraphPtr graph, CompileOptions options,

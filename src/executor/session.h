@@ -14,7 +14,8 @@ namespace runnel {
 // The state, threads and devices that a model's plans share. Thread-safe.
 class Session {
  public:
-  RUNNEL_API static absl::StatusOr<std::shared_ptr<Session>> Create(SessionOptions options);
+  // It has those ops, which must outlive it, and those of its plugins.
+  static absl::StatusOr<std::shared_ptr<Session>> Create(SessionOptions options, const OpRegistry& ops);
   ~Session();
 
   Environment& environment() { return *environment_; }
@@ -25,9 +26,10 @@ class Session {
   absl::StatusOr<GraphPtr> Place(GraphPtr graph, Context& context, std::string_view last_pass = {}) const;
 
  private:
-  Session() = default;
+  Session();
   absl::StatusOr<GraphPtr> RunPassesOn(GraphPtr graph, CompileOptions options, Context& context) const;
 
+  std::unique_ptr<OpRegistry> ops_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::unique_ptr<Environment> environment_;  // After the devices, as its state holds their kernels.
 };

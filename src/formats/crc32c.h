@@ -9,7 +9,7 @@
 namespace runnel {
 
 // The checksum of `bytes`, or of what had checksum `before` followed by `bytes`.
-RUNNEL_API uint32_t Crc32c(std::string_view bytes, uint32_t before = 0);
+uint32_t Crc32c(std::string_view bytes, uint32_t before = 0);
 // The same without the processor's instruction for it.
 uint32_t PortableCrc32c(std::string_view bytes, uint32_t before = 0);
 // The checksum of two runs of bytes, one after the other.

@@ -5,7 +5,6 @@
 #include <cstring>
 
 #include "core/dtypes.h"
-#include "core/exhaustion.h"
 #include "core/limits.h"
 #include "core/shapes.h"
 #include "core/status.h"
@@ -132,12 +131,12 @@ absl::StatusOr<Tensor> Import(const DLTensor& given, const std::shared_ptr<const
 }  // namespace
 
 absl::StatusOr<DLManagedTensor*> ToDlPack(const Tensor& tensor) {
-  return CatchingBadAlloc([&] { return Export<DLManagedTensor>(tensor); });
+  return Catching([&] { return Export<DLManagedTensor>(tensor); });
 }
 
 absl::StatusOr<DLManagedTensorVersioned*> ToDlPackVersioned(const Tensor& tensor) {
   ASSIGN_OR_RETURN(DLManagedTensorVersioned * managed,
-                   CatchingBadAlloc([&] { return Export<DLManagedTensorVersioned>(tensor); }));
+                   Catching([&] { return Export<DLManagedTensorVersioned>(tensor); }));
   managed->version = {kDlPackMajorVersion, 0};
   managed->flags = managed->dl_tensor.data == tensor.bytes().data() ? kDlPackReadOnly : kDlPackIsCopied;
   return managed;
@@ -145,12 +144,12 @@ absl::StatusOr<DLManagedTensorVersioned*> ToDlPackVersioned(const Tensor& tensor
 
 absl::StatusOr<Tensor> FromDlPack(DLManagedTensor* managed) {
   if (managed == nullptr) return Invalid("the DLPack tensor is null");
-  return CatchingBadAlloc([&] { return Import(managed->dl_tensor, OwnerOf(managed)); });
+  return Catching([&] { return Import(managed->dl_tensor, OwnerOf(managed)); });
 }
 
 absl::StatusOr<Tensor> FromDlPackVersioned(DLManagedTensorVersioned* managed) {
   if (managed == nullptr) return Invalid("the DLPack tensor is null");
-  return CatchingBadAlloc([&]() -> absl::StatusOr<Tensor> {
+  return Catching([&]() -> absl::StatusOr<Tensor> {
     const std::shared_ptr<const void> owner = OwnerOf(managed);
     // Another major version keeps only the deleter in its place.
     if (managed->version.major != kDlPackMajorVersion)

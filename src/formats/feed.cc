@@ -1,15 +1,14 @@
-#include "formats/feed.h"
-
 #include <cstring>
 #include <filesystem>
 #include <map>
 #include <random>
 
 #include "absl/strings/ascii.h"
+#include "core/allocator.h"
 #include "core/dtypes.h"
-#include "core/exhaustion.h"
 #include "core/files.h"
 #include "core/shapes.h"
+#include "core/status.h"
 #include "core/storage.h"
 #include "formats/csv_feed.h"
 #include "formats/json_feed.h"
@@ -17,6 +16,7 @@
 #include "formats/npz.h"
 #include "formats/numbers.h"
 #include "formats/sniff.h"
+#include "runnel/feeds.h"
 
 namespace runnel {
 namespace {
@@ -248,12 +248,12 @@ absl::StatusOr<Tensor> FeedReader::Read(std::string_view value, const TensorInfo
 }
 
 absl::StatusOr<std::vector<Tensor>> FeedReader::ReadAll(std::span<const Feed> feeds) const {
-  return CatchingBadAlloc([&] { return ReadFeeds(feeds, *allocator_); });
+  return Catching([&] { return ReadFeeds(feeds, *allocator_); });
 }
 
 absl::StatusOr<Tensor> FeedReader::Random(const TensorInfo& input) const {
   if (!input.shape.has_rank() || kHandles.contains(input.dtype)) {
-    return Invalid("the model says only that it is ", input.dtype, input.shape, ", so it needs a --feed");
+    return Invalid("the model says only that it is ", input.dtype, input.shape, ", so it must be fed");
   }
   Shape shape;
   for (const int64_t size : input.shape) shape.push_back(Known(size) ? size : 1);

@@ -1,5 +1,3 @@
-#include "formats/json_tensor.h"
-
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -9,6 +7,7 @@
 #include "core/dtypes.h"
 #include "core/status.h"
 #include "formats/utf8.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel {
 namespace {
@@ -32,11 +31,11 @@ void AppendNumber(T value, std::string& json) {
   json.append(digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr);
 }
 
-}  // namespace
-
 std::string JsonQuote(std::string_view text) {
   return Json(text).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
+
+}  // namespace
 
 void AppendJsonElement(const Tensor& tensor, int64_t index, std::string& json) {
   const absl::Status written = Dispatch<kPlain | DType::kString>(tensor.dtype(), [&]<class T>() {

@@ -131,8 +131,8 @@ absl::StatusOr<const proto::MetaGraphDef*> ChooseGraph(const proto::SavedModel& 
     if (std::set<std::string>(own.begin(), own.end()) == wanted) return &meta;
     offered.push_back(absl::StrJoin(own, ","));
   }
-  return NotFound("no graph has the tags ", absl::StrJoin(wanted, ","), "; the choices for --tags are ",
-                  absl::StrJoin(offered, " or "));
+  return NotFound("no graph has the tags ", absl::StrJoin(wanted, ","),
+                  "; the choices for the option tags are ", absl::StrJoin(offered, " or "));
 }
 
 std::optional<std::string> SavedModelIn(const std::filesystem::path& folder) {

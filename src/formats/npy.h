@@ -30,7 +30,6 @@ absl::StatusOr<size_t> NpyTextWidth(const Tensor& tensor);
 absl::Status AppendNpyElements(const Tensor& tensor, size_t text_width, OutputFile& file);
 
 // A closed draft of that file, for the caller to commit.
-RUNNEL_API absl::StatusOr<std::unique_ptr<OutputFile>> DraftNpy(const std::string& path,
-                                                                const Tensor& tensor);
+absl::StatusOr<std::unique_ptr<OutputFile>> DraftNpy(const std::string& path, const Tensor& tensor);
 
 }  // namespace runnel

@@ -12,7 +12,7 @@ namespace runnel {
 
 // Joins tensors along their first axis, and stacks scalars, holding none of them in memory. They go straight
 // into the file's draft, whose header is written last.
-class RUNNEL_API NpyRows {
+class NpyRows {
  public:
   explicit NpyRows(std::string path) : path_(std::move(path)) {}
 

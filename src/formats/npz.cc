@@ -1,113 +1,63 @@
 #include "formats/npz.h"
 
-#include <zlib.h>
+#include <minizip/unzip.h>
 
 #include <algorithm>
-#include <climits>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "core/status.h"
-#include "formats/byte_reader.h"
 #include "formats/npy.h"
 
 namespace runnel {
 namespace {
 
-struct Member {
-  std::string_view name;
-  int method = 0;
-  uint32_t crc = 0;
-  uint64_t stored_size = 0;
-  uint64_t size = 0;
-  uint64_t offset = 0;
+// An archive's bytes, as the file that minizip reads.
+struct MemoryFile {
+  zlib_filefunc64_def Functions() {
+    return {.zopen64_file = [](void* self, const void* /*name*/, int /*mode*/) { return self; },
+            .zread_file = [](void* self, void* /*stream*/, void* to, uLong size) -> uLong {
+              MemoryFile& file = *static_cast<MemoryFile*>(self);
+              const size_t count = file.bytes.copy(static_cast<char*>(to), size, file.position);
+              file.position += count;
+              return count;
+            },
+            .ztell64_file = [](void* self, void* /*stream*/) -> ZPOS64_T {
+              return static_cast<MemoryFile*>(self)->position;
+            },
+            .zseek64_file = [](void* self, void* /*stream*/, ZPOS64_T offset, int origin) -> int64_t {
+              MemoryFile& file = *static_cast<MemoryFile*>(self);
+              const size_t base = origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
+                                  : origin == ZLIB_FILEFUNC_SEEK_CUR ? file.position
+                                                                     : file.bytes.size();
+              if (offset > file.bytes.size() - base) return -1;
+              file.position = base + offset;
+              return 0;
+            },
+            .zclose_file = [](void* /*self*/, void* /*stream*/) { return 0; },
+            .zerror_file = [](void* /*self*/, void* /*stream*/) { return 0; },
+            .opaque = this};
+  }
+
+  std::string_view bytes;
+  size_t position = 0;
 };
 
-absl::Status Damaged() { return DataLoss("the archive is cut short or damaged"); }
+absl::Status DamagedArchive() { return DataLoss("the archive is cut short or damaged"); }
 
-// A field that is too small for its value is all ones, and the value is in the Zip64 extension.
-void ReadLargeFields(ByteReader extensions, Member& member) {
-  constexpr uint16_t kZip64 = 1;
-  while (!extensions.empty()) {
-    const auto kind = extensions.Fixed<uint16_t>();
-    ByteReader values(extensions.Bytes(extensions.Fixed<uint16_t>()));
-    for (uint64_t* field : {&member.size, &member.stored_size, &member.offset}) {
-      if (kind == kZip64 && *field == UINT32_MAX) *field = values.Fixed<uint64_t>();
-    }
+absl::StatusOr<Tensor> ReadMember(unzFile archive, uint64_t size, size_t archive_size, Allocator& allocator) {
+  constexpr uint64_t kMostExpansion = 1032;  // Deflate's own.
+  constexpr uint64_t kLongestRead = 1 << 30;
+  if (size / kMostExpansion > archive_size || unzOpenCurrentFile(archive) != UNZ_OK) return DamagedArchive();
+  Reservation room;
+  RETURN_IF_ERROR(room.Add(allocator, size));
+  std::string contents(size, '\0');
+  for (uint64_t done = 0; done < size;) {
+    const int count =
+        unzReadCurrentFile(archive, contents.data() + done, std::min(size - done, kLongestRead));
+    if (count <= 0) return DamagedArchive();
+    done += count;
   }
-}
-
-absl::StatusOr<std::vector<Member>> ReadDirectory(std::string_view bytes) {
-  const size_t end = bytes.rfind("PK\x05\x06");
-  if (end == std::string_view::npos) return Damaged();
-  ByteReader record(bytes.substr(end));
-  record.Bytes(16);
-  uint64_t start = record.Fixed<uint32_t>();
-  if (start == UINT32_MAX) {
-    record = ByteReader(bytes.substr(std::min(bytes.rfind("PK\x06\x06", end), end)));
-    record.Bytes(48);
-    start = record.Fixed<uint64_t>();
-  }
-  ByteReader reader(bytes);
-  reader.Bytes(start);
-  std::vector<Member> members;
-  while (reader.Bytes(4) == "PK\x01\x02") {
-    Member& member = members.emplace_back();
-    reader.Bytes(6);  // Versions and flags.
-    member.method = reader.Fixed<uint16_t>();
-    reader.Bytes(4);  // The time.
-    member.crc = reader.Fixed<uint32_t>();
-    member.stored_size = reader.Fixed<uint32_t>();
-    member.size = reader.Fixed<uint32_t>();
-    const auto name_size = reader.Fixed<uint16_t>();
-    const auto extensions_size = reader.Fixed<uint16_t>();
-    const auto comment_size = reader.Fixed<uint16_t>();
-    reader.Bytes(8);  // The disk and attributes.
-    member.offset = reader.Fixed<uint32_t>();
-    member.name = reader.Bytes(name_size);
-    if (member.name.ends_with(".npy")) member.name.remove_suffix(4);
-    ReadLargeFields(ByteReader(reader.Bytes(extensions_size)), member);
-    reader.Bytes(comment_size);
-  }
-  if (!record.ok() || !reader.ok() || members.empty()) return Damaged();
-  return members;
-}
-
-absl::StatusOr<std::string> Inflate(std::string_view stored, uint64_t size) {
-  constexpr uint64_t kMaxExpansion = 1032;  // Deflate's own.
-  if (size / kMaxExpansion > stored.size()) return Damaged();
-  if (std::max<uint64_t>(size, stored.size()) > UINT_MAX) {
-    return Exhausted("a compressed array may take 4 GB at most; save it with numpy.save");
-  }
-  std::string bytes(size, '\0');
-  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(stored.data())),
-                  .avail_in = static_cast<uInt>(stored.size()),
-                  .next_out = reinterpret_cast<Bytef*>(bytes.data()),
-                  .avail_out = static_cast<uInt>(size)};
-  const bool whole = inflateInit2(&stream, -MAX_WBITS) == Z_OK && inflate(&stream, Z_FINISH) == Z_STREAM_END;
-  inflateEnd(&stream);
-  if (!whole) return Damaged();
-  return bytes;
-}
-
-absl::StatusOr<Tensor> ReadMember(std::string_view bytes, const Member& member, Allocator& allocator) {
-  ByteReader reader(bytes);
-  reader.Bytes(member.offset);
-  reader.Bytes(26);  // What the directory has already said.
-  const auto name_size = reader.Fixed<uint16_t>();
-  reader.Bytes(name_size + reader.Fixed<uint16_t>());
-  std::string_view contents = reader.Bytes(member.stored_size);
-  if (!reader.ok()) return Damaged();
-  const size_t inflated_size = member.method == 0 ? 0 : member.size;
-  RETURN_IF_ERROR(allocator.Charge(inflated_size));
-  const absl::Cleanup refund = [&] { allocator.Refund(inflated_size); };
-  std::string inflated;
-  if (member.method != 0) {
-    ASSIGN_OR_RETURN(inflated, Inflate(contents, inflated_size));
-    contents = inflated;
-  }
-  if (crc32_z(0, reinterpret_cast<const Bytef*>(contents.data()), contents.size()) != member.crc)
-    return Damaged();
+  if (unzCloseCurrentFile(archive) != UNZ_OK) return DamagedArchive();  // Its checksum.
   return TensorFromNpy(contents, allocator);
 }
 
@@ -115,13 +65,27 @@ absl::StatusOr<Tensor> ReadMember(std::string_view bytes, const Member& member, 
 
 absl::StatusOr<Tensor> TensorFromNpz(std::string_view bytes, std::string_view name, bool or_only,
                                      Allocator& allocator) {
-  ASSIGN_OR_RETURN(const std::vector<Member> members, ReadDirectory(bytes));
-  std::string names;
-  for (const Member& member : members) {
-    if (member.name == name || (or_only && members.size() == 1)) return ReadMember(bytes, member, allocator);
-    names += Cat(names.empty() ? "" : ", ", member.name);
+  MemoryFile file{bytes};
+  zlib_filefunc64_def functions = file.Functions();
+  unzFile archive = unzOpen2_64("", &functions);
+  const absl::Cleanup close = [&] { unzClose(archive); };
+  unz_global_info64 directory{};
+  if (unzGetGlobalInfo64(archive, &directory) != UNZ_OK) return DamagedArchive();
+  std::string first, names, member(UINT16_MAX, '\0');
+  for (int found = unzGoToFirstFile(archive); found != UNZ_END_OF_LIST_OF_FILE;
+       found = unzGoToNextFile(archive)) {
+    unz_file_info64 info{};
+    if (found != UNZ_OK || unzGetCurrentFileInfo64(archive, &info, member.data(), member.size(), nullptr, 0,
+                                                   nullptr, 0) != UNZ_OK)
+      return DamagedArchive();
+    std::string_view array(member.data(), info.size_filename);
+    if (array.ends_with(".npy")) array.remove_suffix(4);
+    if (array == name || (or_only && directory.number_entry == 1))
+      return ReadMember(archive, info.uncompressed_size, bytes.size(), allocator);
+    if (names.empty()) first = array;
+    names += Cat(names.empty() ? "" : ", ", array);
   }
-  return NotFound("there is no array ", name, " among ", names, "; choose one as FILE.npz:", members[0].name);
+  return NotFound("there is no array ", name, " among ", names, "; choose one as FILE.npz:", first);
 }
 
 }  // namespace runnel

@@ -1,9 +1,8 @@
-#include "formats/printable.h"
-
 #include <unicode/uchar.h>
 #include <unicode/utf8.h>
 
 #include "absl/strings/str_format.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel {
 

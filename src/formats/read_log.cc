@@ -1,13 +1,15 @@
-#include "formats/read_log.h"
-
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <mutex>
+#include <set>
 #include <thread>
 
 #include "absl/strings/escaping.h"
+#include "core/files.h"
 #include "core/status.h"
 #include "formats/crc32c.h"
+#include "runnel/files.h"
 
 namespace runnel {
 namespace {
@@ -49,33 +51,49 @@ absl::StatusOr<std::string> VersionOf(ReadKind kind, const std::string& name, in
 
 bool ReadLog::Entry::is_portable() const { return version.find(kModified) == std::string::npos; }
 
-ReadLog::ReadLog(int64_t most_summed_bytes)
-    : most_summed_bytes_(most_summed_bytes), earlier_(Install(this)) {}
-ReadLog::~ReadLog() { Install(earlier_); }
+class ReadLog::Observer final : private ReadObserver {
+ public:
+  explicit Observer(int64_t most_summed_bytes)
+      : most_summed_bytes_(most_summed_bytes), earlier_(Install(this)) {}
+  ~Observer() override { Install(earlier_); }
 
-void ReadLog::OnRead(Kind kind, const std::string& name) {
-  const std::string source = Cat(kKindNames[static_cast<size_t>(kind)], absl::CEscape(name));
-  std::unique_lock lock(mutex_);
-  if (!sources_.insert(source).second) return;
-  const size_t position = entries_.size();
-  entries_.push_back({source, ""});
-  lock.unlock();
-  std::string version = VersionOf(kind, name, most_summed_bytes_).value_or("");
-  lock.lock();
-  entries_[position].version = std::move(version);
-}
+  std::vector<Entry> entries() const {
+    const std::lock_guard lock(mutex_);
+    return entries_;
+  }
 
-std::vector<ReadLog::Entry> ReadLog::entries() const {
-  const std::lock_guard lock(mutex_);
-  return entries_;
-}
+ private:
+  void OnRead(Kind kind, const std::string& name) override {
+    const std::string source = Cat(kKindNames[static_cast<size_t>(kind)], absl::CEscape(name));
+    std::unique_lock lock(mutex_);
+    if (!sources_.insert(source).second) return;
+    const size_t position = entries_.size();
+    entries_.push_back({source, ""});
+    lock.unlock();
+    std::string version = VersionOf(kind, name, most_summed_bytes_).value_or("");
+    lock.lock();
+    entries_[position].version = std::move(version);
+  }
+
+  const int64_t most_summed_bytes_;
+  mutable std::mutex mutex_;
+  std::set<std::string> sources_;
+  std::vector<Entry> entries_;
+  ReadObserver* const earlier_;
+};
+
+ReadLog::ReadLog(int64_t most_summed_bytes) : observer_(std::make_unique<Observer>(most_summed_bytes)) {}
+ReadLog::~ReadLog() = default;
+
+std::vector<ReadLog::Entry> ReadLog::entries() const { return observer_->entries(); }
 
 std::string ReadLog::CurrentVersion(const Entry& entry) {
   const auto* kind = std::find_if(kKindNames.begin(), kKindNames.end(),
                                   [&](std::string_view start) { return entry.source.starts_with(start); });
   std::string name;
   if (kind == kKindNames.end() || !absl::CUnescape(entry.source.substr(kind->size()), &name)) return "";
-  return VersionOf(static_cast<Kind>(kind - kKindNames.begin()), name, entry.is_portable() ? INT64_MAX : -1)
+  return VersionOf(static_cast<ReadKind>(kind - kKindNames.begin()), name,
+                   entry.is_portable() ? INT64_MAX : -1)
       .value_or("");
 }
 

@@ -14,7 +14,7 @@ class TensorShapeProto;
 }  // namespace proto
 
 // From a DataType number. A reference type gives the type referred to, and a quantized one its integer type.
-RUNNEL_API absl::StatusOr<DType> DTypeFromProto(int number);
+absl::StatusOr<DType> DTypeFromProto(int number);
 
 absl::StatusOr<Shape> ShapeFromProto(const proto::TensorShapeProto& shape);
 void ShapeToProto(const Shape& shape, proto::TensorShapeProto& out);

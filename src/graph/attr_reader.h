@@ -6,12 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/build_error.h"
+#include "core/status.h"
 #include "runnel/extend/attrs.h"
 
 namespace runnel {
 
-// Typed access to attributes, which throws a BuildError when one is missing or of another type. A TensorFlow
+// Typed access to attributes, which throws a StatusError when one is missing or of another type. A TensorFlow
 // op's attributes have their defaults filled in already.
 class AttrReader {
  public:

@@ -153,8 +153,6 @@ bool Attrs::operator==(const Attrs& other) const {
   return entries_ == other.entries_ || entries() == other.entries();
 }
 
-void Throw(absl::Status status) { throw BuildError(std::move(status)); }
-
 int AttrReader::Choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   const std::string& value = String(name);
   const auto* found = std::find(choices.begin(), choices.end(), value);

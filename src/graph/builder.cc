@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/hash/hash.h"
 #include "core/environment.h"
-#include "core/exhaustion.h"
 #include "core/limits.h"
+#include "core/status.h"
 #include "core/subnormals.h"
 #include "graph/core_ops.h"
 #include "graph/failures.h"
@@ -14,7 +15,6 @@
 #include "graph/scope.h"
 #include "graph/types.h"
 #include "graph/widening.h"
-#include "ops/host/signature.h"
 
 namespace runnel {
 namespace {
@@ -25,15 +25,15 @@ size_t HashOfNode(const Op& op, const Values& inputs) {
   return hash;
 }
 
-const Draft* FindDuplicate(const Scope& scope, size_t hash, const Op& op, const Values& inputs) {
+const PendingNode* FindDuplicate(const Scope& scope, size_t hash, const Op& op, const Values& inputs) {
   // Many nodes that differ only in parameters share a hash, and comparing with all would be quadratic.
   constexpr int kMostCompared = 16;
   int compared = 0;
   for (auto entry = scope.by_hash.find(hash);
        entry != scope.by_hash.end() && entry->first == hash && compared < kMostCompared;
        ++entry, ++compared) {
-    const Draft& draft = *entry->second;
-    if (draft.inputs == inputs && draft.node.op == op) return &draft;
+    const PendingNode& other = *entry->second;
+    if (other.inputs == inputs && other.node.op == op) return &other;
   }
   return nullptr;
 }
@@ -50,21 +50,17 @@ std::vector<DType> DTypesOf(const Values& values) {
 absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context, std::span<const TensorType> args,
                                                         const Recipe& recipe, const BuildOptions& options) {
   const FlushSubnormals flush;  // Folding runs kernels.
-  try {
-    return CatchingBadAlloc([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
-      Builder builder(context, options);
-      Scope scope;
-      const Builder::OpenScope open(builder, scope);
-      Values values;
-      for (const TensorType& type : args) values.push_back(builder.Arg(type));
-      scope.results = recipe(builder, values);
-      Captures none;
-      scope.MarkLive(none);
-      return scope.Finish(none);
-    });
-  } catch (const BuildError& error) {
-    return error.status();
-  }
+  return Catching([&]() -> absl::StatusOr<std::shared_ptr<const Graph>> {
+    Builder builder(context, options);
+    Scope scope;
+    const Builder::OpenScope open(builder, scope);
+    Values values;
+    for (const TensorType& type : args) values.push_back(builder.Arg(type));
+    scope.results = recipe(builder, values);
+    Captures none;
+    scope.MarkLive(none);
+    return scope.Finish(none);
+  });
 }
 
 Builder::Builder(Context& context, const BuildOptions& options)
@@ -72,26 +68,27 @@ Builder::Builder(Context& context, const BuildOptions& options)
 
 Builder::~Builder() = default;
 
-Values Builder::OutputsOf(const Draft& draft) {
+Values Builder::OutputsOf(const PendingNode& entry) {
   Values outputs;
-  outputs.reserve(draft.node.outputs.size());
-  for (size_t i = 0; i < draft.node.outputs.size(); ++i)
-    outputs.push_back(Value(&draft, static_cast<int>(i)));
+  outputs.reserve(entry.node.outputs.size());
+  for (size_t i = 0; i < entry.node.outputs.size(); ++i)
+    outputs.push_back(Value(&entry, static_cast<int>(i)));
   return outputs;
 }
 
-bool Builder::IsOuter(Value value) const { return DraftOf(value).scope != open_.back(); }
+bool Builder::IsOuter(Value value) const { return NodeOf(value).scope != open_.back(); }
 
 void Builder::CountNode() {
   const int64_t limit = context_.environment().options().max_nodes;
-  if (++node_count_ > limit) Throw(Exhausted("the graph grows past ", limit, " nodes; see --max-nodes"));
+  if (++node_count_ > limit)
+    Throw(Exhausted("the graph grows past ", limit, " nodes; see the option max_nodes"));
 }
 
-Draft& Builder::Append(Scope& scope, Node node, const Values& inputs) {
+PendingNode& Builder::Append(Scope& scope, Node node, const Values& inputs) {
   CountNode();
   node.origin = origin_;
-  scope.drafts.push_back({this, &scope, static_cast<int>(scope.drafts.size()), std::move(node), inputs});
-  return scope.drafts.back();
+  scope.entries.push_back({this, &scope, static_cast<int>(scope.entries.size()), std::move(node), inputs});
+  return scope.entries.back();
 }
 
 Value Builder::Arg(const TensorType& type) {
@@ -104,11 +101,11 @@ Value Builder::Const(Tensor value) {
   TensorType type = TypeOf(value);
   const Op op = op::Const{std::move(value)};
   const size_t hash = op.Hash();
-  if (const Draft* same = FindDuplicate(outermost, hash, op, {})) return {same, 0};
-  Draft& draft = Append(outermost, {.op = op, .outputs = {std::move(type)}}, {});
-  draft.constant = &op.As<op::Const>()->value;
-  outermost.by_hash.emplace(hash, &draft);
-  return {&draft, 0};
+  if (const PendingNode* same = FindDuplicate(outermost, hash, op, {})) return {same, 0};
+  PendingNode& entry = Append(outermost, {.op = op, .outputs = {std::move(type)}}, {});
+  entry.constant = &op.As<op::Const>()->value;
+  outermost.by_hash.emplace(hash, &entry);
+  return {&entry, 0};
 }
 
 std::shared_ptr<const OpKernel> Builder::MakeKernel(const Op& op, std::vector<DType> inputs,
@@ -136,8 +133,15 @@ Values Builder::AddHost(std::string_view name, const Values& inputs, const Attrs
   const HostDef* def = context_.environment().ops().FindHost(name);
   if (def == nullptr) Throw(Unimplemented("Runnel has no op ", name));
   if (!def->has_signature) return AddHost(op::Host{def->name, attrs, def->traits}, inputs, std::nullopt);
-  Binding binding = Bind(SignatureOf(name), attrs, inputs, /*is_kernel=*/true);
-  return AddHost(op::Host{def->name, binding.attrs, def->traits}, inputs, std::move(binding.outputs));
+  Frontend::HostNode node = context_.environment().ops().frontend().Complete(name, inputs, attrs);
+  return AddHost(op::Host{def->name, node.attrs, def->traits}, inputs, std::move(node.outputs));
+}
+
+Values Builder::Lower(std::string_view op, const Values& inputs, const Attrs& attrs) {
+  const absl::Cleanup leave = [this] { --lowering_depth_; };
+  if (++lowering_depth_ > kMaxNesting) Throw(Exhausted("functions nest deeper than ", kMaxNesting));
+  CountNode();
+  return context_.environment().ops().frontend().Lower(*this, op, inputs, attrs);
 }
 
 // No device takes a host op, so one that widens does so at once.
@@ -165,7 +169,7 @@ Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, co
                         Effect effect) {
   absl::InlinedVector<Operand, 6> operands;
   for (Value input : inputs) {
-    const std::vector<Tensor>& partials = DraftOf(input).partials;
+    const std::vector<Tensor>& partials = NodeOf(input).partials;
     operands.emplace_back(input.type(), input.constant(),
                           partials.empty() ? nullptr : &partials[input.index()]);
   }
@@ -194,7 +198,7 @@ Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, co
 
   const bool may_merge = options_.optimize && IsPure(effect) && !op.traits().unique;
   const size_t hash = may_merge ? HashOfNode(op, inputs) : 0;
-  const Draft* node = nullptr;
+  const PendingNode* node = nullptr;
   for (auto scope = open_.rbegin(); may_merge && node == nullptr && scope != open_.rend(); ++scope) {
     node = FindDuplicate(**scope, hash, op, inputs);
   }
@@ -202,17 +206,17 @@ Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, co
     Scope* home = open_.back();
     // A loop-invariant node runs even if its loop never does.
     if (home->is_loop && may_merge && is_valid && CannotFail(op, inputs)) {
-      const auto is_inside = [&](Value input) { return DraftOf(input).scope == home; };
+      const auto is_inside = [&](Value input) { return NodeOf(input).scope == home; };
       while (home->is_loop && std::none_of(inputs.begin(), inputs.end(), is_inside))
         home = open_[home->depth - 1];
     }
-    Draft& draft =
+    PendingNode& entry =
         Append(*home, {.op = op, .outputs = std::move(types), .effect = effect, .kernel = std::move(kernel)},
                inputs);
-    draft.is_valid = is_valid;
-    draft.partials = std::move(partials);
-    if (may_merge) home->by_hash.emplace(hash, &draft);
-    node = &draft;
+    entry.is_valid = is_valid;
+    entry.partials = std::move(partials);
+    if (may_merge) home->by_hash.emplace(hash, &entry);
+    node = &entry;
   }
 
   Values outputs = OutputsOf(*node);
@@ -223,18 +227,18 @@ Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, co
 }
 
 void Builder::KeepErrors(Value value) {
-  if (keeps_errors_ && value.constant() == nullptr) DraftOf(value).scope->checked.push_back(value);
+  if (keeps_errors_ && value.constant() == nullptr) NodeOf(value).scope->checked.push_back(value);
 }
 
 Values Builder::StandingFor(const Values& inputs, Values results) {
   if (!keeps_errors_ || results.empty()) return results;
-  Scope& scope = *DraftOf(results[0]).scope;
-  Draft& result = scope.drafts[DraftOf(results[0]).id];
+  Scope& scope = *NodeOf(results[0]).scope;
+  PendingNode& result = scope.entries[NodeOf(results[0]).id];
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Value input = inputs[i];
     if (input.constant() != nullptr || (i < result.inputs.size() && result.inputs[i] == input)) continue;
     // Unrelated nodes share a constant, and a node cannot depend on a body within its scope.
-    if (results.size() > 1 || result.constant != nullptr || DraftOf(input).scope->depth > scope.depth) {
+    if (results.size() > 1 || result.constant != nullptr || NodeOf(input).scope->depth > scope.depth) {
       KeepErrors(input);
     } else if (input != results[0]) {
       result.bypassed.push_back(input);

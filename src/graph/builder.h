@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/status.h"
 #include "graph/backward.h"
-#include "graph/build_error.h"
 #include "graph/value.h"
 #include "runnel/extend/context.h"
 #include "runnel/extend/function_ref.h"
@@ -31,10 +31,8 @@ struct BuildOptions {
 using Recipe = std::function<Values(Builder&, const Values& args)>;
 
 // Runs `recipe` on arguments of those types. Pure nodes that no result needs are left out.
-RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context,
-                                                                   std::span<const TensorType> args,
-                                                                   const Recipe& recipe,
-                                                                   const BuildOptions& options);
+absl::StatusOr<std::shared_ptr<const Graph>> BuildGraph(Context& context, std::span<const TensorType> args,
+                                                        const Recipe& recipe, const BuildOptions& options);
 
 // What a piece of graph must know of its inputs before it can be built.
 struct Needs {
@@ -43,7 +41,7 @@ struct Needs {
   bool shapes = false;              // Every input's whole shape. Slow where shapes keep changing.
 };
 
-// Methods throw BuildError. Nodes go into the innermost body being built, and may use any Value from around
+// Methods throw StatusError. Nodes go into the innermost body being built, and may use any Value from around
 // it. Effects happen in the order in which their nodes were added.
 class Builder {
  public:
@@ -62,7 +60,8 @@ class Builder {
   // The portable kernel that Add would give a node, on dtypes that need no widening.
   std::shared_ptr<const OpKernel> MakeKernel(const Op& op, std::vector<DType> inputs,
                                              const std::vector<DType>* declared_outputs = nullptr) const;
-  // A TensorFlow op, by name. Attributes that follow from the inputs, and defaults, may be left out.
+  // One of the front end's ops, by name. Attributes that follow from the inputs, and defaults, may be left
+  // out.
   Values Lower(std::string_view op, const Values& inputs, const Attrs& attrs = {});
 
   // Branches give values of the same dtypes. A constant choice builds only its branch, in line.
@@ -86,6 +85,8 @@ class Builder {
   // The same, but only as far as computing it could fail. Folding and simplifying do this for the inputs that
   // they leave unused, so no error is optimised away.
   void KeepErrors(Value value);
+  // Returns `results`, which take the place of a node on `inputs`, and so must fail when those do.
+  Values StandingFor(const Values& inputs, Values results);
 
   // Replays a graph, or one of its nodes, on these inputs.
   Values Inline(const Graph& graph, const Values& args);
@@ -133,17 +134,15 @@ class Builder {
   class OpenScope;
 
   Builder(Context& context, const BuildOptions& options);
-  static const Draft& DraftOf(Value value) { return *value.draft_; }
-  static Values OutputsOf(const Draft& draft);
+  static const PendingNode& NodeOf(Value value) { return *value.node_; }
+  static Values OutputsOf(const PendingNode& entry);
   Values AddHost(const Op& op, const Values& inputs, std::optional<std::vector<DType>> declared_outputs);
   Values AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, const Values& inputs, Effect effect);
   Values AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, const Values& inputs) {
     return AddNode(op, std::move(kernel), inputs, op.traits().effect);
   }
-  // Returns `results`, which take the place of a node on `inputs`, and so must fail when those do.
-  Values StandingFor(const Values& inputs, Values results);
   void CountNode();
-  Draft& Append(Scope& scope, Node node, const Values& inputs);
+  PendingNode& Append(Scope& scope, Node node, const Values& inputs);
   Value Arg(const TensorType& type);
   Values Branches(OpId op, Value choice, int count, FunctionRef<Values(int)> branch);
   // Adds a node that runs closed scopes, with the values that they capture after `inputs`.

@@ -18,14 +18,14 @@ Value StandIn(Builder& builder, const TensorType& type) {
   return sizes.empty() ? zero : BroadcastTo(zero, IntsConst(builder, sizes));
 }
 
-// What is believed of one value that a loop carries, while its step is built again and again.
+// What is assumed of one value that a loop carries, while its step is built again and again.
 struct Carried {
   TensorType type;
   bool is_invariant = false;  // The step passes it through, so the body uses the initial value itself.
   bool is_variant = false;    // It once seemed invariant, and is not.
 };
 
-// Weakens the beliefs that this build of the step contradicts, and says whether all held.
+// Weakens the assumptions that this build of the step contradicts, and says whether all held.
 bool Settle(std::vector<Carried>& carried, const Values& initial, const Values& current, const Values& next) {
   bool found_invariant = false;
   for (size_t i = 0; i < carried.size(); ++i) {
@@ -109,7 +109,7 @@ Values Builder::Branches(OpId op, Value choice, int count, FunctionRef<Values(in
       Require(!results[i] || value.dtype() == type.dtype, "result ", i, " is ", type.dtype,
               " in one branch and ", value.dtype(), " in another");
       type = results[i] ? Join(type, value.type()) : value.type();
-      needs_output |= DraftOf(value).scope == bodies[b] || (results[i] && results[i] != value);
+      needs_output |= NodeOf(value).scope == bodies[b] || (results[i] && results[i] != value);
       results[i] = value;
     }
     if (!needs_output) continue;

@@ -154,7 +154,7 @@ Values Builder::Defer(const Values& inputs, const Needs& needs, const std::vecto
   }
   try {
     return recipe(*this, inputs);
-  } catch (const BuildError& error) {
+  } catch (const StatusError& error) {
     if (!in_body() || !absl::IsInvalidArgument(error.status())) throw;
     return Fail(error.status(), outputs);
   }

@@ -1,31 +1,14 @@
-// The table of ops. Core ops are Runnel's own; TensorFlow's names lower onto them or are host ops.
+// The table of ops' kernels and rules: core ops by their ids, and host ops by name.
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "graph/op_adaptor.h"
-#include "graph/source_node.h"
 
 namespace runnel {
-
-struct LowerOptions {
-  // The lowering runs only once this much is known. Without it, a lowering must not fail for a shape.
-  Needs needs = {};
-  // 16-bit float inputs arrive as float32, and outputs are cast to the signature's dtypes.
-  bool widens = false;
-  // The strongest effect of what it builds. Matters only together with `needs`.
-  Effect effect = Effect::kNone;
-};
-
-struct Lowering {
-  std::function<Values(SourceNode&)> build;
-  LowerOptions options;
-  std::string refusal;  // If not empty, why the op will never run; `build` is then empty.
-};
 
 struct OpDef {
   bool has_gradient = false;
@@ -35,13 +18,32 @@ struct OpDef {
 struct HostDef {
   std::string name;
   OpTraits traits;
-  bool has_signature = true;  // A front end knows it by this name, and completes its attributes.
+  bool has_signature = true;  // The front end knows it by this name.
   OpDef def;
+};
+
+// What a graph asks of the front end whose op names host ops, traced functions and some gradient rules use.
+// Its methods throw.
+class Frontend {
+ public:
+  struct HostNode {
+    Attrs attrs;  // With defaults, and with those that follow from the inputs.
+    std::vector<DType> outputs;
+  };
+
+  virtual ~Frontend() = default;
+  virtual Values Lower(Builder& builder, std::string_view op, const Values& inputs,
+                       const Attrs& attrs) const = 0;
+  // Checks a host op's inputs against its signature.
+  virtual HostNode Complete(std::string_view op, const Values& inputs, const Attrs& attrs) const = 0;
 };
 
 class OpRegistry {
  public:
-  OpRegistry();
+  explicit OpRegistry(const Frontend& frontend);
+  // One with the ops that `base` has now or gains. What is added to it stays out of `base`, which must
+  // outlive it.
+  static std::unique_ptr<OpRegistry> Extending(const OpRegistry& base);
   ~OpRegistry();
 
   // See define.h for T. A core op has its traits in ops.def.
@@ -62,45 +64,25 @@ class OpRegistry {
 
   void Define(OpId id, OpDef def);
   void DefineHost(std::string_view name, const OpTraits& traits, OpDef def, bool has_signature = true);
+  // Unlike those, this may be called while the registry is in use. `def` must live as long as the process.
+  void AddCustom(const HostDef& def);
 
-  // A TensorFlow op that is built from others. `build` takes a SourceNode&, or the one to three input Values,
-  // and returns a Value or Values. Where the signature gives a reference, it returns the handle.
-  template <class F>
-  void Lower(std::string_view name, F build, LowerOptions options = {}) {
-    AddLowering(name,
-                {[build](SourceNode& node) { return AsValues(Call(build, node)); }, std::move(options), ""});
-  }
-  // A TensorFlow op that cannot run outside TensorFlow, with the reason that users are given.
-  void Refuse(std::string_view name, std::string reason);
-
-  const OpDef& Find(OpId id) const;  // Its `parse` is null for an op that the Builder makes itself.
+  const Frontend& frontend() const { return frontend_; }
+  // Its `parse` is null for an op that has bodies, or that the Builder makes.
+  const OpDef& Find(OpId id) const;
   const HostDef* FindHost(std::string_view name) const;
-  const Lowering* FindLowering(std::string_view name) const;  // Host ops have one too.
-  std::vector<const HostDef*> host_defs() const;              // Sorted by name.
-  std::vector<std::string> lowered_names() const;             // Sorted, without the refused.
+  std::vector<const HostDef*> host_defs() const;
 
  private:
+  struct Tables;
+
   template <class T>
   static OpDef DefOf() {
     return {op_adaptor::Adapted<T>::kHasGradient, op_adaptor::Adapted<T>::Parse};
   }
-  template <class F>
-  static auto Call(const F& build, SourceNode& node) {
-    if constexpr (std::is_invocable_v<F, SourceNode&>) {
-      return build(node);
-    } else if constexpr (std::is_invocable_v<F, Value>) {
-      return build(node.input(0));
-    } else if constexpr (std::is_invocable_v<F, Value, Value>) {
-      return build(node.input(0), node.input(1));
-    } else {
-      return build(node.input(0), node.input(1), node.input(2));
-    }
-  }
-  static Values AsValues(Value value) { return {value}; }
-  static Values AsValues(Values values) { return values; }
-  void AddLowering(std::string_view name, Lowering lowering);
 
-  struct Tables;
+  const Frontend& frontend_;
+  const OpRegistry* base_ = nullptr;
   std::unique_ptr<Tables> tables_;
 };
 

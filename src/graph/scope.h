@@ -11,14 +11,14 @@
 
 namespace runnel {
 
-struct Draft {
+struct PendingNode {
   Builder* builder = nullptr;
   Scope* scope = nullptr;
   int id = 0;
   Node node;  // Its edges are set when the scope is finished.
   Values inputs;
-  Values
-      bypassed;  // The inputs of nodes that this one stands for. It needs their errors, but not their values.
+  // The inputs of nodes that this one stands for. It needs their errors, but not their values.
+  Values bypassed;
   bool is_valid = false;  // It has a shape rule, which passed.
   int kept_output = -1;   // One that is computed for its errors alone.
   const Tensor* constant = nullptr;
@@ -46,10 +46,10 @@ struct Scope {
   bool is_loop = false;
   int depth = 0;
   int arg_count = 0;
-  std::deque<Draft> drafts;  // Arguments first.
+  std::deque<PendingNode> entries;  // Arguments first.
   Values results;
-  Values checked;                                         // See Builder::KeepErrors.
-  std::unordered_multimap<size_t, const Draft*> by_hash;  // The nodes that a duplicate may merge into.
+  Values checked;                                               // See Builder::KeepErrors.
+  std::unordered_multimap<size_t, const PendingNode*> by_hash;  // The nodes that a duplicate may merge into.
   std::vector<bool> live;
 };
 

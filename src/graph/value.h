@@ -8,13 +8,13 @@
 namespace runnel {
 
 class Builder;
-struct Draft;
+struct PendingNode;
 
 // A tensor of a graph that is being built. Valid while its Builder lives; core_ops.h computes with it.
 class Value {
  public:
   Value() = default;
-  explicit operator bool() const { return draft_ != nullptr; }
+  explicit operator bool() const { return node_ != nullptr; }
   bool operator==(const Value&) const = default;  // The same output of the same node.
 
   Builder& builder() const;
@@ -35,9 +35,9 @@ class Value {
 
  private:
   friend class Builder;
-  Value(const Draft* draft, int index) : draft_(draft), index_(index) {}
+  Value(const PendingNode* entry, int index) : node_(entry), index_(index) {}
 
-  const Draft* draft_ = nullptr;
+  const PendingNode* node_ = nullptr;
   int index_ = 0;
 };
 

@@ -7,8 +7,7 @@ namespace runnel {
 
 class OpRegistry;
 
-// Every built-in op. Families register by these calls, so that a static link cannot drop one.
-RUNNEL_API const OpRegistry& BuiltinOps();
+// Families register by these calls, so that a static link cannot drop one.
 void RegisterBuiltinOps(OpRegistry& ops);
 
 void RegisterArrayOps(OpRegistry& ops);
@@ -21,7 +20,6 @@ void RegisterLinalgOps(OpRegistry& ops);
 void RegisterListOps(OpRegistry& ops);
 void RegisterMathOps(OpRegistry& ops);
 void RegisterNnOps(OpRegistry& ops);
-void RegisterQuantizedOps(OpRegistry& ops);
 void RegisterRandomOps(OpRegistry& ops);
 void RegisterStateOps(OpRegistry& ops);
 void RegisterTextOps(OpRegistry& ops);

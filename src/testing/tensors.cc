@@ -3,12 +3,13 @@
 #include <cmath>
 #include <random>
 
+#include "api/sessions.h"
 #include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/storage.h"
 #include "executor/callable.h"
-#include "formats/json_tensor.h"
 #include "runnel/differentiable.h"
+#include "runnel/tensor_io.h"
 #include "runnel/testing.h"
 
 namespace runnel {
@@ -113,7 +114,7 @@ absl::StatusOr<std::vector<Tensor>> RunOp(std::string_view op, const std::vector
   for (const Tensor& input : inputs) {
     if (!input.has_value()) return Invalid("input ", &input - inputs.data(), " of ", op, " has no value");
   }
-  ASSIGN_OR_RETURN(std::shared_ptr<Session> session, Session::Create(std::move(options)));
+  ASSIGN_OR_RETURN(std::shared_ptr<Session> session, NewSession(std::move(options)));
   const auto recipe = [&](Builder& builder, const Values& args) { return builder.Lower(op, args, attrs); };
   return Callable(std::move(session), recipe).Run(inputs);
 }

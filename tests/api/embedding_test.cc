@@ -170,6 +170,25 @@ TEST(SavedGraphs, LoadAndGiveTheSameValues) {
               IsError(StatusCode::kUnimplemented, "calls a plan"));
 }
 
+TEST(GraphBuilder, FillsPadsAndCountsWithScalars) {
+  const auto run = [](const std::function<Expr<int32_t>(Expr<int32_t>)>& body) -> absl::StatusOr<Tensor> {
+    ASSIGN_OR_RETURN(const std::string bytes,
+                     ToGraphDef(GraphFunction(body), {{"n", "", DType::kInt32, {}}}, {"y"}));
+    ASSIGN_OR_RETURN(const NamedTensors outputs, Model::Parse(bytes)
+                                                     ->Compile({.feeds = {"n"}, .fetches = {"y"}})
+                                                     ->Run({{"n", Tensor::Scalar<int32_t>(4)}}));
+    return outputs.begin()->second;
+  };
+  EXPECT_THAT(run([](Expr<int32_t> n) {
+                return Pad(Range(1, n), {{1, 2}}, -7);
+              }).value(),
+              TensorEq(MakeTensor<int32_t>({6}, {-7, 1, 2, 3, -7, -7})));
+  EXPECT_THAT(run([](const Expr<int32_t>& n) { return Fill<int32_t>(Range<int32_t>(n, 1, 3), 5.0); }).value(),
+              TensorEq(MakeTensor<int32_t>({1, 2}, {5, 5})));
+  EXPECT_THAT(run([](const Expr<int32_t>& n) { return Range(0.5, n); }).status(),
+              IsError(StatusCode::kOutOfRange, "cannot hold"));
+}
+
 // In a process of its own, as other tests have started workers in this one.
 TEST(ThreadsDeathTest, OneMeansThatNoneIsStarted) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");

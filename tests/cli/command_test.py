@@ -92,6 +92,11 @@ class CommandTest(unittest.TestCase):
         self.assertIn("graph: can run", self.runnel("show", "graph.pbtxt", "--fetch", "layer/y").stdout)
         self.assertIn("[2,2]", self.runnel("show", *SQUARE, "--plan").stdout)
 
+    def test_show_stops_after_a_pass(self):
+        self.assertIn("elementwise", self.answer("show", *SQUARE, "--plan")["plan"])
+        self.assertNotIn("elementwise", self.answer("show", *SQUARE, "--plan", "--after", "recognize")["plan"])
+        self.assertIn("build, freeze", self.runnel("show", *SQUARE, "--plan", "--after", "boil", status=1).stderr)
+
     def test_bench_makes_up_inputs(self):
         timing = self.answer("bench", "graph.pbtxt", "--fetch", "layer/y", "--random-inputs", "--seconds", "0")
         self.assertGreaterEqual(timing.keys(), {"load_seconds", "first_run_seconds", "median_seconds", "runs"})

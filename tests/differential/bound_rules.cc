@@ -5,7 +5,7 @@
 #include "bounds.h"
 #include "core/dtypes.h"
 #include "core/elements.h"
-#include "graph/build_error.h"
+#include "core/status.h"
 
 namespace runnel::differential {
 namespace {

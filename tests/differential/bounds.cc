@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/elements.h"
+#include "core/status.h"
 #include "core/subnormals.h"
-#include "graph/build_error.h"
 
 namespace runnel::differential {
 namespace {

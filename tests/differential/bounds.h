@@ -21,7 +21,7 @@ struct Bounded {
   Tensor list_radii;  // For a list, a list of its items' radii.
 };
 
-// Throws BuildError. Its code is ABORTED when the choice of a branch or an index is undetermined.
+// Throws StatusError. Its code is ABORTED when the choice of a branch or an index is undetermined.
 std::vector<Bounded> RunWithBounds(Context& context, const Graph& graph, std::vector<Bounded> args);
 
 // The same for a node without bodies.

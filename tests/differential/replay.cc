@@ -74,7 +74,7 @@ absl::StatusOr<std::vector<Bounded>> BoundsOf(const Plan& portable, const std::v
   ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, portable.impl().callable.Build(types, context));
   try {
     return RunWithBounds(context, *graph, std::move(args));
-  } catch (const BuildError& error) {
+  } catch (const StatusError& error) {
     if (absl::IsAborted(error.status())) return std::vector<Bounded>();
     return error.status();
   }

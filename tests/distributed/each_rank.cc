@@ -18,7 +18,7 @@ using testing::DoubleNear;
 using testing::Pointwise;
 
 int Rank() { return Job::Join().value().rank(); }
-int Ranks() { return Job::Join().value().size(); }
+int Communicator() { return Job::Join().value().size(); }
 std::string Shared(const std::string& name) { return std::string(std::getenv("TEST_TMPDIR")) + "/" + name; }
 
 // A model of its own, and a step that trains it.
@@ -52,7 +52,7 @@ const Tensor kProbes = Sines({21, 4});
 // No number of ranks divides 5, and a pass's last batch has one row, which leaves other ranks none.
 Dataset Batches() { return Dataset::FromSlices({kProbes, Sines({21, 1})}).Shuffle(21, 3).Batch(5).Repeat(); }
 Iterator OwnShare(const Dataset& batches) {
-  return batches.ShareOfBatches(Rank(), Ranks()).Iterate().value();
+  return batches.ShareOfBatches(Rank(), Communicator()).Iterate().value();
 }
 
 void ExpectSameTraining(const TrainingOptions& options, const Dataset& batches, const Tensor& probes) {
@@ -106,8 +106,8 @@ TEST(Released, Version1OfTheCheckpointGoesOn) {
 absl::StatusOr<std::vector<Tensor>> Collective(std::string_view op, std::vector<Tensor> before,
                                                const Attrs& attrs = {},
                                                const std::vector<Tensor>& after = {}) {
-  before.insert(before.end(),
-                {Tensor::Scalar<int32_t>(Ranks()), Tensor::Scalar<int32_t>(1), Tensor::Scalar<int32_t>(2)});
+  before.insert(before.end(), {Tensor::Scalar<int32_t>(Communicator()), Tensor::Scalar<int32_t>(1),
+                               Tensor::Scalar<int32_t>(2)});
   before.insert(before.end(), after.begin(), after.end());
   return RunOp(op, before, attrs, {.threads = 1});
 }
@@ -117,7 +117,7 @@ absl::StatusOr<std::vector<Tensor>> Reduce(const Tensor& value, const std::strin
 }
 
 TEST(Collectives, Reduce) {
-  const int64_t count = Ranks(), mine = Rank() + 1;
+  const int64_t count = Communicator(), mine = Rank() + 1;
   const Tensor value = Tensor::Vector<int64_t>({mine, 2});
   EXPECT_THAT(Reduce(value, "Add").value()[0],
               TensorEq(Tensor::Vector<int64_t>({count * (count + 1) / 2, 2 * count})));
@@ -131,11 +131,11 @@ TEST(Collectives, Reduce) {
 }
 
 TEST(Collectives, AnyRanksNanIsTheMinimumAndTheMaximum) {
-  std::vector<float> values(Ranks(), 1);
+  std::vector<float> values(Communicator(), 1);
   values[Rank()] = NAN;
   for (const char* merge : {"Min", "Max"})
     EXPECT_THAT(Reduce(Tensor::Vector(values), merge).value()[0],
-                TensorEq(Tensor::Vector(std::vector<float>(Ranks(), NAN))));
+                TensorEq(Tensor::Vector(std::vector<float>(Communicator(), NAN))));
 }
 
 // MPI must be finalized by the thread that initialized it, so that can be neither this one nor the main one.
@@ -150,18 +150,19 @@ TEST(Joining, LeavesMpiToAThreadOfItsOwn) {
 }
 
 TEST(Collectives, Gather) {
-  std::vector<int32_t> all(2 * Ranks());
+  std::vector<int32_t> all(2 * Communicator());
   std::iota(all.begin(), all.end(), 0);
   EXPECT_THAT(Collective("CollectiveGatherV2", {MakeTensor<int32_t>({1, 2}, {2 * Rank(), 2 * Rank() + 1})})
                   .value()[0],
-              TensorEq(MakeTensor({Ranks(), 2}, all)));
+              TensorEq(MakeTensor({Communicator(), 2}, all)));
 }
 
 TEST(Collectives, Broadcast) {
   const Tensor sent = Tensor::Vector<double>({1.5, -2});
-  const auto got = Rank() == Ranks() - 1 ? Collective("CollectiveBcastSendV2", {sent})
-                                         : Collective("CollectiveBcastRecvV2", {}, {{"T", DType::kFloat64}},
-                                                      {Tensor::Vector<int32_t>({2})});
+  const auto got =
+      Rank() == Communicator() - 1
+          ? Collective("CollectiveBcastSendV2", {sent})
+          : Collective("CollectiveBcastRecvV2", {}, {{"T", DType::kFloat64}}, {Tensor::Vector<int32_t>({2})});
   EXPECT_THAT(got.value()[0], TensorEq(sent));
 }
 

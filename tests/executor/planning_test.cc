@@ -2,8 +2,8 @@
 #include <future>
 #include <latch>
 
+#include "core/status.h"
 #include "executor/callable.h"
-#include "graph/build_error.h"
 #include "runnel/derivatives.h"
 #include "support/graphs.h"
 

@@ -1,5 +1,3 @@
-#include "formats/feed.h"
-
 #include <sys/stat.h>
 
 #include <cmath>
@@ -7,10 +5,10 @@
 
 #include "absl/strings/escaping.h"
 #include "formats/json_feed.h"
-#include "formats/json_tensor.h"
 #include "formats/npy.h"
 #include "formats/npy_rows.h"
-#include "formats/printable.h"
+#include "runnel/feeds.h"
+#include "runnel/tensor_io.h"
 #include "support/graphs.h"
 #include "support/scratch.h"
 

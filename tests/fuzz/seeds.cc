@@ -7,11 +7,11 @@
 
 #include "core/files.h"
 #include "core/status.h"
-#include "formats/feed.h"
 #include "formats/model_file.h"
 #include "formats/tensor_proto.h"
 #include "fuzz/specimen.h"
 #include "fuzz/targets.h"
+#include "runnel/feeds.h"
 
 namespace runnel::fuzz {
 namespace {

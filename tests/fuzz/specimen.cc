@@ -4,7 +4,7 @@
 #include <fstream>
 
 #include "api/model_impl.h"
-#include "core/exhaustion.h"
+#include "core/status.h"
 #include "formats/sealed_file.h"
 #include "formats/tensor_proto.h"
 #include "runnel/dataset.h"
@@ -101,7 +101,7 @@ std::optional<std::string> RunSpecimen(std::string_view bytes) {
       graph.SerializeAsString(), {.session = Confined(!AttrOf(flags, "--no-optimize").b())}, run);
   if (!model.ok()) return std::nullopt;
   if (Dataset::IsPipeline(*model)) return Iterate(*model, AttrOf(flags, kStateKey).s(), run);
-  CatchingBadAlloc([&] {
+  Catching([&] {
     RunRequest(*model, graph, flags, run);
     return absl::OkStatus();
   }).IgnoreError();

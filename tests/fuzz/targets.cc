@@ -1,17 +1,18 @@
 #include "fuzz/targets.h"
 
+#include "api/sessions.h"
 #include "executor/session.h"
 #include "formats/byte_reader.h"
 #include "formats/checkpoint.h"
 #include "formats/crc32c.h"
 #include "formats/csv_feed.h"
 #include "formats/json_feed.h"
-#include "formats/json_tensor.h"
 #include "formats/npy.h"
 #include "formats/npz.h"
 #include "formats/record_file.h"
 #include "fuzz/specimen.h"
 #include "ops/image/codecs.h"
+#include "runnel/tensor_io.h"
 #include "runnel/testing.h"
 
 namespace runnel::fuzz {
@@ -21,7 +22,7 @@ constexpr DType kFeedDTypes[] = {DType::kFloat32, DType::kInt64,     DType::kStr
                                  DType::kUInt8,   DType::kComplex64, DType::kFloat16};
 
 Context NewContext() {
-  static const std::shared_ptr<Session> kSession = Session::Create(Confined()).value();
+  static const std::shared_ptr<Session> kSession = NewSession(Confined()).value();
   return Context(kSession->environment(), Briefly());
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "graph/registry.h"
-#include "ops/families.h"
+#include "api/sessions.h"
+#include "frontends/tensorflow/lowering.h"
 #include "ops/host/signature.h"
 #include "passes/passes.h"
 #include "support/graphs.h"
@@ -46,6 +46,22 @@ class BuilderTest : public testing::Test {
   std::shared_ptr<Session> session_ = MakeSession();
   Context context_{session_->environment()};
 };
+
+TEST_F(BuilderTest, ANarrowProductIsWidenedOnlyByItsPass) {
+  const TensorType matrix = {DType::kBFloat16, {4, 4}};
+  const Recipe einsum = [](Builder& builder, const Values& x) {
+    return builder.Lower("Einsum", x, {{"equation", "ab,bc->ac"}});
+  };
+  const auto operand_after = [&](std::string_view pass) {
+    const Graph graph =
+        *session_->Place(std::make_shared<Graph>(Build({matrix, matrix}, einsum)), context_, pass).value();
+    const Node& product = Only(graph, OpId::kMatMul);
+    EXPECT_EQ(product.As<op::MatMul>()->accumulator, DType::kFloat32);
+    return graph.type(product.inputs[0]).dtype;
+  };
+  EXPECT_EQ(operand_after("offload"), DType::kBFloat16);
+  EXPECT_EQ(operand_after("widen"), DType::kFloat32);
+}
 
 TEST_F(BuilderTest, FoldsMergesAndPrunesOnlyWhenOptimizing) {
   const Recipe recipe = [](Builder&, const Values& x) {
@@ -149,7 +165,7 @@ TEST(Builder, ALoweringThatNeedsAValueIsBuiltForEachOneAtRunTime) {
 }
 
 TEST(Registry, EveryTensorFlowOpHasItsSignature) {
-  const std::vector<std::string> names = BuiltinOps().lowered_names();
+  const std::vector<std::string> names = RunnableOps(ProcessOps());
   ASSERT_GT(names.size(), 500);
   for (const std::string& name : names) EXPECT_NE(FindSignature(name), nullptr) << name;
 }

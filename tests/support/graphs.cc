@@ -1,12 +1,13 @@
 #include "support/graphs.h"
 
+#include "api/sessions.h"
 #include "executor/callable.h"
 
 namespace runnel {
 
 std::shared_ptr<Session> MakeSession(SessionOptions options) {
   options.verify = true;
-  return Session::Create(std::move(options)).value();
+  return NewSession(std::move(options)).value();
 }
 
 absl::StatusOr<std::vector<Tensor>> RunRecipe(const Recipe& recipe, const std::vector<Tensor>& args,

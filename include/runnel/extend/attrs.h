@@ -16,7 +16,7 @@
 namespace runnel {
 
 class Attr;
-class SourceGraph;
+class FunctionLibrary;
 struct SourceFunction;
 
 // An immutable map from names to values, cheap to copy.
@@ -48,7 +48,7 @@ class RUNNEL_API Attrs {
 struct SourceFunction {
   std::string name;
   Attrs attrs;
-  std::shared_ptr<const SourceGraph> library;
+  std::shared_ptr<const FunctionLibrary> library;
 };
 
 // An int64_t, float, bool, std::string, DType, Shape, Tensor or SourceFunction, or a std::vector of one.

@@ -59,6 +59,7 @@ struct CustomOp {
 };
 
 // Adds an op for the rest of the process; call it before loading a model that uses the op. Thread-safe.
+// Called by a plugin, it adds the op only to the sessions that list that plugin.
 // ALREADY_EXISTS if Runnel has an op of that name. One that TensorFlow has and Runnel lacks may be added.
 RUNNEL_API absl::Status RegisterOp(CustomOp op);
 

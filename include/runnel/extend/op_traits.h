@@ -41,6 +41,7 @@ struct OpTraits {
   bool repeatable = false;        // A read that changes nothing, unlike a draw from a random stream.
   bool updates_variable = false;  // Writes the variable that its first input is the handle of.
   bool replicated = false;        // Its value differs between replicas, or it joins their values.
+  bool device_only = false;       // It has no meaning on the host.
   bool unique = false;            // Two nodes of it are never merged.
   Failure failure = Failure::kOnValues;
 
@@ -74,8 +75,9 @@ inline constexpr OpTraits kExactElementwise = {
     .elementwise = true, .numeric = true, .failure = Failure::kOnBroadcast};
 inline constexpr OpTraits kComposite = {.composite = true};
 
-inline constexpr OpTraits kPure = {};
-inline constexpr OpTraits kReplicated = {.replicated = true};
+inline constexpr OpTraits kDeviceProgram = {.device_only = true};
+inline constexpr OpTraits kDeviceSystem = {.effect = Effect::kWrites, .device_only = true};
+inline constexpr OpTraits kReplicated = {.replicated = true, .device_only = true};
 inline constexpr OpTraits kCheck = {.effect = Effect::kChecks};
 inline constexpr OpTraits kOpaqueCheck = {.effect = Effect::kChecks, .unique = true};
 inline constexpr OpTraits kRead = {.effect = Effect::kReads};

@@ -194,8 +194,8 @@ struct Cumulative {
 // Inputs: rows, each row's segment, the number of segments and, optionally, the indices of the rows to take.
 struct Segment {
   ReduceKind kind;
-  bool sorted =
-      false;  // The segments must ascend, and an empty one is 0. Otherwise a negative one drops its row.
+  // The segments must ascend, and an empty one is 0. Otherwise a negative one drops its row.
+  bool sorted = false;
   RUNNEL_OP_FIELDS(Segment, kind, sorted)
 };
 
@@ -463,8 +463,8 @@ struct Recurrence {
   std::shared_ptr<const Graph> cell;  // One step, without its counters and lists.
   std::vector<Argument> arguments;    // Of the cell.
   std::vector<Counter> counters;
-  std::vector<int>
-      index_starts;  // Of the counters that index lists. Unless all are 0, only the body is right.
+  // Of the counters that index lists. Unless all are 0, only the body is right.
+  std::vector<int> index_starts;
   std::vector<Output> outputs;
   int64_t batch = runnel::Shape::kUnknown;  // Likewise unless the batch has this size.
   RUNNEL_OP_FIELDS(Recurrence, cell, arguments, counters, index_starts, outputs, batch)
@@ -554,8 +554,8 @@ struct ShutdownSystem {
 // StableHLO, as text or bytecode, which goes to the device's compiler as it is.
 struct CallModule {
   std::string module;
-  std::vector<std::string>
-      platforms;  // Those that it was exported for. With several it takes the index first.
+  // Those that it was exported for. With several it takes the index first.
+  std::vector<std::string> platforms;
   bool checks_platform = true;
   std::vector<DType> dtypes;  // Of the outputs.
   std::vector<runnel::Shape> shapes;

@@ -2,10 +2,8 @@
 
 #include <hwy/targets.h>
 
-#include <cstdlib>
-#include <mutex>
-
 #include "absl/strings/match.h"
+#include "core/status.h"
 #include "devices/cpu/claims.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/recurrent/matchers.h"
@@ -20,25 +18,13 @@ const char* NameOf(int64_t target) {
   return target == HWY_SCALAR || target == HWY_EMU128 ? "portable" : hwy::TargetName(target);
 }
 
-// RUNNEL_MAX_ISA names the widest instruction set that the process may use, to test or time the narrower
-// ones.
-void LimitInstructionSets() {
-  const char* widest =
-      std::getenv("RUNNEL_MAX_ISA");  // NOLINT(concurrency-mt-unsafe): nothing here sets any.
-  if (widest == nullptr) return;
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    // Wider targets have lower bits.
-    if (absl::EqualsIgnoreCase(widest, NameOf(target))) hwy::DisableTargets(target - 1);
-  }
-}
-
 class CpuDevice final : public Device {
  public:
   std::string_view name() const override { return "cpu"; }
   std::string Description() const override {
     return std::string("vector kernels for ") + NameOf(hwy::SupportedAndGeneratedTargets().front());
   }
-  bool Supports(OpId /*op*/) const override { return true; }
+  bool Supports(OpId op) const override { return !TraitsOf(op).device_only; }
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& /*context*/) override {
     cpu::Claims claims(graph);
@@ -62,10 +48,13 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> MakeCpuDevice() {
-  static std::once_flag limited;
-  std::call_once(limited, LimitInstructionSets);
-  return std::make_unique<CpuDevice>();
+std::unique_ptr<Device> MakeCpuDevice() { return std::make_unique<CpuDevice>(); }
+
+void LimitInstructionSets(std::string_view widest) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    // Wider targets have lower bits.
+    if (absl::EqualsIgnoreCase(ToAbsl(widest), NameOf(target))) hwy::DisableTargets(target - 1);
+  }
 }
 
 }  // namespace runnel

@@ -83,8 +83,9 @@ Eligibility EligibilityOf(const Graph& graph, const Node& node, bool has_deadlin
       lacks_values |= input < node.inputs.size() && graph.constant(node.inputs[input]) == nullptr;
     TryLowering(graph, node);
     return {Kind::kReady};
-  } catch (const Refusal& refusal) {
-    return lacks_values ? Eligibility{Kind::kNeedsValues} : Eligibility{Kind::kHost, refusal.reason};
+  } catch (const StatusError& refusal) {
+    return lacks_values ? Eligibility{Kind::kNeedsValues}
+                        : Eligibility{Kind::kHost, std::string(refusal.status().message())};
   }
 }
 

@@ -18,14 +18,10 @@ namespace runnel::tpu {
 inline constexpr DTypeSet kDeviceTypes =
     kIntegers | kHalves | DType::kFloat32 | DType::kBool | DType::kComplex64;
 
-// Thrown when something has no exact StableHLO form. It never leaves the plugin.
-struct Refusal {
-  std::string reason;
-};
-
+// Throws UNIMPLEMENTED, for something that has no exact StableHLO form.
 template <class... Parts>
 void Need(bool condition, const Parts&... reason) {
-  if (!condition) throw Refusal{Cat(reason...)};
+  if (!condition) Throw(Unimplemented(reason...));
 }
 
 using Ints = std::vector<int64_t>;

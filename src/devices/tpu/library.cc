@@ -47,13 +47,6 @@ void PrepareForNoChip() {
 
 }  // namespace
 
-std::string Library::ConfiguredPath() {
-  for (const char* variable : {"RUNNEL_PJRT_LIBRARY", "TPU_LIBRARY_PATH"}) {
-    if (const char* path = std::getenv(variable); path != nullptr && *path != '\0') return path;
-  }
-  return "libtpu.so";
-}
-
 absl::StatusOr<Library> Library::Load(const std::string& path) {
   if (!HasTpuChip()) PrepareForNoChip();
   void* loaded = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

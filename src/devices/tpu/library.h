@@ -14,8 +14,6 @@ using Handle = std::shared_ptr<void>;
 
 class Library {
  public:
-  // RUNNEL_PJRT_LIBRARY, else TPU_LIBRARY_PATH, else libtpu.so.
-  static std::string ConfiguredPath();
   // It stays loaded for the life of the process, so copies and handles may go anywhere.
   static absl::StatusOr<Library> Load(const std::string& path);
 

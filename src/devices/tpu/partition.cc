@@ -47,7 +47,7 @@ struct Demand {
 class Partitioner {
  public:
   Partitioner(const Graph& graph, bool has_deadline)
-      : graph_(graph), verdicts_(JudgeNodes(graph, has_deadline)), spots_(graph.nodes.size()) {
+      : graph_(graph), verdicts_(JudgeNodes(graph, has_deadline)), plans_(graph.nodes.size()) {
     for (const Node& node : graph.nodes) {
       if (node.op == OpId::kReplicatedOutput)
         widest_ = std::max(widest_, static_cast<int>(node.outputs.size()));
@@ -78,17 +78,17 @@ class Partitioner {
   }
 
  private:
-  struct Spot {
+  struct NodePlan {
     int level = 0;
     int replicas = 1;
-    bool operator==(const Spot&) const = default;
+    bool operator==(const NodePlan&) const = default;
   };
 
   int size() const { return static_cast<int>(graph_.nodes.size()); }
   bool IsList(Edge edge) const { return graph_.type(edge).dtype == DType::kVariant; }
   // Of the value; a ReplicatedOutput gives plain ones.
   int ReplicasOf(Edge edge) const {
-    return graph_.nodes[edge.node].op == OpId::kReplicatedOutput ? 1 : spots_[edge.node].replicas;
+    return graph_.nodes[edge.node].op == OpId::kReplicatedOutput ? 1 : plans_[edge.node].replicas;
   }
   bool Decides(int id, int input) const {
     if (verdicts_[id].kind != Kind::kNeedsValues) return false;
@@ -138,7 +138,7 @@ class Partitioner {
     if (node.op.traits().updates_variable) return absl::OkStatus();
     Demand demand;
     demand.Add(node);
-    if (spots_[id].replicas > 1) demand.Require(spots_[id].replicas);
+    if (plans_[id].replicas > 1) demand.Require(plans_[id].replicas);
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Edge input = node.inputs[i];
       const bool is_uniform = verdicts_[input.node].follows_shapes;
@@ -158,7 +158,7 @@ class Partitioner {
       return Invalid("its inputs and attributes are for different numbers of replicas");
     if (demand.exact > 1 && !on_device)
       return Unimplemented("each replica must run this on its own device, but ", verdicts_[id].reason);
-    spots_[id].replicas = demand.exact;
+    plans_[id].replicas = demand.exact;
     return absl::OkStatus();
   }
 
@@ -174,14 +174,14 @@ class Partitioner {
       // A write waits for the checks before it, and the system's life for everything.
       if (node.effect == Effect::kWrites)
         floor = std::max(floor, IsSystemOp(node.op) ? highest + 1 : after_checks);
-      int& level = spots_[id].level;
+      int& level = plans_[id].level;
       level = std::max({level, floor, node.effect == Effect::kNone ? 0 : last_effect});
       for (int i = 0; i < std::ssize(node.inputs); ++i) {
         const int source = node.inputs[i].node;
         const bool passes_host = !on_device || graph_.nodes[source].op == OpId::kReplicatedOutput ||
                                  (Decides(id, i) && !verdicts_[source].follows_shapes);
         level =
-            std::max(level, spots_[source].level + (verdicts_[source].on_device() && passes_host ? 1 : 0));
+            std::max(level, plans_[source].level + (verdicts_[source].on_device() && passes_host ? 1 : 0));
       }
       highest = std::max(highest, level);
       if (node.effect == Effect::kReads || node.effect == Effect::kWrites) last_effect = level;
@@ -194,10 +194,10 @@ class Partitioner {
     bool joined = true;
     for (int id = size() - 1; id >= 0; --id) {
       for (const Edge input : graph_.nodes[id].inputs) {
-        if (!IsList(input) || !verdicts_[id].on_device() || spots_[input.node] == spots_[id]) continue;
+        if (!IsList(input) || !verdicts_[id].on_device() || plans_[input.node] == plans_[id]) continue;
         joined = false;
-        Spot& maker = spots_[input.node];
-        maker = {std::max(maker.level, spots_[id].level), std::max(maker.replicas, spots_[id].replicas)};
+        NodePlan& maker = plans_[input.node];
+        maker = {std::max(maker.level, plans_[id].level), std::max(maker.replicas, plans_[id].replicas)};
         if (!may_move) LeaveOnHost(id, "the host runs between two uses of its list");
       }
     }
@@ -259,7 +259,7 @@ class Partitioner {
       Group group;
     };
     std::map<std::pair<int, int>, Draft> drafts;
-    const auto home = [&](int id) -> Draft& { return drafts[{spots_[id].level, spots_[id].replicas}]; };
+    const auto home = [&](int id) -> Draft& { return drafts[{plans_[id].level, plans_[id].replicas}]; };
     std::vector<Edge> wanted = graph_.results;
     for (int id = 0; id < size(); ++id) {
       const std::vector<Edge>& inputs = graph_.nodes[id].inputs;
@@ -269,10 +269,10 @@ class Partitioner {
         wanted.insert(wanted.end(), inputs.begin(), inputs.end());
       }
     }
-    for (auto& [spot, draft] : drafts) {
+    for (auto& [plan, draft] : drafts) {
       AddReplicatedSources(draft.members);
       draft.group = MakeGroup(draft.members, draft.places);
-      draft.group.replicas = spot.second;
+      draft.group.replicas = plan.second;
       wanted.insert(wanted.end(), draft.group.inputs.begin(), draft.group.inputs.end());
     }
     std::set<EdgeKey> supplied;
@@ -295,7 +295,7 @@ class Partitioner {
 
   const Graph& graph_;
   std::vector<Eligibility> verdicts_;
-  std::vector<Spot> spots_;
+  std::vector<NodePlan> plans_;
   int widest_ = 1;  // The most replicas of any computation.
 };
 

@@ -59,7 +59,7 @@ void AddElementwiseRules(Rules& rules);
 void AddNetworkRules(Rules& rules);
 void AddReductionRules(Rules& rules);
 
-// These three take ops and dtypes that have rules, and throw Refusal for shapes and attributes that do not.
+// These three take ops and dtypes that have rules, and throw for shapes and attributes that do not.
 Values LowerNode(Emitter& emit, const Node& node, Values inputs);
 Values LowerBody(Emitter& emit, const Graph& body, const Values& args);
 Module LowerGraph(const Graph& graph, int replicas, const std::string& precision);

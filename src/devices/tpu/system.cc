@@ -95,17 +95,17 @@ std::string ReadCached(const std::string& file) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<System>> System::Open(const std::string& topology) {
+absl::StatusOr<std::shared_ptr<System>> System::Open(const Options& options) {
   static std::mutex mutex;
-  static std::map<std::pair<std::string, std::string>, std::weak_ptr<System>> systems;
-  const std::string path = Library::ConfiguredPath();
+  static std::map<Options, std::weak_ptr<System>> systems;
+  const auto& [path, topology, cache_folder] = options;
   const std::lock_guard lock(mutex);
-  std::weak_ptr<System>& shared = systems[{path, topology}];
+  std::weak_ptr<System>& shared = systems[options];
   if (std::shared_ptr<System> system = shared.lock()) return system;
 
   const absl::StatusOr<Library> library = Library::Load(path);
   if (!library.ok()) return WithRemedy(library.status());
-  auto system = std::make_shared<System>(*library, topology);
+  auto system = std::make_shared<System>(*library, options);
   if (const absl::Status started = system->Start(); !started.ok())
     return topology.empty() ? WithRemedy(Within(path, started)) : started;
   shared = system;
@@ -195,11 +195,10 @@ absl::Status System::CheckFits(const Module& module) const {
 }
 
 std::string System::CacheFile(const Module& module) const {
-  const char* folder = std::getenv("RUNNEL_TPU_CACHE");
-  if (folder == nullptr || *folder == '\0') return "";
+  if (cache_folder_.empty()) return "";
   const std::string key = Cat(library_.Fingerprint(), " ", kind_, " ", cores_.size(), " ",
                               CompileOptions(module, kind_), module.text);
-  return Cat(folder, "/", Digest(key), ".pjrt");
+  return Cat(cache_folder_, "/", Digest(key), ".pjrt");
 }
 
 absl::Status System::Store(void* executable, const std::string& file) const {

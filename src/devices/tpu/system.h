@@ -29,10 +29,19 @@ class System {
     std::string file;  // Empty without a cache folder.
   };
 
-  // A process has one client for a library, which its sessions share. With a topology, such as "v5e:2x2",
+  struct Options {
+    std::string library;  // A path.
+    std::string topology;
+    std::string cache_folder;  // Empty for none.
+
+    auto operator<=>(const Options&) const = default;
+  };
+
+  // Sessions with the same options share one client. With a topology, such as "v5e:2x2",
   // there is no client, and the system only compiles.
-  static absl::StatusOr<std::shared_ptr<System>> Open(const std::string& topology);
-  System(Library library, std::string topology) : library_(library), topology_name_(std::move(topology)) {}
+  static absl::StatusOr<std::shared_ptr<System>> Open(const Options& options);
+  System(Library library, const Options& options)
+      : library_(library), topology_name_(options.topology), cache_folder_(options.cache_folder) {}
   ~System();
 
   bool has_chips() const { return topology_name_.empty(); }
@@ -86,6 +95,7 @@ class System {
 
   const Library library_;
   const std::string topology_name_;
+  const std::string cache_folder_;
 
   // Steps share `life_`; starting and stopping own it. They also hold `gate_`, so new steps cannot starve
   // them.

@@ -43,14 +43,13 @@ absl::StatusOr<Module> HeldModule(const Node& node, const std::string& platform)
 class TpuDevice final : public ReportingDevice {
  public:
   // Without a system it can only be listed.
-  TpuDevice(std::shared_ptr<System> system, std::string precision)
-      : system_(std::move(system)), precision_(std::move(precision)) {}
+  TpuDevice(std::shared_ptr<System> system, std::string library, std::string precision)
+      : system_(std::move(system)), library_(std::move(library)), precision_(std::move(precision)) {}
 
   std::string_view name() const override { return "tpu"; }
   std::string Description() const override {
-    return system_
-               ? system_->Description()
-               : Cat("through the PJRT library ", Library::ConfiguredPath(), ", which --device tpu loads");
+    return system_ ? system_->Description()
+                   : Cat("through the PJRT library ", library_, ", loaded when this device is chosen");
   }
   bool Supports(OpId op) const override {
     return AllRules().Find(op) != nullptr || IsSystemOp(op) || op == OpId::kCallModule;
@@ -97,8 +96,9 @@ class TpuDevice final : public ReportingDevice {
       Module module;
       try {
         module = LowerGraph(group.graph, group.replicas, precision_);
-      } catch (const Refusal& refusal) {
-        return Internal("the cluster at ", placement.node, " cannot be lowered: ", refusal.reason);
+      } catch (const StatusError& refusal) {
+        return Internal("the cluster at ", placement.node,
+                        " cannot be lowered: ", std::string(refusal.status().message()));
       }
       placement.code = module.text;
       RETURN_IF_ERROR(CompileIfAhead(module, placement));
@@ -139,6 +139,7 @@ class TpuDevice final : public ReportingDevice {
   }
 
   const std::shared_ptr<System> system_;
+  const std::string library_;
   const std::string precision_;
   mutable std::mutex mutex_;
   std::vector<Placement> placements_;
@@ -147,12 +148,17 @@ class TpuDevice final : public ReportingDevice {
 
 absl::StatusOr<std::unique_ptr<Device>> MakeDevice(const SessionOptions& options) {
   constexpr std::string_view kWithTopology = "tpu:";
+  const auto option = [&](const char* name, const char* otherwise) {
+    const auto found = options.device_options.find(name);
+    return found == options.device_options.end() ? otherwise : found->second;
+  };
+  const std::string library = option("pjrt_library", "libtpu.so");
   const bool has_topology = options.device.starts_with(kWithTopology);
-  if (!has_topology && options.device != "tpu") return std::make_unique<TpuDevice>(nullptr, "");
+  if (!has_topology && options.device != "tpu") return std::make_unique<TpuDevice>(nullptr, library, "");
   const std::string topology = has_topology ? options.device.substr(kWithTopology.size()) : "";
   if (has_topology && topology.empty()) return Invalid("a topology, such as v5e:2x2, must follow tpu:");
-  ASSIGN_OR_RETURN(std::shared_ptr<System> system, System::Open(topology));
-  return std::make_unique<TpuDevice>(std::move(system),
+  ASSIGN_OR_RETURN(std::shared_ptr<System> system, System::Open({library, topology, option("cache", "")}));
+  return std::make_unique<TpuDevice>(std::move(system), library,
                                      options.precision == Precision::kBFloat16 ? "DEFAULT" : "HIGHEST");
 }
 

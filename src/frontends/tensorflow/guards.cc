@@ -12,22 +12,22 @@ namespace {
 
 using Kind = Step::Kind;
 
-bool Contains(const Guard& guard, const Turn& turn) {
-  return std::find(guard.begin(), guard.end(), turn) != guard.end();
+bool Contains(const Guard& guard, const SwitchArm& arm) {
+  return std::find(guard.begin(), guard.end(), arm) != guard.end();
 }
 
-// A choice is computed before the turns that it is guarded by, so this order has outer turns first.
-void AddTurn(const Outline& outline, Guard& guard, const Turn& turn) {
-  if (Contains(guard, turn)) return;
+// A choice is computed before the arms that it is guarded by, so this order has outer arms first.
+void AddArm(const Outline& outline, Guard& guard, const SwitchArm& arm) {
+  if (Contains(guard, arm)) return;
   if (guard.size() == kMaxNesting)
     Throw(Exhausted("a node depends on more than ", kMaxNesting, " conditions"));
-  const auto key = [&](const Turn& of) {
+  const auto key = [&](const SwitchArm& of) {
     const Step& source = outline.steps[of.choice.node];
     return std::tuple(outline.frames[source.frame].depth, source.rank, of.choice.index, of.ways, of.way);
   };
   guard.insert(
-      std::find_if(guard.begin(), guard.end(), [&](const Turn& other) { return key(turn) < key(other); }),
-      turn);
+      std::find_if(guard.begin(), guard.end(), [&](const SwitchArm& other) { return key(arm) < key(other); }),
+      arm);
 }
 
 // tf.cond switches on both its predicate and an Identity of it, and the two are one fork.
@@ -54,23 +54,23 @@ void GuardMerge(Outline& outline, int id) {
   }
   merge.guard = guards.front();
   for (const Guard& guard : guards)
-    std::erase_if(merge.guard, [&](const Turn& turn) { return !Contains(guard, turn); });
+    std::erase_if(merge.guard, [&](const SwitchArm& arm) { return !Contains(guard, arm); });
 
-  // Some input is always alive if one needs no further turn, or if they take all the ways of one fork.
+  // Some input is always alive if one needs no further arm, or if they take all the ways of one fork.
   bool always_alive = false;
-  std::vector<Turn> lone_turns;
+  std::vector<SwitchArm> lone_arms;
   for (Guard& guard : guards) {
-    std::erase_if(guard, [&](const Turn& turn) { return Contains(merge.guard, turn); });
+    std::erase_if(guard, [&](const SwitchArm& arm) { return Contains(merge.guard, arm); });
     always_alive |= guard.empty();
-    if (guard.size() == 1) lone_turns.push_back(guard.front());
+    if (guard.size() == 1) lone_arms.push_back(guard.front());
   }
   std::set<int> ways;
-  for (const Turn& turn : lone_turns) {
-    if (turn.SameFork(lone_turns.front())) ways.insert(turn.way);
+  for (const SwitchArm& arm : lone_arms) {
+    if (arm.SameFork(lone_arms.front())) ways.insert(arm.way);
   }
-  always_alive |= !ways.empty() && static_cast<int>(ways.size()) == lone_turns.front().way_count();
+  always_alive |= !ways.empty() && static_cast<int>(ways.size()) == lone_arms.front().way_count();
   merge.merged_guard = merge.guard;
-  if (!always_alive) AddTurn(outline, merge.merged_guard, {.choice = {id, Step::kAnyAlive}, .way = 1});
+  if (!always_alive) AddArm(outline, merge.merged_guard, {.choice = {id, Step::kAnyAlive}, .way = 1});
 }
 
 void FindFork(const Outline& outline, Step& step) {
@@ -90,7 +90,7 @@ Guard Outline::GuardOf(Edge edge) const {
   Guard guard = step.guard;
   if (step.kind == Kind::kSwitch && edge.index >= 0) {
     Require(edge.index < step.fork.way_count(), "node ", step.node->name, " has no output ", edge.index);
-    AddTurn(*this, guard, {step.fork.choice, step.fork.ways, edge.index});
+    AddArm(*this, guard, {step.fork.choice, step.fork.ways, edge.index});
   }
   return guard;
 }
@@ -106,7 +106,7 @@ void AssignGuards(Outline& outline, int frame) {
     if (step.kind == Kind::kSwitch) FindFork(outline, step);
     const auto inherit = [&](Edge source) {
       if (outline.steps[source.node].frame != frame) return;
-      for (const Turn& turn : outline.GuardOf(source)) AddTurn(outline, step.guard, turn);
+      for (const SwitchArm& arm : outline.GuardOf(source)) AddArm(outline, step.guard, arm);
     };
     for (Edge input : step.inputs) inherit(input);
     for (int control : step.controls) inherit({control, -1});

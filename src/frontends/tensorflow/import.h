@@ -24,7 +24,7 @@ struct Cut {
 // A tensor's dtype, with a placeholder's or variable's declared shape. NOT_FOUND when there is no such
 // tensor. The dtype is kInvalid for an output of an op that TensorFlow does not have, if no consumer tells
 // it.
-RUNNEL_API absl::StatusOr<TensorType> DeclaredType(const SourceGraph& source, std::string_view tensor);
+absl::StatusOr<TensorType> DeclaredType(const SourceGraph& source, std::string_view tensor);
 // A node's number of outputs, or an error for an op that TensorFlow does not have.
 absl::StatusOr<int> OutputCount(const SourceGraph& source, std::string_view node);
 
@@ -42,7 +42,7 @@ struct Survey {
 // Fails for a name that is not in the graph, and for a function that is missing or calls itself.
 absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, const OpRegistry& ops);
 
-// Builds the cut on a Value for each feed, and returns the fetches. Throws BuildError.
+// Builds the cut on a Value for each feed, and returns the fetches. Throws StatusError.
 Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const Values& feeds);
 // Builds a call, in line. `unread` lists, in order, the results that the caller does not need.
 Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args,

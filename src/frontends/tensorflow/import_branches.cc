@@ -1,4 +1,4 @@
-// TF1's Switch and Merge as If and Case: steps with a turn in their guards are built inside that turn's
+// TF1's Switch and Merge as If and Case: steps with a arm in their guards are built inside that arm's
 // branch.
 #include <algorithm>
 #include <map>
@@ -16,10 +16,10 @@ namespace {
 
 using Kind = Step::Kind;
 
-// The outermost turn of `guard` that is not yet taken, or null.
-const Turn* NextTurn(const Guard& guard, const Guard& taken) {
-  for (const Turn& turn : guard) {
-    if (std::find(taken.begin(), taken.end(), turn) == taken.end()) return &turn;
+// The outermost arm of `guard` that is not yet taken, or null.
+const SwitchArm* NextArm(const Guard& guard, const Guard& taken) {
+  for (const SwitchArm& arm : guard) {
+    if (std::find(taken.begin(), taken.end(), arm) == taken.end()) return &arm;
   }
   return nullptr;
 }
@@ -29,10 +29,10 @@ bool IsConstantly(Value flag, bool value) {
          (IntAt(*flag.constant(), 0) != 0) == value;
 }
 
-Value IsTaken(const Turn& turn, Value choice) {
-  if (turn.ways == 0) return turn.way == 1 ? choice : Not(choice);
-  const Value way = ScalarLike(choice, turn.way);
-  if (turn.way < turn.ways - 1) return Equal(choice, way);
+Value IsTaken(const SwitchArm& arm, Value choice) {
+  if (arm.ways == 0) return arm.way == 1 ? choice : Not(choice);
+  const Value way = ScalarLike(choice, arm.way);
+  if (arm.way < arm.ways - 1) return Equal(choice, way);
   return Or(Less(choice, ScalarLike(choice, 0)), GreaterEqual(choice, way));
 }
 
@@ -40,21 +40,21 @@ Value IsTaken(const Turn& turn, Value choice) {
 
 std::vector<Edge> Importer::Reads(const Step& step) const {
   std::vector<Edge> reads = step.inputs;
-  for (const Turn& turn : step.guard) reads.push_back(turn.choice);
+  for (const SwitchArm& arm : step.guard) reads.push_back(arm.choice);
   if (step.kind != Kind::kMerge) return reads;
   for (Edge input : step.inputs) {
-    for (const Turn& turn : outline_.GuardOf(input)) reads.push_back(turn.choice);
+    for (const SwitchArm& arm : outline_.GuardOf(input)) reads.push_back(arm.choice);
   }
   return reads;
 }
 
 Value Importer::IsAlive(const Guard& guard, const Guard& taken) {
   Value alive = builder_.Const(Tensor::Scalar(true));
-  for (const Turn& turn : guard) {
-    if (std::find(taken.begin(), taken.end(), turn) != taken.end()) continue;
-    const Value choice = At(turn.choice);
+  for (const SwitchArm& arm : guard) {
+    if (std::find(taken.begin(), taken.end(), arm) != taken.end()) continue;
+    const Value choice = At(arm.choice);
     if (!choice) return builder_.Const(Tensor::Scalar(false));
-    const Value is_taken = IsTaken(turn, Dereference(choice, turn.ways == 0 ? DType::kBool : DType::kInt32));
+    const Value is_taken = IsTaken(arm, Dereference(choice, arm.ways == 0 ? DType::kBool : DType::kInt32));
     if (IsConstantly(is_taken, false)) return is_taken;
     alive = IsConstantly(alive, true) ? is_taken : And(alive, is_taken);
   }
@@ -100,7 +100,7 @@ Values Importer::BuildMerge(const Step& step) {
 }
 
 void Importer::BuildGuarded(const std::vector<int>& steps, const Guard& taken, const Uses& uses) {
-  const auto next_turn = [&](int id) { return NextTurn(outline_.steps[id].guard, taken); };
+  const auto next_turn = [&](int id) { return NextArm(outline_.steps[id].guard, taken); };
   if (std::none_of(steps.begin(), steps.end(), next_turn)) {
     for (int id : steps) BuildStep(id);
     return;
@@ -116,8 +116,8 @@ void Importer::BuildGuarded(const std::vector<int>& steps, const Guard& taken, c
   std::set<std::pair<int, int>> ready;
   std::map<std::tuple<int, int, int>, std::vector<int>> ready_by_fork;
   const auto offer = [&](int id) {
-    if (const Turn* turn = next_turn(id)) {
-      ready_by_fork[{outline_.steps[turn->choice.node].rank, turn->choice.index, turn->ways}].push_back(id);
+    if (const SwitchArm* arm = next_turn(id)) {
+      ready_by_fork[{outline_.steps[arm->choice.node].rank, arm->choice.index, arm->ways}].push_back(id);
     } else {
       ready.emplace(outline_.steps[id].rank, id);
     }
@@ -155,7 +155,7 @@ void Importer::BuildGuarded(const std::vector<int>& steps, const Guard& taken, c
   }
 }
 
-void Importer::BuildFork(const std::vector<int>& steps, const Turn& fork, const Guard& taken,
+void Importer::BuildFork(const std::vector<int>& steps, const SwitchArm& fork, const Guard& taken,
                          const Uses& uses) {
   if (!At(fork.choice)) return;
   // A tensor that is read outside becomes a result. Those that only one Merge reads share theirs.
@@ -171,7 +171,7 @@ void Importer::BuildFork(const std::vector<int>& steps, const Turn& fork, const 
   HashSet<std::pair<int, int>> merge_has_way;
   size_t slot_count = 0;
   for (int id : steps) {
-    const int way = NextTurn(outline_.steps[id].guard, taken)->way;
+    const int way = NextArm(outline_.steps[id].guard, taken)->way;
     members[way].push_back(id);
     std::map<int, std::vector<int>> readers;
     if (const auto found = uses.find(id); found != uses.end()) {

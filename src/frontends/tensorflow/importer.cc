@@ -20,7 +20,7 @@ using Kind = Step::Kind;
 // A library may name a function's gradient, which takes its arguments and then its results' cotangents.
 Values WithLibraryGradient(Builder& builder, const SourceFunction& function, const Values& args,
                            const Values& results) {
-  for (const proto::GradientDef& named : function.library->proto().library().gradient()) {
+  for (const proto::GradientDef& named : SourceOf(function).proto().library().gradient()) {
     if (named.function_name() != function.name) continue;
     const SourceFunction gradient{named.gradient_func(), function.attrs, function.library};
     return builder.WithGradient(args, results, [gradient](Backward& backward) {
@@ -59,16 +59,16 @@ Values Import(Builder& builder, const SourceGraph& source, const Cut& cut, const
 
 Values ImportFunction(Builder& builder, const SourceFunction& function, const Values& args,
                       std::span<const int64_t> unread) {
-  if (function.library->FindFunction(function.name) == nullptr && FindSignature(function.name) != nullptr) {
+  if (SourceOf(function).FindFunction(function.name) == nullptr && FindSignature(function.name) != nullptr) {
     return builder.Lower(function.name, args, function.attrs);
   }
-  const SourceBody& body = *OrThrow(function.library->FunctionBody(function.name));
+  const SourceBody& body = *OrThrow(SourceOf(function).FunctionBody(function.name));
   Require(args.size() == body.call().feeds.size(), "function ", function.name, " takes ",
           body.call().feeds.size(), " arguments, but got ", args.size());
   const std::string& caller = builder.origin()->name;
   std::string prefix = (caller.empty() ? function.name : caller) + '/';
   const Values results =
-      Importer(builder, *function.library, body, body.call(), std::move(prefix), function.attrs)
+      Importer(builder, SourceOf(function), body, body.call(), std::move(prefix), function.attrs)
           .Run(args, unread);
   return WithLibraryGradient(builder, function, args, results);
 }
@@ -170,8 +170,8 @@ void Importer::Evaluate(int frame, const std::vector<Edge>& tensors, const std::
     }
     for (Edge tensor : tensors) {
       uses[tensor.node].push_back({Use::kCaller, tensor.index});
-      for (const Turn& turn : outline_.GuardOf(tensor))
-        uses[turn.choice.node].push_back({Use::kCaller, turn.choice.index});
+      for (const SwitchArm& arm : outline_.GuardOf(tensor))
+        uses[arm.choice.node].push_back({Use::kCaller, arm.choice.index});
     }
   }
   BuildGuarded(steps, {}, uses);
@@ -233,7 +233,7 @@ void Importer::BuildStep(int id) {
       if (output) builder_.KeepErrors(output);
     }
     WatchOutputs(id);
-  } catch (const BuildError& error) {
+  } catch (const StatusError& error) {
     Throw(AtNode(builder_.origin()->name, builder_.origin()->op, error.status()));
   }
 }
@@ -250,7 +250,7 @@ void Importer::WatchOutputs(int id) {
 Values Importer::BuildNode(const Step& step, const Demand& demand, const Values& inputs) {
   const proto::NodeDef& node = *step.node->def;
   try {
-    Attrs attrs = OrThrow(AttrsFromProto(node, source_, bound_, builder_.context()));
+    Attrs attrs = OrThrow(AttrsFromProto(node, source_.shared_from_this(), bound_, builder_.context()));
     if (const auto* outputs = attrs.Get<std::vector<DType>>("Tout");
         outputs != nullptr && !demand.read.empty())
       attrs = attrs.With(kUnreadOutputs, AllBut(demand.read, outputs->size()));
@@ -270,7 +270,7 @@ Values Importer::BuildNode(const Step& step, const Demand& demand, const Values&
                           {{"f", SourceFunction{node.op(), attrs, source_.shared_from_this()}},
                            {"Tin", arguments},
                            {"Tout", OrThrow(DeclaredOutputs(node, source_))}});
-  } catch (const BuildError& error) {
+  } catch (const StatusError& error) {
     // In a branch or a loop, a node is wrong only if it runs.
     const absl::StatusOr<std::vector<DType>> declared = DeclaredOutputs(node, source_);
     if (!builder_.in_body() || !absl::IsInvalidArgument(error.status()) || !declared.ok()) throw;
@@ -314,6 +314,10 @@ Values Importer::BuildLoop(const Frame& frame) {
         return values;
       });
   return evaluate(last, false, frame.exits, {});
+}
+
+Values SourceGraph::Call(Builder& builder, const SourceFunction& function, const Values& args) const {
+  return ImportFunction(builder, function, args);
 }
 
 }  // namespace runnel

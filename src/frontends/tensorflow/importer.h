@@ -53,14 +53,14 @@ class Importer {
   std::shared_ptr<const Origin> OriginOf(const Step& step) const;
   Value Fetch(Edge edge);
 
-  // `steps` are in order, and all have the turns of `taken` in their guards.
+  // `steps` are in order, and all have the arms of `taken` in their guards.
   void BuildGuarded(const std::vector<int>& steps, const Guard& taken, const Uses& uses);
-  void BuildFork(const std::vector<int>& steps, const Turn& fork, const Guard& taken, const Uses& uses);
+  void BuildFork(const std::vector<int>& steps, const SwitchArm& fork, const Guard& taken, const Uses& uses);
   Values BuildSwitch(const Step& step);
   Values BuildMerge(const Step& step);
   // The tensors that building a step reads: its inputs, and the choices that say what is alive.
   std::vector<Edge> Reads(const Step& step) const;
-  // Whether the turns of `guard` that are not in `taken` are taken too, as a bool scalar.
+  // Whether the arms of `guard` that are not in `taken` are taken too, as a bool scalar.
   Value IsAlive(const Guard& guard, const Guard& taken);
 
   Builder& builder_;

@@ -10,25 +10,26 @@
 namespace runnel {
 
 // One way out of a TF1 Switch: `choice` is a bool when `ways` is 0, and otherwise an index below `ways`.
-struct Turn {
+struct SwitchArm {
   Edge choice;
   int ways = 0;
   int way = 0;
 
-  bool SameFork(const Turn& other) const { return choice == other.choice && ways == other.ways; }
+  bool SameFork(const SwitchArm& other) const { return choice == other.choice && ways == other.ways; }
   int way_count() const { return ways == 0 ? 2 : ways; }
-  bool operator==(const Turn&) const = default;
+  bool operator==(const SwitchArm&) const = default;
 };
 
-// The turns that must all be taken for a node to run, or for a tensor to be alive. The outermost comes first.
-using Guard = std::vector<Turn>;
+// The Switch arms that must all be taken for a node to run, or for a tensor to be alive. The outermost comes
+// first.
+using Guard = std::vector<SwitchArm>;
 
 struct Step {
   enum class Kind : uint8_t {
     kGiven,   // The feeds, or a node whose value its loop supplies: Enter, LoopCond or the loop's own Merge.
     kOp,      // An ordinary node.
     kPass,    // Passes its first input on: Exit, NextIteration or the loop's own Switch.
-    kSwitch,  // Passes its first input on, with one more turn in each output's guard.
+    kSwitch,  // Passes its first input on, with one more arm in each output's guard.
     kMerge,   // Its outputs are the first input that is alive, that input's position, and whether any is.
     kLoop,    // A whole frame: its inputs are the Enters', and its outputs the Exits'.
   };
@@ -44,7 +45,7 @@ struct Step {
   Guard guard;
   Guard merged_guard;  // Of a kMerge's outputs.
   std::vector<int> watched_outputs;
-  Turn fork;  // Of a kSwitch.
+  SwitchArm fork;  // Of a kSwitch.
 };
 
 // The nodes of one TF1 loop; frame 0 holds those outside any.
@@ -68,7 +69,7 @@ struct Frame {
 };
 
 struct Outline {
-  // Throws BuildError for a cycle or a malformed loop.
+  // Throws StatusError for a cycle or a malformed loop.
   Outline(const SourceBody& body, const BodyCut& cut);
 
   Guard GuardOf(Edge edge) const;

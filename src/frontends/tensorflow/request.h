@@ -22,7 +22,7 @@ struct ResolvedRequest {
 };
 
 // Computes the request's outputs from a Value for each of its inputs.
-RUNNEL_API Recipe RecipeOf(std::shared_ptr<const SourceGraph> source, const ResolvedRequest& request);
+Recipe RecipeOf(std::shared_ptr<const SourceGraph> source, const ResolvedRequest& request);
 
 // "node" gives "node:0".
 std::string WithOutputIndex(std::string_view tensor);
@@ -35,8 +35,8 @@ enum class Keys { kOfSignature, kNone };
 // All that a model's tensors are called.
 struct Namespace {
   // Fails with a suggestion for a name that is not there.
-  RUNNEL_API absl::StatusOr<ResolvedRequest> Resolve(const Request& request, const OpRegistry& ops,
-                                                     Keys keys = Keys::kOfSignature) const;
+  absl::StatusOr<ResolvedRequest> Resolve(const Request& request, const OpRegistry& ops,
+                                          Keys keys = Keys::kOfSignature) const;
 
   std::shared_ptr<const SourceGraph> source;
   std::vector<Signature> signatures;

@@ -38,7 +38,7 @@ absl::StatusOr<int> OutputOffset(const proto::NodeDef& node, std::string_view ou
         if (argument.name == output) return offset;
         offset += static_cast<int>(Expand(argument, *signature, TypeAttrs(node)).size());
       }
-    } catch (const BuildError& error) {
+    } catch (const StatusError& error) {
       return error.status();
     }
   } else {
@@ -223,7 +223,7 @@ absl::StatusOr<std::vector<DType>> DeclaredOutputs(const proto::NodeDef& node, c
                                                   : attrs.Type(result.type_attr()));
     }
     return dtypes;
-  } catch (const BuildError& error) {
+  } catch (const StatusError& error) {
     return AtNode(node.name(), node.op(), error.status());
   }
 }

@@ -64,7 +64,6 @@ inline bool IsPlaceholder(std::string_view op) { return op.starts_with("Placehol
 Attrs TypeAttrs(const proto::NodeDef& node);
 
 // The dtypes that a node's op or function declares for its outputs. UNIMPLEMENTED for an unknown op.
-RUNNEL_API absl::StatusOr<std::vector<DType>> DeclaredOutputs(const proto::NodeDef& node,
-                                                              const SourceGraph& source);
+absl::StatusOr<std::vector<DType>> DeclaredOutputs(const proto::NodeDef& node, const SourceGraph& source);
 
 }  // namespace runnel

@@ -7,8 +7,8 @@
 #include "core/limits.h"
 #include "core/shapes.h"
 #include "frontends/tensorflow/import.h"
+#include "frontends/tensorflow/lowering.h"
 #include "frontends/tensorflow/source_body.h"
-#include "graph/registry.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
 
@@ -43,7 +43,7 @@ DType DTypeFromConsumers(const SourceBody& body, Edge tensor) {
         if (position < dtypes.size()) return dtypes[position];
         position -= dtypes.size();
       }
-    } catch (const BuildError&) {
+    } catch (const StatusError&) {
       continue;  // A malformed consumer tells nothing; another may.
     }
   }
@@ -131,7 +131,7 @@ absl::StatusOr<int> OutputCount(const SourceGraph& source, std::string_view node
 absl::Status Survey::RequireRunnable(const SessionOptions& options) const {
   if (inlined_nodes > options.max_nodes) {
     return Exhausted("with its calls inlined, the graph has more than ", options.max_nodes,
-                     " nodes; see --max-nodes");
+                     " nodes; see the option max_nodes");
   }
   if (missing_ops.empty()) return absl::OkStatus();
   return Unimplemented("the graph needs ", missing_ops.size() == 1 ? "an op" : "ops",
@@ -147,7 +147,7 @@ absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, cons
   survey.inlined_nodes = collector.inlined_nodes();
   for (std::string_view op : collector.ops()) {
     survey.ops.emplace_back(op);
-    const Lowering* lowering = ops.FindLowering(op);
+    const Lowering* lowering = FindLowering(ops, op);
     if (lowering == nullptr) {
       survey.missing_ops.emplace_back(op);
     } else if (!lowering->refusal.empty()) {

@@ -9,9 +9,7 @@ void RegisterArrayOps(OpRegistry& ops) {
   RegisterSliceOps(ops);
   RegisterStridedSliceOps(ops);
   RegisterGatherOps(ops);
-  RegisterBlockOps(ops);
   RegisterDiagonalOps(ops);
-  RegisterEdgeOps(ops);
   RegisterSearchOps(ops);
   RegisterPartitionOps(ops);
   RegisterShapeArithmeticOps(ops);

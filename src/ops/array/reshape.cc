@@ -240,25 +240,6 @@ void RegisterReshapeOps(OpRegistry& ops) {
   ops.Core<ExpandDimsOp>(OpId::kExpandDims);
   ops.Core<SqueezeOp>(OpId::kSqueeze);
   ops.Core<BitcastOp>(OpId::kBitcast);
-  ops.Lower("Bitcast", [](SourceNode& node) { return Apply(op::Bitcast{node.Type("type")}, node.inputs()); });
-
-  for (const char* name : {"Shape", "ShapeN"}) {
-    ops.Lower(name, [](SourceNode& node) {
-      Values shapes;
-      for (const Value x : node.inputs()) shapes.push_back(ShapeOf(x, node.Type("out_type")));
-      return shapes;
-    });
-  }
-  ops.Lower("Size", [](SourceNode& node) {
-    return AsScalar(ShapeOf(Flatten(node.input(0)), node.Type("out_type")));
-  });
-  ops.Lower("Rank", [](Value x) { return AsScalar(ShapeOf(ShapeOf(x), DType::kInt32)); });
-  ops.Lower("EnsureShape",
-            [](SourceNode& node) { return EnsureShape(node.input(0), node.Get<Shape>("shape")); });
-  ops.Lower("Reshape", [](Value x, Value shape) { return Reshape(x, shape); });
-  ops.Lower("ExpandDims", [](SourceNode& node) { return ExpandDims(node.input(0), node.ConstantInt(1)); },
-            {.needs = {.constants = {1}}});
-  ops.Lower("Squeeze", [](SourceNode& node) { return Squeeze(node.input(0), node.Ints("squeeze_dims")); });
 }
 
 }  // namespace runnel

@@ -55,24 +55,11 @@ struct BroadcastGradientArgs {
   }
 };
 
-Values LowerConcatOffset(SourceNode& node) {
-  const Values shapes = node.list("shape");
-  Require(!shapes.empty(), "there are no shapes");
-  const Value along = AxisMask(shapes[0], OfRank(node.input(0), 0));
-  Values offsets = {ZerosLike(shapes[0])};
-  for (size_t i = 1; i < shapes.size(); ++i) {
-    CheckSameBut(along, shapes[0], shapes[i]);
-    offsets.push_back(Select(along, offsets.back() + shapes[i - 1], offsets[0]));
-  }
-  return offsets;
-}
-
 }  // namespace
 
 void RegisterShapeArithmeticOps(OpRegistry& ops) {
   ops.Host<BroadcastArgs>("BroadcastArgs");
   ops.Host<BroadcastGradientArgs>("BroadcastGradientArgs");
-  ops.Lower("ConcatOffset", LowerConcatOffset);
 }
 
 }  // namespace runnel

@@ -1,4 +1,6 @@
 // Reading and writing with NumPy's basic indexing.
+#include "ops/array/strided_slice.h"
+
 #include <bit>
 
 #include "core/limits.h"
@@ -167,11 +169,6 @@ class Masks {
   SliceMasks bits_;
 };
 
-// `value` must have the slice's shape, or with `broadcast` be one that broadcasts to it.
-Value StridedUpdate(Value x, const Values& indexed, Value value, const SliceMasks& masks, bool broadcast) {
-  return Apply(op::StridedUpdate{masks, broadcast}, {x, indexed[1], indexed[2], indexed[3], value});
-}
-
 struct StridedSliceOp {
   Masks masks;
 
@@ -286,34 +283,16 @@ struct StridedAssignOp {
   }
 };
 
-SliceMasks MasksOf(const SourceNode& node) {
-  const auto read = [&](const char* name) { return static_cast<uint32_t>(node.Int(name)); };
-  return {read("begin_mask"), read("end_mask"), read("ellipsis_mask"), read("new_axis_mask"),
-          read("shrink_axis_mask")};
-}
-
 }  // namespace
+
+Value StridedUpdate(Value x, const Values& indexed, Value value, const SliceMasks& masks, bool broadcast) {
+  return Apply(op::StridedUpdate{masks, broadcast}, {x, indexed[1], indexed[2], indexed[3], value});
+}
 
 void RegisterStridedSliceOps(OpRegistry& ops) {
   ops.Core<StridedSliceOp>(OpId::kStridedSlice);
   ops.Core<StridedUpdateOp>(OpId::kStridedUpdate);
   ops.Core<StridedAssignOp>(OpId::kStridedAssign);
-
-  ops.Lower("StridedSlice",
-            [](SourceNode& node) { return Apply(op::StridedSlice{MasksOf(node)}, node.inputs()); });
-  ops.Lower("StridedSliceGrad", [](SourceNode& node) {
-    const Value dy = node.input(4);
-    return StridedUpdate(Zeros(node.input(0), dy.dtype()), node.inputs(), dy, MasksOf(node), false);
-  });
-  ops.Lower("TensorStridedSliceUpdate", [](SourceNode& node) {
-    return StridedUpdate(node.input(0), node.inputs(), node.input(4), MasksOf(node), true);
-  });
-  for (const char* name : {"StridedSliceAssign", "ResourceStridedSliceAssign"}) {
-    ops.Lower(name, [](SourceNode& node) {
-      node.builder().Add(op::StridedAssign{MasksOf(node)}, node.inputs());
-      return UpdatedReference(node);
-    });
-  }
 }
 
 }  // namespace runnel

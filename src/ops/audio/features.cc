@@ -1,7 +1,8 @@
 // Spectrograms and mel-frequency cepstral coefficients. Both are computed in float64, as TensorFlow does: the
 // logarithm of a quiet band would magnify float32's rounding.
+#include "ops/audio/features.h"
+
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -9,43 +10,11 @@
 #include "graph/define.h"
 #include "ops/audio/register.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
 
 constexpr int64_t kMaxSize = 1 << 30;
-
-int64_t SizeAttr(const AttrReader& node, std::string_view name, int64_t least) {
-  const int64_t value = node.Int(name);
-  Require(value >= least && value <= kMaxSize, name, " must lie between ", least, " and ", kMaxSize,
-          ", but is ", value);
-  return value;
-}
-
-// From [samples, channels] to [channels, frames, bins].
-Value LowerSpectrogram(SourceNode& node) {
-  Builder& builder = node.builder();
-  const int64_t size = SizeAttr(node, "window_size", 2), stride = SizeAttr(node, "stride", 1);
-  const Value audio = Cast(Transpose(EnsureRank(node.input(0), 2), {1, 0}), DType::kFloat64);
-  const auto count_up = [&](Value limit, int64_t step) {
-    return Range(IntScalar(builder, 0), limit, IntScalar(builder, step));
-  };
-  const Value within = count_up(IntScalar(builder, size), 1);
-  const Value starts = count_up(Maximum(DimOf(audio, 1) - IntScalar(builder, size - 1), 0), stride);
-  const Value hann =
-      0.5 - 0.5 * Cos(Cast(within, DType::kFloat64) * (2 * std::numbers::pi / static_cast<double>(size)));
-  const Value frames = Gather(audio, ExpandDims(starts, 1) + within, 1) * hann;
-
-  const auto length = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
-  const Value padded =
-      Pad(frames, Reshape(IntsConst(builder, {0, 0, 0, 0, 0, length - size}), {3, 2}), ScalarLike(frames, 0));
-  const Value spectrum = builder.Lower("RFFT", {padded, IntsConst(builder, {length}, DType::kInt32)},
-                                       {{"Tcomplex", DType::kComplex128}})[0];
-  const Value real = Real(spectrum), imaginary = Imag(spectrum);
-  const Value power = Cast(real * real + imaginary * imaginary, DType::kFloat32);
-  return node.Bool("magnitude_squared") ? power : Sqrt(power);
-}
 
 double Mel(double hertz) { return 1127 * std::log1p(hertz / 700); }
 
@@ -162,9 +131,13 @@ class Mfcc {
 
 }  // namespace
 
-void RegisterSpectralFeatureOps(OpRegistry& ops) {
-  ops.Lower("AudioSpectrogram", LowerSpectrogram);
-  ops.Host<Mfcc>("Mfcc");
+int64_t SizeAttr(const AttrReader& node, std::string_view name, int64_t least) {
+  const int64_t value = node.Int(name);
+  Require(value >= least && value <= kMaxSize, name, " must lie between ", least, " and ", kMaxSize,
+          ", but is ", value);
+  return value;
 }
+
+void RegisterSpectralFeatureOps(OpRegistry& ops) { ops.Host<Mfcc>("Mfcc"); }
 
 }  // namespace runnel

@@ -6,6 +6,7 @@
 
 #include "core/dtypes.h"
 #include "core/limits.h"
+#include "core/object.h"
 #include "ops/data/dataset.h"
 #include "ops/data/graph_def.h"
 
@@ -17,7 +18,7 @@ constexpr int64_t kNullObject = -1;
 constexpr int64_t kNewDataset = -2;
 constexpr int64_t kEncodedVariant = -3;
 
-std::shared_ptr<const SourceGraph> LibraryOf(const Stage& stage) {
+std::shared_ptr<const FunctionLibrary> LibraryOf(const Stage& stage) {
   for (const auto& attr : stage.attrs.entries()) {
     if (const auto* function = attr.second.As<SourceFunction>()) return function->library;
   }
@@ -26,8 +27,8 @@ std::shared_ptr<const SourceGraph> LibraryOf(const Stage& stage) {
 
 }  // namespace
 
-Archive::Archive(Turn& turn, const Dataset& root, std::optional<Unsealed> saved)
-    : turn_(turn),
+Archive::Archive(PullContext& pull, const Dataset& root, std::optional<Unsealed> saved)
+    : pull_(pull),
       restoring_(saved.has_value()),
       version_(saved ? saved->version : kIteratorStateFormat.version),
       reader_(saved ? saved->payload : "") {
@@ -156,7 +157,7 @@ void Archive::Transfer(Tensor& tensor) {
           "a tensor has no such dtype");
     const Shape shape(sizes);
     Check(static_cast<uint64_t>(shape.num_elements()) <= reader_.rest().size(), "it ends within a tensor");
-    tensor = OrThrow(turn_.Allocate(dtype, shape));
+    tensor = OrThrow(pull_.Allocate(dtype, shape));
   }
   if (dtype == DType::kString) {
     for (std::string& text : tensor.mutable_values<std::string>()) Transfer(text);
@@ -189,7 +190,7 @@ void Archive::Transfer(Handle& object, DType dtype) {
     std::string bytes = restoring_ ? "" : OrThrow(EncodeTensor(VariantTensor(object)));
     Transfer(bytes);
     if (!restoring_) return;
-    const Tensor decoded = OrThrow(DecodeTensor(turn_, bytes));
+    const Tensor decoded = OrThrow(DecodeTensor(pull_, bytes));
     object = *OrThrow(HandleOf(decoded, "a variant"));
   } else if (number != kNullObject && restoring_) {
     Check(static_cast<uint64_t>(number) < known_objects_.size(),
@@ -208,7 +209,7 @@ void Archive::TransferDataset(Handle& object) {
     const auto& dataset = static_cast<const Dataset&>(*object);
     node = EncodeStage(*dataset.stage());
     arguments = dataset.arguments();
-    if (const std::shared_ptr<const SourceGraph> own = LibraryOf(*dataset.stage())) {
+    if (const std::shared_ptr<const FunctionLibrary> own = LibraryOf(*dataset.stage())) {
       library = std::find(libraries_.begin(), libraries_.end(), own) - libraries_.begin();
       if (library == std::ssize(libraries_))
         Throw(Unimplemented("a dataset from another graph cannot be saved"));
@@ -219,8 +220,8 @@ void Archive::TransferDataset(Handle& object) {
   Transfer(library);
   if (restoring_) {
     Check(library < std::ssize(libraries_), "it refers to functions that the pipeline lacks");
-    StagePtr stage = DecodeStage(turn_, node, library < 0 ? nullptr : libraries_[library], arguments);
-    object = std::const_pointer_cast<Dataset>(MakeDataset(turn_, std::move(stage), std::move(arguments)));
+    StagePtr stage = DecodeStage(pull_, node, library < 0 ? nullptr : libraries_[library], arguments);
+    object = std::const_pointer_cast<Dataset>(MakeDataset(pull_, std::move(stage), std::move(arguments)));
   }
   Remember(object);
   Include(static_cast<const Dataset&>(*object));

@@ -10,27 +10,28 @@
 #include <string_view>
 #include <vector>
 
+#include "core/object.h"
 #include "formats/byte_reader.h"
 #include "formats/sealed_file.h"
 #include "ops/data/iterator.h"
 
 namespace runnel {
 class Object;
-class SourceGraph;
+class FunctionLibrary;
 }  // namespace runnel
 
 namespace runnel::data {
 
-// Methods throw BuildError. A name is stored with its field, and a wrong one or a value out of range is
+// Methods throw StatusError. A name is stored with its field, and a wrong one or a value out of range is
 // DATA_LOSS.
 class Archive {
  public:
   // Saves a pass over `root`, or restores one from `saved`.
-  Archive(Turn& turn, const Dataset& root, std::optional<Unsealed> saved = std::nullopt);
+  Archive(PullContext& pull, const Dataset& root, std::optional<Unsealed> saved = std::nullopt);
 
   bool restoring() const { return restoring_; }
   uint32_t version() const { return version_; }  // docs/datasets.md says what each has added.
-  Turn& turn() const { return turn_; }
+  PullContext& pull() const { return pull_; }
 
   void Field(std::string_view name, int64_t& value, int64_t min, int64_t max);
   // A bool, an int64_t, a string, a status, a tensor, an Outcome, or vectors of them.
@@ -94,7 +95,7 @@ class Archive {
     for (auto& item : items) transfer(item);
   }
 
-  Turn& turn_;
+  PullContext& pull_;
   const bool restoring_;
   const uint32_t version_;
   std::string written_;
@@ -104,7 +105,7 @@ class Archive {
   // What the pipeline itself holds is saved as its place in these lists.
   std::vector<std::shared_ptr<Object>> known_objects_;
   std::map<const Object*, int64_t> object_numbers_;
-  std::vector<std::shared_ptr<const SourceGraph>> libraries_;
+  std::vector<std::shared_ptr<const FunctionLibrary>> libraries_;
 };
 
 }  // namespace runnel::data

@@ -63,23 +63,23 @@ class Batch : public Batching {
   class Pass final : public Cursor<Batch> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (read_ < stage().size_) {
-        RETURN_IF_ERROR(turn.CheckRoomToHold(blocks_.size(), stage()));
+        RETURN_IF_ERROR(pull.CheckRoomToHold(blocks_.size(), stage()));
         Element block;
-        const absl::StatusOr<int64_t> count = input_->Get(turn, Want::Block(stage().size_ - read_), block);
-        if (turn.Interrupted(count.status())) return count.status();
+        const absl::StatusOr<int64_t> count = input_->Get(pull, Want::Block(stage().size_ - read_), block);
+        if (pull.Interrupted(count.status())) return count.status();
         error_.Update(count.status());
         if (count.ok() ? *count == 0 : !stage().fails_whole()) break;
         read_ += count.value_or(1);
         if (count.ok()) blocks_.push_back(std::move(block));
-        if (read_ < stage().size_) RETURN_IF_ERROR(turn.CheckInterrupt());
+        if (read_ < stage().size_) RETURN_IF_ERROR(pull.CheckInterrupt());
       }
       const bool whole = std::exchange(read_, 0) == stage().size_;
       std::vector<Element> blocks = std::exchange(blocks_, {});
       RETURN_IF_ERROR(std::exchange(error_, absl::OkStatus()));
       if (blocks.empty() || (stage().drop_remainder_ && !whole)) return false;
-      RETURN_IF_ERROR(JoinBlocks(turn, blocks, absl::StatusCode::kInvalidArgument, out));
+      RETURN_IF_ERROR(JoinBlocks(pull, blocks, absl::StatusCode::kInvalidArgument, out));
       return true;
     }
     void Fields(Archive& archive) override {
@@ -158,15 +158,15 @@ class UnevenBatch : public Batching {
   class Pass final : public Cursor<UnevenBatch> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (std::ssize(elements_) < stage().size_) {
         // Said again after the first element, which shows whether a map before this may run in parallel.
         if (elements_.size() < 2) input_->Expect(stage().size_ - std::ssize(elements_));
-        RETURN_IF_ERROR(turn.CheckInterrupt());
-        RETURN_IF_ERROR(turn.CheckRoomToHold(elements_.size(), stage()));
+        RETURN_IF_ERROR(pull.CheckInterrupt());
+        RETURN_IF_ERROR(pull.CheckRoomToHold(elements_.size(), stage()));
         Element element;
-        const absl::StatusOr<bool> more = input_->Next(turn, element);
-        if (!more.ok() && !turn.Interrupted(more.status())) elements_.clear();
+        const absl::StatusOr<bool> more = input_->Next(pull, element);
+        if (!more.ok() && !pull.Interrupted(more.status())) elements_.clear();
         RETURN_IF_ERROR(more.status());
         if (!*more) break;
         elements_.push_back(std::move(element));
@@ -177,7 +177,7 @@ class UnevenBatch : public Batching {
         if (element.size() == stage().types().size()) continue;
         return Invalid("expected ", stage().types().size(), " components, but got ", element.size());
       }
-      RETURN_IF_ERROR(stage().Stack(turn, elements, out));
+      RETURN_IF_ERROR(stage().Stack(pull, elements, out));
       return true;
     }
     void Fields(Archive& archive) override {

@@ -97,18 +97,18 @@ class Cache final : public Alias {
   class MemoryPass final : public Cursor<Cache> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (input_ == nullptr) {
         if (kept_ == nullptr) kept_ = stage().Kept();
         if (kept_ == nullptr || next_ >= std::ssize(*kept_)) return false;
         out = (*kept_)[next_++];
         return true;
       }
-      RETURN_IF_ERROR(turn.CheckRoomToHold(seen_.size(), stage()));
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+      RETURN_IF_ERROR(pull.CheckRoomToHold(seen_.size(), stage()));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
       if (more) seen_.push_back(out);
       // A reader that knows the size may never ask for the end.
-      if (!more || stage().input().Size(turn) == std::ssize(seen_)) {
+      if (!more || stage().input().Size(pull) == std::ssize(seen_)) {
         if (stage().Kept() == nullptr) stage().Keep(std::make_shared<std::vector<Element>>(std::move(seen_)));
         seen_.clear();
       }
@@ -132,30 +132,30 @@ class Cache final : public Alias {
     using Cursor::Cursor;
     enum Mode : int64_t { kUndecided, kWriting, kReading, kReadingTensorFlows };
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      const FileSystem& files = turn.environment().files();
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      const FileSystem& files = pull.environment().files();
       if (mode_ == kUndecided) {
         mode_ = files.Exists(CacheIndex::PathOf(prefix())) ? kReading
                 : files.Exists(prefix() + ".index")        ? kReadingTensorFlows
                                                            : kWriting;
       }
-      if (mode_ == kWriting) return Write(turn, out);
+      if (mode_ == kWriting) return Write(pull, out);
       // A cache that cannot be opened gives one error, and ends.
       if (failed_) return false;
       const absl::Status opened = Open(files);
       failed_ = !opened.ok();
       RETURN_IF_ERROR(opened);
-      return mode_ == kReading ? ReadOwn(turn, out) : ReadTensorFlows(turn, out);
+      return mode_ == kReading ? ReadOwn(pull, out) : ReadTensorFlows(pull, out);
     }
 
-    absl::StatusOr<bool> ReadOwn(Turn& turn, Element& out) {
-      absl::StatusOr<bool> more = ReadElement(turn, *parts_, stage().types(), out);
+    absl::StatusOr<bool> ReadOwn(PullContext& pull, Element& out) {
+      absl::StatusOr<bool> more = ReadElement(pull, *parts_, stage().types(), out);
       if (more.ok() && read_ != kUncounted &&
           (*more ? read_++ == index_.elements : read_ != index_.elements)) {
         more = DataLoss("the cache ", prefix(), " should have ", index_.elements,
                         " elements, but its parts hold ", *more ? "more" : Cat(read_), "; delete it");
       }
-      failed_ = !more.ok() && !turn.Interrupted(more.status());
+      failed_ = !more.ok() && !pull.Interrupted(more.status());
       return more;
     }
 
@@ -189,15 +189,15 @@ class Cache final : public Alias {
       return true;
     }
 
-    absl::StatusOr<bool> Write(Turn& turn, Element& out) {
+    absl::StatusOr<bool> Write(PullContext& pull, Element& out) {
       if (input_ == nullptr) {
         input_ = stage().input().Begin();
         index_ = {.components = std::ssize(stage().types()), .run = NewRunId()};
       }
-      if (std::exchange(is_resumed_, false) && !failed_) RETURN_IF_ERROR(BeginOwnRun(turn));
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+      if (std::exchange(is_resumed_, false) && !failed_) RETURN_IF_ERROR(BeginOwnRun(pull));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
       if (failed_) return more;
-      const absl::Status status = more ? Append(turn, out) : Complete(turn);
+      const absl::Status status = more ? Append(pull, out) : Complete(pull);
       // What lacks an element must never become the cache.
       failed_ = !status.ok();
       RETURN_IF_ERROR(status);
@@ -240,7 +240,7 @@ class Cache final : public Alias {
         archive.Child("input", input_, stage().input());
         is_resumed_ |= archive.restoring();
       } else if (mode_ == kReading && !failed_) {
-        OrThrow(Open(archive.turn().environment().files()));
+        OrThrow(Open(archive.pull().environment().files()));
         std::string run = index_.run;
         if (archive.version() >= 2) {
           archive.Field("run", run);

@@ -25,9 +25,9 @@ class Repeat final : public Dataset {
   class Pass final : public BlockCursor<Repeat> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       while (epoch_ != stage().count_ && input_ != nullptr) {
-        ASSIGN_OR_RETURN(const int64_t count, input_->Get(turn, want, out));
+        ASSIGN_OR_RETURN(const int64_t count, input_->Get(pull, want, out));
         if (count > 0) {
           yielded_ = true;
           return count;
@@ -38,7 +38,7 @@ class Repeat final : public Dataset {
         // Even after the last epoch, as in TensorFlow: each pass that begins draws a shuffle's next seeds.
         input_.reset();
         input_ = stage().input().Begin();
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
       return 0;
     }
@@ -87,14 +87,14 @@ class Concatenation final : public Dataset {
   class Pass final : public BlockCursor<Concatenation> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       if (first_ != nullptr) {
-        ASSIGN_OR_RETURN(const int64_t count, first_->Get(turn, want, out));
+        ASSIGN_OR_RETURN(const int64_t count, first_->Get(pull, want, out));
         if (count > 0) return count;
         first_.reset();
       }
       if (second_ == nullptr) second_ = stage().second_->Begin();
-      return second_->Get(turn, want, out);
+      return second_->Get(pull, want, out);
     }
     void Fields(Archive& archive) override {
       archive.Child("first", first_, stage().input());
@@ -158,10 +158,10 @@ class Zip final : public Dataset {
     using Cursor::Cursor;
 
     // Every input is read even after one fails, which keeps them in step, or ends, which completes caches.
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       for (; next_ < std::ssize(inputs_); ++next_) {
-        const absl::StatusOr<bool> more = inputs_[next_]->Next(turn, part_);
-        if (turn.Interrupted(more.status())) return more.status();
+        const absl::StatusOr<bool> more = inputs_[next_]->Next(pull, part_);
+        if (pull.Interrupted(more.status())) return more.status();
         if (!ending_) partial_.status.Update(more.status());
         ending_ |= more.ok() && !*more;
         if (more.ok() && *more) Append(partial_.element, part_);
@@ -213,10 +213,10 @@ class Choose final : public Dataset {
   class Pass final : public Cursor<Choose> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (std::any_of(inputs_.begin(), inputs_.end(),
                          [](const IteratorPtr& input) { return input != nullptr; })) {
-        ASSIGN_OR_RETURN(const bool chosen, selector_->Next(turn, choice_));
+        ASSIGN_OR_RETURN(const bool chosen, selector_->Next(pull, choice_));
         if (!chosen) break;
         RETURN_IF_ERROR(RequireScalarResult(choice_, DType::kInt64, "the selector"));
         const int64_t index = IntAt(choice_[0], 0);
@@ -224,12 +224,12 @@ class Choose final : public Dataset {
           return Invalid("the selector chose input ", index, " of ", inputs_.size());
         }
         if (IteratorPtr& input = inputs_[index]) {
-          const absl::StatusOr<bool> more = input->Next(turn, out);
-          if (!more.ok()) return selector_->Retry(turn, more.status(), choice_);
+          const absl::StatusOr<bool> more = input->Next(pull, out);
+          if (!more.ok()) return selector_->Retry(pull, more.status(), choice_);
           if (*more || stage().stop_on_empty_) return *more;
           input.reset();
         }
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
       return false;
     }

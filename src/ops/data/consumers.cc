@@ -132,8 +132,6 @@ void RegisterConsumerOps(OpRegistry& ops) {
   for (const char* name : {"DatasetToTFRecord", "ExperimentalDatasetToTFRecord"}) {
     ops.Host<WriteRecords>(name, {Effect::kWrites});
   }
-  for (const char* name : {"WrapDatasetVariant", "UnwrapDatasetVariant"})
-    ops.Lower(name, [](Value x) { return x; });
 }
 
 }  // namespace runnel::data

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
-#include "frontends/tensorflow/import.h"
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/data/function_state.h"
 #include "ops/data/stages.h"
+#include "ops/host/function_library.h"
 #include "ops/host/signature.h"
 #include "ops/random/counter.h"
 
@@ -104,11 +105,11 @@ Arguments::Arguments(Context& context, StagePtr stage, Element values)
 
 bool Arguments::Has(std::string_view name) const {
   return std::any_of(stage_->groups.begin(), stage_->groups.end(),
-                     [&](const SourceNode::Group& group) { return group.name == name; });
+                     [&](const InputGroup& group) { return group.name == name; });
 }
 
 std::span<const Tensor> Arguments::List(std::string_view name) const {
-  for (const SourceNode::Group& group : stage_->groups) {
+  for (const InputGroup& group : stage_->groups) {
     if (group.name == name) return values_.subspan(group.start, group.count);
   }
   return {};
@@ -302,7 +303,7 @@ std::shared_ptr<const Function> FunctionOf(const SourceFunction& source, std::st
   auto origin = std::make_shared<const Origin>(Origin{std::string(caller), source.name});
   const Recipe recipe = [source, origin](Builder& builder, const Values& args) {
     const Builder::OriginScope scope(builder, origin);
-    return ImportFunction(builder, source, args);
+    return source.library->Call(builder, source, args);
   };
   StateUse use = StateUseOf(source);
   use.has_seeds |= caller.starts_with(kAgreedPrefix) && (use.draws || use.makes_seeded_stages);

@@ -13,14 +13,15 @@
 #include <string_view>
 #include <vector>
 
-#include "core/exhaustion.h"
 #include "core/object.h"
+#include "core/status.h"
 #include "graph/attr_reader.h"
-#include "graph/source_node.h"
+#include "graph/builder.h"
 #include "ops/data/archive.h"
 #include "ops/data/cardinality.h"
 #include "ops/data/function.h"
 #include "ops/data/iterator.h"
+#include "ops/host/signature.h"
 
 namespace runnel::data {
 
@@ -39,7 +40,7 @@ struct Stage {
   std::string name;  // The node's.
   Attrs attrs;
   Maker maker = nullptr;
-  std::vector<SourceNode::Group> groups;
+  std::vector<InputGroup> groups;
   Functions functions;            // By the name of their attribute.
   std::vector<TensorType> types;  // Of the components, as declared.
 
@@ -48,7 +49,7 @@ struct Stage {
 };
 using StagePtr = std::shared_ptr<const Stage>;
 
-// What a dataset's constructor reads, by the names in the op's signature. Methods throw BuildError.
+// What a dataset's constructor reads, by the names in the op's signature. Methods throw StatusError.
 class Arguments {
  public:
   Arguments(Context& context, StagePtr stage, Element values);
@@ -171,7 +172,7 @@ class Composite : public Alias {
 Tensor DatasetTensor(const DatasetPtr& dataset);
 absl::StatusOr<DatasetPtr> DatasetOf(const Tensor& tensor);
 
-// These throw BuildError. `attrs` may leave out defaults, and those that follow from the arguments' dtypes
+// These throw StatusError. `attrs` may leave out defaults, and those that follow from the arguments' dtypes
 // where the op has one list of them.
 StagePtr MakeStage(std::string_view op, std::string name, std::span<const Tensor> args, const Attrs& attrs,
                    Functions functions = {});
@@ -183,15 +184,5 @@ std::vector<TensorType> DeclaredTypes(std::string_view op, const AttrReader& att
 Attrs TypeAttrs(std::span<const TensorType> types);
 // A function of a model's library, whose stateful nodes are named after the node `caller`.
 std::shared_ptr<const Function> FunctionOf(const SourceFunction& source, std::string_view caller);
-
-// The result of `body`, or the error that it throws.
-template <class Body>
-auto Catching(const Body& body) -> decltype(body()) {
-  try {
-    return CatchingBadAlloc(body);
-  } catch (const BuildError& error) {
-    return error.status();
-  }
-}
 
 }  // namespace runnel::data

@@ -4,9 +4,9 @@
 #include <random>
 
 #include "core/environment.h"
+#include "core/status.h"
 #include "formats/crc32c.h"
 #include "formats/record_file.h"
-#include "graph/build_error.h"
 #include "ops/data/graph_def.h"
 
 namespace runnel::data {
@@ -29,10 +29,10 @@ absl::StatusOr<std::string> DigestOf(const InputFile& file, int64_t offset) {
 
 }  // namespace
 
-absl::StatusOr<bool> FileSequence::Next(Turn& turn, FunctionRef<absl::Status(InputStream&)> start,
+absl::StatusOr<bool> FileSequence::Next(PullContext& pull, FunctionRef<absl::Status(InputStream&)> start,
                                         Step read) {
   while (index_ < std::ssize(paths_)) {
-    absl::Status status = stream_ ? absl::OkStatus() : Open(turn, start);
+    absl::Status status = stream_ ? absl::OkStatus() : Open(pull, start);
     if (status.ok()) {
       absl::StatusOr<bool> found = read(*stream_);
       if (found.ok() ? *found : absl::IsInvalidArgument(found.status())) return found;
@@ -41,7 +41,7 @@ absl::StatusOr<bool> FileSequence::Next(Turn& turn, FunctionRef<absl::Status(Inp
     stream_.reset();
     ++index_;
     RETURN_IF_ERROR(status);
-    RETURN_IF_ERROR(turn.Poll());
+    RETURN_IF_ERROR(pull.Poll());
   }
   return false;
 }
@@ -69,12 +69,12 @@ void FileSequence::Checkpoint(Archive& archive) {
   restored_digest_ = digest;
   if (digest.empty()) return;
   archive.Check(index_ < std::ssize(paths_), "it has a position in no file");
-  if (OrThrow(DigestOf(*OrThrow(archive.turn().environment().files().Open(paths_[index_])), offset)) !=
+  if (OrThrow(DigestOf(*OrThrow(archive.pull().environment().files().Open(paths_[index_])), offset)) !=
       digest)
     Throw(FailedPrecondition(paths_[index_], " has changed since the state was saved"));
 }
 
-absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<const TensorType> types,
+absl::StatusOr<bool> ReadElement(PullContext& pull, FileSequence& files, std::span<const TensorType> types,
                                  Element& out) {
   const size_t components = types.size();
   const auto read = [&](InputStream& stream) -> absl::StatusOr<bool> {
@@ -84,7 +84,7 @@ absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<cons
       if (!found && out.empty()) return false;
       if (!found)
         return DataLoss(stream.file().path(), " ends within an element of ", components, " components");
-      absl::StatusOr<Tensor> tensor = DecodeTensor(turn, record);
+      absl::StatusOr<Tensor> tensor = DecodeTensor(pull, record);
       if (absl::IsInvalidArgument(tensor.status())) tensor = DataLoss(tensor.status().message());
       RETURN_IF_ERROR(Within(stream.file().path(), tensor.status()));
       if (tensor->dtype() != types[out.size()].dtype) {
@@ -97,7 +97,7 @@ absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<cons
     return true;
   };
   return files.Next(
-      turn, [](InputStream& /*stream*/) { return absl::OkStatus(); }, read);
+      pull, [](InputStream& /*stream*/) { return absl::OkStatus(); }, read);
 }
 
 std::string PartWriter::PathOf(const std::string& prefix, int64_t part) {

@@ -26,7 +26,7 @@ class FileSequence {
 
   // Calls `read` on the present file, and on the next ones while it returns false. `start` is called on each
   // as it is opened. Any error but an INVALID_ARGUMENT of `read` gives up the rest of its file.
-  absl::StatusOr<bool> Next(Turn& turn, FunctionRef<absl::Status(InputStream&)> start, Step read);
+  absl::StatusOr<bool> Next(PullContext& pull, FunctionRef<absl::Status(InputStream&)> start, Step read);
   int64_t file_index() const { return index_; }
   // Restoring a position in a file that has changed is FAILED_PRECONDITION.
   void Checkpoint(Archive& archive);
@@ -44,7 +44,7 @@ class FileSequence {
 };
 
 // Element files are TFRecord files with a TensorProto for each component, as TensorFlow's snapshots are.
-absl::StatusOr<bool> ReadElement(Turn& turn, FileSequence& files, std::span<const TensorType> types,
+absl::StatusOr<bool> ReadElement(PullContext& pull, FileSequence& files, std::span<const TensorType> types,
                                  Element& out);
 
 // Writes elements to numbered files. A saved state ends a file, so that all it counts on is on the disk.

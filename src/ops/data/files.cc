@@ -35,7 +35,7 @@ class FileDataset : public Dataset {
     virtual absl::StatusOr<bool> ReadRow(InputStream& stream, Element& block, int64_t row) = 0;
 
    private:
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) final {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) final {
       constexpr int64_t kMaxRows = 4096;
       want = want.AtMost(kMaxRows);
       const std::vector<TensorType>& types = stage().types();
@@ -44,16 +44,16 @@ class FileDataset : public Dataset {
         // A single value may take the place of the one before.
         if (!want.block && out[i].is_exclusive() && out[i].rank() == 0 && out[i].dtype() == types[i].dtype)
           continue;
-        ASSIGN_OR_RETURN(out[i], turn.Allocate(types[i].dtype, want.ShapeOf(want.rows)));
+        ASSIGN_OR_RETURN(out[i], pull.Allocate(types[i].dtype, want.ShapeOf(want.rows)));
       }
       int64_t count = 0;
       const auto start = [&](InputStream& stream) { return Start(stream, files_.file_index()); };
       const auto read = [&](InputStream& stream) { return ReadRow(stream, out, count); };
       for (; count < want.rows; ++count) {
-        const absl::StatusOr<bool> found = files_.Next(turn, start, read);
+        const absl::StatusOr<bool> found = files_.Next(pull, start, read);
         if (found.ok() && *found) continue;
         if (count > 0) RowsOf(out, 0, count, out);
-        return EndBlock(turn, count, found.status());
+        return EndBlock(pull, count, found.status());
       }
       return count;
     }
@@ -253,10 +253,10 @@ class MatchingFiles final : public Dataset {
   class Pass final : public Cursor<MatchingFiles> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      const FileSystem& files = turn.environment().files();
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      const FileSystem& files = pull.environment().files();
       while (paths_.empty() && pattern_ < std::ssize(stage().patterns_)) {
-        RETURN_IF_ERROR(turn.CheckInterrupt());
+        RETURN_IF_ERROR(pull.CheckInterrupt());
         ASSIGN_OR_RETURN(paths_, files.Match(stage().patterns_[pattern_++]));
         std::erase_if(paths_, [&](const std::string& path) { return files.IsFolder(path); });
         std::reverse(paths_.begin(), paths_.end());

@@ -38,7 +38,7 @@ void CheckpointCounters(Archive& archive, const Stage& stage) {
     std::string name;
     std::vector<int64_t> position;
   };
-  State& state = archive.turn().environment().state();
+  State& state = archive.pull().environment().state();
   const std::string prefix = stage.name.empty() || stage.name.ends_with('/') ? stage.name : stage.name + '/';
   std::vector<Saved> counters;
   for (const auto& [name, counter] : state.List(RandomCounter::kKind)) {
@@ -68,10 +68,10 @@ void CheckpointResource(Archive& archive, Object* resource) {
   } else if (auto* table = dynamic_cast<Table*>(resource)) {
     if (table->spec().form == Table::Form::kStatic) return;
     Tensor keys, values;
-    if (!archive.restoring()) OrThrow(table->Export(archive.turn(), keys, values));
+    if (!archive.restoring()) OrThrow(table->Export(archive.pull(), keys, values));
     archive.Field("keys", keys);
     archive.Field("values", values);
-    if (archive.restoring()) OrThrow(table->Import(archive.turn(), keys, values));
+    if (archive.restoring()) OrThrow(table->Import(archive.pull(), keys, values));
   } else if (resource != nullptr && resource->kind() != kSeedGeneratorKind) {
     Throw(Unimplemented("an iterator whose function changes ", resource->kind(), " cannot be saved"));
   }

@@ -7,9 +7,9 @@
 
 #include "core/environment.h"
 #include "core/limits.h"
+#include "core/object.h"
 #include "core/variable.h"
 #include "formats/tensor_proto.h"
-#include "frontends/tensorflow/import.h"
 #include "graph/define.h"
 #include "ops/data/stages.h"
 #include "ops/host/attr_proto.h"
@@ -255,25 +255,6 @@ struct ToGraph {
   }
 };
 
-struct FromGraph {
-  static absl::Status Run(Context& context, const Tensor& bytes, Tensor& handle) {
-    // A graph can hold, or read, a graph that does the same.
-    thread_local int nesting = 0;
-    if (nesting == kMaxNesting)
-      return Exhausted("graphs of datasets are nested more than ", kMaxNesting, " deep");
-    ASSIGN_OR_RETURN(const std::string_view text, ScalarString(bytes, "graph_def"));
-    auto graph = std::make_shared<proto::GraphDef>();
-    if (!ParseBytes(*graph, text)) return Invalid("graph_def is not a GraphDef");
-    ASSIGN_OR_RETURN(const std::shared_ptr<const SourceGraph> source, SourceGraph::Create(std::move(graph)));
-    ++nesting;
-    const absl::StatusOr<DatasetPtr> dataset = DatasetFromGraph(context, *source);
-    --nesting;
-    RETURN_IF_ERROR(dataset.status());
-    handle = DatasetTensor(*dataset);
-    return absl::OkStatus();
-  }
-};
-
 struct FingerprintOp {
   static absl::Status Run(Context& /*context*/, const Tensor& handle, Tensor& fingerprint) {
     ASSIGN_OR_RETURN(const DatasetPtr dataset, DatasetOf(handle));
@@ -298,31 +279,6 @@ std::vector<const proto::FunctionDef*> ReachableFunctions(const SourceFunction& 
     for (const proto::NodeDef& node : found[next]->node_def()) ForEachCallee(node, add);
   }
   return found;
-}
-
-std::optional<std::string> PipelineResult(const SourceGraph& source) {
-  for (const proto::NodeDef& node : source.proto().node()) {
-    if (node.op() == "_Retval") return node.name();
-  }
-  return std::nullopt;
-}
-
-absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph& source) {
-  const std::optional<std::string> result = PipelineResult(source);
-  if (!result) return Invalid("the graph is not a pipeline: it has no _Retval node to name its dataset");
-  const Cut cut{.fetches = {*result}};
-  ASSIGN_OR_RETURN(const Survey survey, SurveyCut(source, cut, context.environment().ops()));
-  RETURN_IF_ERROR(survey.RequireRunnable(context.environment().options()));
-  const Recipe recipe = [&](Builder& builder, const Values& args) {
-    return Import(builder, source, cut, args);
-  };
-  // It runs once, so nothing would repay optimising it.
-  ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph,
-                   BuildGraph(context, {}, recipe, {.optimize = false}));
-  ASSIGN_OR_RETURN(const std::shared_ptr<const Kernel> kernel, context.Compile(*graph));
-  Tensor handle;
-  RETURN_IF_ERROR(kernel->Run(context, {}, {&handle, 1}));
-  return DatasetOf(handle);
 }
 
 absl::StatusOr<std::string> DatasetToGraph(Context& context, const Dataset& dataset) {
@@ -368,17 +324,15 @@ absl::StatusOr<Tensor> DecodeTensor(Context& context, std::string_view bytes) {
 
 std::string EncodeStage(const Stage& stage) { return NodeOf(stage).SerializeAsString(); }
 
-StagePtr DecodeStage(Context& context, std::string_view bytes, std::shared_ptr<const SourceGraph> library,
-                     std::span<const Tensor> args) {
+StagePtr DecodeStage(Context& context, std::string_view bytes,
+                     const std::shared_ptr<const FunctionLibrary>& library, std::span<const Tensor> args) {
   proto::NodeDef node;
   if (!ParseBytes(node, bytes)) Throw(DataLoss("a saved stage is not a NodeDef"));
-  if (library == nullptr) library = OrThrow(SourceGraph::Create(std::make_shared<proto::GraphDef>()));
-  return MakeStage(node.op(), node.name(), args, OrThrow(AttrsFromProto(node, *library, {}, context)));
+  return MakeStage(node.op(), node.name(), args, OrThrow(AttrsFromProto(node, library, {}, context)));
 }
 
 void RegisterGraphDefOps(OpRegistry& ops) {
   for (const char* name : {"DatasetToGraph", "DatasetToGraphV2"}) ops.Host<ToGraph>(name, {Effect::kReads});
-  ops.Host<FromGraph>("DatasetFromGraph", {Effect::kReads});
   ops.Host<FingerprintOp>("DatasetFingerprint");
 }
 

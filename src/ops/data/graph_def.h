@@ -5,15 +5,11 @@
 #include <string>
 #include <string_view>
 
-#include "frontends/tensorflow/source_graph.h"
 #include "ops/data/dataset.h"
+#include "ops/host/function_library.h"
 
 namespace runnel::data {
 
-// The name of the _Retval node that makes a graph a pipeline.
-std::optional<std::string> PipelineResult(const SourceGraph& source);
-// Runs the graph for the dataset that this node gives.
-absl::StatusOr<DatasetPtr> DatasetFromGraph(Context& context, const SourceGraph& source);
 absl::StatusOr<std::string> DatasetToGraph(Context& context, const Dataset& dataset);
 
 // Of the stages, their arguments and their functions' bodies, but not of any name. The same in every release.
@@ -30,9 +26,9 @@ bool FunctionUses(const SourceFunction& function, FunctionRef<bool(std::string_v
 absl::StatusOr<std::string> EncodeTensor(const Tensor& tensor);
 absl::StatusOr<Tensor> DecodeTensor(Context& context, std::string_view bytes);
 // A stage as a NodeDef's bytes, and back. `library` holds its functions, and may be null if it has none.
-// These throw BuildError.
+// These throw StatusError.
 std::string EncodeStage(const Stage& stage);
-StagePtr DecodeStage(Context& context, std::string_view bytes, std::shared_ptr<const SourceGraph> library,
-                     std::span<const Tensor> args);
+StagePtr DecodeStage(Context& context, std::string_view bytes,
+                     const std::shared_ptr<const FunctionLibrary>& library, std::span<const Tensor> args);
 
 }  // namespace runnel::data

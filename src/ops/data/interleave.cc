@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/files.h"
-#include "distributed/communicator.h"
+#include "core/process_limits.h"
 #include "ops/data/lookahead.h"
 #include "ops/data/stages.h"
 #include "ops/random/counter.h"
@@ -21,23 +21,23 @@ class FlatMap final : public Dataset {
   class Pass final : public BlockCursor<FlatMap> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       // Short inner datasets, such as batched windows, would each make a tiny block.
       constexpr int64_t kShort = 16;
-      if (want.block && std::max(length_, last_length_) < kShort) return Gather(turn, want.rows, out);
+      if (want.block && std::max(length_, last_length_) < kShort) return Gather(pull, want.rows, out);
       while (true) {
         if (!inner_.is_open()) {
           Element element;
-          ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element));
+          ASSIGN_OR_RETURN(const bool more, input_->Next(pull, element));
           if (!more) return 0;
-          RETURN_IF_ERROR(input_->Retry(turn, inner_.Open(turn, stage().function_, element), element));
+          RETURN_IF_ERROR(input_->Retry(pull, inner_.Open(pull, stage().function_, element), element));
         }
-        ASSIGN_OR_RETURN(const int64_t count, inner_.iterator().Get(turn, want, out));
+        ASSIGN_OR_RETURN(const int64_t count, inner_.iterator().Get(pull, want, out));
         length_ += count;
         if (count > 0) return count;
         last_length_ = std::exchange(length_, 0);
         inner_.Close();
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
     }
     void Fields(Archive& archive) override {
@@ -72,7 +72,7 @@ class Interleave final : public Dataset {
     if (args.Has("prefetch_input_elements")) args.Int("prefetch_input_elements", kAutotune);
     depth_ = args.Has("num_parallel_calls") || is_legacy_ ? kAutotune : 0;
     if (cycle_length_ == kAutotune && args.stage().name.starts_with(kAgreedPrefix)) {
-      Require(Ranks::OfProcess().has_equal_processor_counts(),
+      Require(!job_has_unequal_machines,
               "a cycle_length of AUTOTUNE gives another order on each kind of machine in this job; give it a "
               "number");
       ReadObserver::Notify(ReadObserver::Kind::kProcessors, "");
@@ -100,18 +100,18 @@ class Interleave final : public Dataset {
       InnerPass inner;
     };
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (open_ > 0 || !input_ended_ || !upcoming_.empty()) {
         if (slot_ == std::ssize(slots_)) slots_.emplace_back();
         InnerPass& inner = slots_[slot_];
-        if (!inner.is_open()) RETURN_IF_ERROR(Refill(turn, inner));
+        if (!inner.is_open()) RETURN_IF_ERROR(Refill(pull, inner));
         if (inner.is_open()) {
-          ASSIGN_OR_RETURN(const bool more, inner.iterator().Next(turn, out));
+          ASSIGN_OR_RETURN(const bool more, inner.iterator().Next(pull, out));
           if (more) {
             if (++taken_ == stage().block_length_) NextSlot();
             return true;
           }
-          if (stage().is_legacy_) RETURN_IF_ERROR(FindSuccessor(turn));
+          if (stage().is_legacy_) RETURN_IF_ERROR(FindSuccessor(pull));
           if (stage().reads_ahead()) eager_ = LookaheadOf(inner).worthwhile();
           inner.Close();
           --open_;
@@ -121,16 +121,16 @@ class Interleave final : public Dataset {
             stage().is_legacy_ && std::ssize(upcoming_) < cycle_length_ - open_ ? taken_ : 0;
         NextSlot();
         taken_ = carried;
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
       return false;
     }
 
     // Opens a dataset for each empty slot and one more, as far as there are any.
-    absl::Status FindSuccessor(Turn& turn) {
+    absl::Status FindSuccessor(PullContext& pull) {
       while (!input_ended_ && std::ssize(upcoming_) <= cycle_length_ - open_) {
-        RETURN_IF_ERROR(OpenNext(turn));
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(OpenNext(pull));
+        RETURN_IF_ERROR(pull.Poll());
       }
       return absl::OkStatus();
     }
@@ -142,39 +142,39 @@ class Interleave final : public Dataset {
       taken_ = 0;
     }
 
-    absl::Status Refill(Turn& turn, InnerPass& inner) {
-      if (upcoming_.empty() && !input_ended_) RETURN_IF_ERROR(OpenNext(turn));
+    absl::Status Refill(PullContext& pull, InnerPass& inner) {
+      if (upcoming_.empty() && !input_ended_) RETURN_IF_ERROR(OpenNext(pull));
       if (upcoming_.empty()) return absl::OkStatus();
       Upcoming next = std::move(upcoming_.front());
       upcoming_.pop_front();
       RETURN_IF_ERROR(next.status);
       inner = std::move(next.inner);
       ++open_;
-      if (stage().reads_ahead() && turn.crew() != nullptr && eager_) OpenAhead(turn);
+      if (stage().reads_ahead() && pull.pool() != nullptr && eager_) OpenAhead(pull);
       return absl::OkStatus();
     }
 
-    void OpenAhead(Turn& turn) {
-      Turn ahead = Turn::Speculative(turn, turn.crew());
-      const int64_t wanted = std::min<int64_t>(cycle_length_, 2 * int64_t{turn.threads()});
+    void OpenAhead(PullContext& pull) {
+      PullContext ahead = PullContext::Speculative(pull, pull.pool());
+      const int64_t wanted = std::min<int64_t>(cycle_length_, 2 * int64_t{pull.threads()});
       while (!input_ended_ && !stalled_ && std::ssize(upcoming_) < wanted) stalled_ = !OpenNext(ahead).ok();
       for (Upcoming& next : upcoming_) {
-        if (next.inner.is_open()) LookaheadOf(next.inner).Start(turn);
+        if (next.inner.is_open()) LookaheadOf(next.inner).Start(pull);
       }
     }
 
     // Fails only when it is interrupted: other errors wait for their turn.
-    absl::Status OpenNext(Turn& turn) {
+    absl::Status OpenNext(PullContext& pull) {
       Element element;
-      const absl::StatusOr<bool> more = input_->Next(turn, element);
+      const absl::StatusOr<bool> more = input_->Next(pull, element);
       input_ended_ = more.ok() && !*more;
       if (input_ended_) return absl::OkStatus();
       Upcoming next{more.status(), {}};
       if (more.ok()) {
         next.status =
-            input_->Retry(turn, next.inner.Open(turn, stage().function_, element, stage().depth_), element);
+            input_->Retry(pull, next.inner.Open(pull, stage().function_, element, stage().depth_), element);
       }
-      if (turn.Interrupted(next.status)) return next.status;
+      if (pull.Interrupted(next.status)) return next.status;
       upcoming_.push_back(std::move(next));
       stalled_ = false;
       return absl::OkStatus();
@@ -256,7 +256,7 @@ void InnerPass::Checkpoint(Archive& archive, const Closure& function, int64_t de
   } else {
     Element args = args_;
     archive.Field("arguments", args);
-    if (archive.restoring()) OrThrow(Open(archive.turn(), function, args, depth));
+    if (archive.restoring()) OrThrow(Open(archive.pull(), function, args, depth));
   }
   iterator_->Checkpoint(archive);
   archive.Include(*dataset_);

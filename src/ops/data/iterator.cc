@@ -40,23 +40,23 @@ absl::Status Shorten(Context& context, Element& block, int64_t count) {
 
 }  // namespace
 
-Turn Turn::Speculative(const Context& context, Crew* crew) {
-  Turn turn(context, crew);
-  turn.pause_at_ = Clock::now() + kSlice;
-  return turn;
+PullContext PullContext::Speculative(const Context& context, WorkerPool* pool) {
+  PullContext pull(context, pool);
+  pull.pause_at_ = Clock::now() + kSlice;
+  return pull;
 }
 
-absl::Status Turn::PollPause() {
+absl::Status PullContext::PollPause() {
   paused_ = Clock::now() >= *pause_at_;
   return paused_ ? absl::AbortedError("work done ahead has paused") : CheckInterrupt();
 }
 
-absl::Status Turn::CheckRoomForLists(size_t held, const Dataset& source) const {
+absl::Status PullContext::CheckRoomForLists(size_t held, const Dataset& source) const {
   return environment().allocator().CheckRoom(held *
                                              (2 * sizeof(Element) + source.types().size() * sizeof(Tensor)));
 }
 
-bool Turn::Interrupted(const absl::Status& status) const {
+bool PullContext::Interrupted(const absl::Status& status) const {
   if (absl::IsAborted(status)) return paused_;
   return (absl::IsCancelled(status) || absl::IsDeadlineExceeded(status)) && !CheckInterrupt().ok();
 }
@@ -64,15 +64,15 @@ bool Turn::Interrupted(const absl::Status& status) const {
 Iterator::Iterator(const Dataset& dataset) : dataset_(dataset.shared_from_this()) {}
 Iterator::~Iterator() = default;
 
-absl::StatusOr<int64_t> Iterator::Get(Turn& turn, Want want, Element& out) {
+absl::StatusOr<int64_t> Iterator::Get(PullContext& pull, Want want, Element& out) {
   if (backlog_.empty()) {
     if (ended_) return 0;
-    absl::StatusOr<int64_t> count = Read(turn, want, out);
+    absl::StatusOr<int64_t> count = Read(pull, want, out);
     if (!count.ok()) return dataset_->Blame(count.status());
     if (*count == 0) ended_ = true;
     return count;
   }
-  if (want.block) return Gather(turn, want.rows, out);
+  if (want.block) return Gather(pull, want.rows, out);
   Outcome next = std::move(backlog_.back());
   backlog_.pop_back();
   if (!next.status.ok()) return dataset_->Blame(next.status);
@@ -83,12 +83,12 @@ absl::StatusOr<int64_t> Iterator::Get(Turn& turn, Want want, Element& out) {
   return 0;
 }
 
-absl::Status Iterator::Discard(Turn& turn, int64_t& count) {
+absl::Status Iterator::Discard(PullContext& pull, int64_t& count) {
   for (Element unwanted; count > 0;) {
-    ASSIGN_OR_RETURN(const bool more, Next(turn, unwanted));
+    ASSIGN_OR_RETURN(const bool more, Next(pull, unwanted));
     if (!more) break;
     --count;
-    RETURN_IF_ERROR(turn.Poll());
+    RETURN_IF_ERROR(pull.Poll());
   }
   return absl::OkStatus();
 }
@@ -97,26 +97,26 @@ void Iterator::PutBackRows(const Element& block, int64_t rows) {
   while (rows > 0) RowOf(block, --rows, backlog_.emplace_back().element);
 }
 
-absl::Status Iterator::Retry(const Turn& turn, absl::Status status, Element& element) {
-  if (turn.Interrupted(status)) PutBack({absl::OkStatus(), std::move(element)});
+absl::Status Iterator::Retry(const PullContext& pull, absl::Status status, Element& element) {
+  if (pull.Interrupted(status)) PutBack({absl::OkStatus(), std::move(element)});
   return status;
 }
 
-absl::StatusOr<int64_t> Iterator::Gather(Turn& turn, int64_t rows, Element& out) {
+absl::StatusOr<int64_t> Iterator::Gather(PullContext& pull, int64_t rows, Element& out) {
   Expect(rows);
   Element row;
-  ASSIGN_OR_RETURN(int64_t count, Next(turn, row));
+  ASSIGN_OR_RETURN(int64_t count, Next(pull, row));
   if (count == 0) return 0;
-  const int64_t capacity = BlockCapacity(turn, row, rows);
+  const int64_t capacity = BlockCapacity(pull, row, rows);
   out.resize(row.size());
   for (size_t i = 0; i < row.size(); ++i) {
-    ASSIGN_OR_RETURN(out[i], turn.Allocate(row[i].dtype(), Concatenate({capacity}, row[i].shape())));
+    ASSIGN_OR_RETURN(out[i], pull.Allocate(row[i].dtype(), Concatenate({capacity}, row[i].shape())));
     MoveElements(row[i], out[i], 0);
   }
   // Each element goes into its place as it comes, while it is still in the cache.
   absl::Status error;
   for (; count < capacity; ++count) {
-    const absl::StatusOr<int64_t> more = Next(turn, row);
+    const absl::StatusOr<int64_t> more = Next(pull, row);
     if (!more.ok()) error = more.status();
     if (!more.ok() || *more == 0) break;
     if (!FitsBlock(row, out)) {
@@ -125,22 +125,24 @@ absl::StatusOr<int64_t> Iterator::Gather(Turn& turn, int64_t rows, Element& out)
     }
     for (size_t i = 0; i < row.size(); ++i) MoveElements(row[i], out[i], count * row[i].size());
   }
-  if (count < capacity) RETURN_IF_ERROR(Shorten(turn, out, count));
-  return EndBlock(turn, count, std::move(error));
+  if (count < capacity) RETURN_IF_ERROR(Shorten(pull, out, count));
+  return EndBlock(pull, count, std::move(error));
 }
 
-absl::StatusOr<int64_t> Iterator::EndBlock(const Turn& turn, int64_t count, absl::Status error) {
+absl::StatusOr<int64_t> Iterator::EndBlock(const PullContext& pull, int64_t count, absl::Status error) {
   if (error.ok()) return count;
   if (count == 0) return error;
-  if (!turn.Interrupted(error)) PutBack({std::move(error), {}});
+  if (!pull.Interrupted(error)) PutBack({std::move(error), {}});
   return count;
 }
 
-absl::StatusOr<std::vector<Outcome>> Iterator::Settle(Turn& /*turn*/) { return std::vector<Outcome>(); }
+absl::StatusOr<std::vector<Outcome>> Iterator::Settle(PullContext& /*pull*/) {
+  return std::vector<Outcome>();
+}
 
 void Iterator::Checkpoint(Archive& archive) {
   if (!archive.restoring()) {
-    std::vector<Outcome> ahead = OrThrow(Settle(archive.turn()));
+    std::vector<Outcome> ahead = OrThrow(Settle(archive.pull()));
     if (!ended_) {
       backlog_.insert(backlog_.begin(), std::make_move_iterator(ahead.rbegin()),
                       std::make_move_iterator(ahead.rend()));

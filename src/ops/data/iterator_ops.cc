@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/environment.h"
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/data/pipeline.h"
 #include "ops/data/stages.h"
@@ -291,10 +292,6 @@ void RegisterIteratorOps(OpRegistry& ops) {
   HostAll<EmptyHandle>(ops, Effect::kReads,
                        {"DummySeedGenerator", "DummyMemoryCache", "AnonymousMemoryCache", "ThreadPoolHandle",
                         "ExperimentalThreadPoolHandle"});
-  // These live as long as something uses them.
-  for (const char* name : {"DeleteSeedGenerator", "DeleteRandomSeedGenerator", "DeleteMemoryCache"}) {
-    ops.Lower(name, [](SourceNode& /*node*/) { return Values(); });
-  }
 }
 
 }  // namespace runnel::data

@@ -5,14 +5,14 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "core/environment.h"
-#include "core/exhaustion.h"
 #include "core/shapes.h"
+#include "core/status.h"
 #include "ops/data/dataset.h"
 
 namespace runnel::data {
 namespace {
 
-using Clock = Turn::Clock;
+using Clock = PullContext::Clock;
 
 // An element that costs less is not worth moving to another core. Each further component adds half.
 constexpr float kWorthwhileNanoseconds = 1000;
@@ -29,7 +29,7 @@ constexpr std::chrono::milliseconds kShift{20};
 template <class Body>
 auto WithoutExceptions(const Body& body) -> decltype(body()) {
   try {
-    return CatchingBadAlloc(body);
+    return Catching(body);
   } catch (const std::exception& error) {
     return Internal(error.what());
   }
@@ -37,20 +37,20 @@ auto WithoutExceptions(const Body& body) -> decltype(body()) {
 
 }  // namespace
 
-bool Crew::StepAny(Lock& lock, const Turn* reader) {
+bool WorkerPool::StepAny(Lock& lock, const PullContext* reader) {
   for (size_t tried = 0; tried < members_.size(); ++tried) {
     if (members_[next_member_++ % members_.size()]->Step(lock, reader)) return true;
   }
   return false;
 }
 
-void Crew::Announce() {
+void WorkerPool::Announce() {
   changed_.notify_all();
   if (workers_ >= environment_.threads().count() - 1) return;
   const auto has_work = [](Lookahead* member) { return member->WaitingChunk() || member->MayPull(true); };
   if (std::none_of(members_.begin(), members_.end(), has_work)) return;
   try {
-    if (!environment_.threads().Background([crew = shared_from_this()] { crew->WorkInBackground(); })) return;
+    if (!environment_.threads().Background([pool = shared_from_this()] { pool->WorkInBackground(); })) return;
     ++workers_;
     workers_generation_ = ForkGeneration();
   } catch (const std::bad_alloc&) {
@@ -58,7 +58,7 @@ void Crew::Announce() {
   }
 }
 
-void Crew::WorkInBackground() {
+void WorkerPool::WorkInBackground() {
   const Clock::time_point end = Clock::now() + kShift;
   Lock lock(mutex_);
   bool has_memory = true;
@@ -76,12 +76,12 @@ Lookahead::Lookahead(Iterator& input, Work work, int64_t depth, int64_t width)
     : input_(input), work_(std::move(work)), depth_(depth), width_(width == kAutotune ? INT64_MAX : width) {}
 
 Lookahead::~Lookahead() {
-  if (crew_ == nullptr) return;
+  if (pool_ == nullptr) return;
   cancelled_ = true;
-  Lock lock(crew_->mutex_);
-  std::erase(crew_->members_, this);
-  crew_->changed_.notify_all();
-  crew_->changed_.wait(lock, [&] { return !pulling_ && computing_ == 0; });
+  Lock lock(pool_->mutex_);
+  std::erase(pool_->members_, this);
+  pool_->changed_.notify_all();
+  pool_->changed_.wait(lock, [&] { return !pulling_ && computing_ == 0; });
 }
 
 bool Lookahead::Repays(float share) const {
@@ -100,7 +100,7 @@ void Lookahead::Measure(Clock::time_point start, int64_t elements) {
   nanoseconds_each_.store(after, std::memory_order_relaxed);
 }
 
-absl::StatusOr<bool> Lookahead::Next(Turn& turn, Element& out) {
+absl::StatusOr<bool> Lookahead::Next(PullContext& pull, Element& out) {
   while (true) {
     if (next_ready_ < ready_.size()) {
       Outcome& next = ready_[next_ready_++];
@@ -113,28 +113,28 @@ absl::StatusOr<bool> Lookahead::Next(Turn& turn, Element& out) {
     if (engaged_) {
       ready_.clear();
       next_ready_ = 0;
-      RETURN_IF_ERROR(Collect(turn));
+      RETURN_IF_ERROR(Collect(pull));
       if (!ready_.empty() || !engaged_) continue;
     } else {
-      ASSIGN_OR_RETURN(const int64_t count, ReadInline(turn, out, keep));
+      ASSIGN_OR_RETURN(const int64_t count, ReadInline(pull, out, keep));
       if (count == 0 || keep) return count > 0 && !out.empty();
     }
-    RETURN_IF_ERROR(turn.Poll());
+    RETURN_IF_ERROR(pull.Poll());
   }
 }
 
-absl::StatusOr<int64_t> Lookahead::ReadInline(Turn& turn, Element& out, bool& keep) {
+absl::StatusOr<int64_t> Lookahead::ReadInline(PullContext& pull, Element& out, bool& keep) {
   expected_ -= expected_ > 0 ? 1 : 0;
-  const bool may_run_ahead = turn.crew() != nullptr && (depth_ != 0 || expected_ > 1);
+  const bool may_run_ahead = pull.pool() != nullptr && (depth_ != 0 || expected_ > 1);
   Clock::time_point start;
   if (may_run_ahead && !work_) start = Clock::now();
-  ASSIGN_OR_RETURN(const int64_t count, input_.Next(turn, out));
+  ASSIGN_OR_RETURN(const int64_t count, input_.Next(pull, out));
   if (count == 0) return 0;
   keep = true;
   if (work_) {
     if (may_run_ahead) start = Clock::now();
-    const absl::StatusOr<bool> verdict = work_(turn, out);
-    if (!verdict.ok()) return input_.Retry(turn, verdict.status(), out);
+    const absl::StatusOr<bool> verdict = work_(pull, out);
+    if (!verdict.ok()) return input_.Retry(pull, verdict.status(), out);
     keep = *verdict;
   }
   // The first element also pays for planning, and for opening files.
@@ -143,7 +143,7 @@ absl::StatusOr<int64_t> Lookahead::ReadInline(Turn& turn, Element& out, bool& ke
     components_ = out.size();
     if (worthwhile() && !out.empty()) {
       result_bytes_ = BytesOf(out);
-      Engage(*turn.crew());
+      Engage(*pull.pool());
     }
   }
   return 1;
@@ -156,51 +156,51 @@ void Lookahead::Expect(int64_t count) {
     expected_ = count;
     return input_.Expect(count);
   }
-  const Lock lock(crew_->mutex_);
+  const Lock lock(pool_->mutex_);
   expected_ = count;
-  crew_->Announce();
+  pool_->Announce();
 }
 
-void Lookahead::Start(Turn& turn) {
-  if (turn.crew() != nullptr && !engaged_) Engage(*turn.crew());
+void Lookahead::Start(PullContext& pull) {
+  if (pull.pool() != nullptr && !engaged_) Engage(*pull.pool());
 }
 
-void Lookahead::Engage(Crew& crew) {
-  if (crew_ == nullptr) crew_ = crew.shared_from_this();
-  const Lock lock(crew_->mutex_);
-  crew_->members_.push_back(this);
+void Lookahead::Engage(WorkerPool& pool) {
+  if (pool_ == nullptr) pool_ = pool.shared_from_this();
+  const Lock lock(pool_->mutex_);
+  pool_->members_.push_back(this);
   engaged_ = open_ = true;
-  crew_->Announce();
+  pool_->Announce();
 }
 
-absl::StatusOr<std::vector<Outcome>> Lookahead::Settle(Turn& turn) {
+absl::StatusOr<std::vector<Outcome>> Lookahead::Settle(PullContext& pull) {
   if (engaged_) {
-    const Lock lock(crew_->mutex_);
+    const Lock lock(pool_->mutex_);
     open_ = false;
   }
-  while (engaged_) RETURN_IF_ERROR(Collect(turn));
+  while (engaged_) RETURN_IF_ERROR(Collect(pull));
   expected_ = 0;
   ready_.erase(ready_.begin(), ready_.begin() + static_cast<ptrdiff_t>(std::exchange(next_ready_, 0)));
   return std::exchange(ready_, {});
 }
 
-absl::Status Lookahead::Collect(Turn& turn) {
-  const Clock::time_point patience = Clock::now() + Turn::kSlice;
-  Lock lock(crew_->mutex_);
+absl::Status Lookahead::Collect(PullContext& pull) {
+  const Clock::time_point patience = Clock::now() + PullContext::kSlice;
+  Lock lock(pool_->mutex_);
   while (chunks_.empty() || chunks_.front().state != Chunk::State::kDone) {
     if (chunks_.empty() && !pulling_) {
       if (exhausted_ || !open_) {
-        std::erase(crew_->members_, this);
+        std::erase(pool_->members_, this);
         engaged_ = false;
         return absl::OkStatus();
       }
-      Pull(lock, turn);
-    } else if (!Step(lock, &turn) && (turn.speculative() || !crew_->StepAny(lock, &turn))) {
-      // A speculative turn is inside another member's pull, which other members may be waiting for.
-      crew_->changed_.wait_for(lock, kPollInterval);
+      Pull(lock, pull);
+    } else if (!Step(lock, &pull) && (pull.speculative() || !pool_->StepAny(lock, &pull))) {
+      // A speculative pull is inside another member's pull, which other members may be waiting for.
+      pool_->changed_.wait_for(lock, kPollInterval);
     }
     if (!chunks_.empty() && chunks_.front().state == Chunk::State::kDone) break;
-    RETURN_IF_ERROR(chunks_.empty() && Clock::now() >= patience ? turn.Poll() : turn.CheckInterrupt());
+    RETURN_IF_ERROR(chunks_.empty() && Clock::now() >= patience ? pull.Poll() : pull.CheckInterrupt());
   }
   const size_t needed = ready_.size() + chunks_.front().outcomes.size();
   if (needed > ready_.capacity()) ready_.reserve(2 * needed);
@@ -211,7 +211,7 @@ absl::Status Lookahead::Collect(Turn& turn) {
   expected_ = std::max<int64_t>(expected_ - chunk.size, 0);
   // Half the threshold, so that a cost near it does not start and stop the work over and over.
   if (!Repays(0.5F)) open_ = false;
-  crew_->Announce();
+  pool_->Announce();
   lock.unlock();
   ready_.insert(ready_.end(), std::make_move_iterator(chunk.outcomes.begin()),
                 std::make_move_iterator(chunk.outcomes.end()));
@@ -219,10 +219,10 @@ absl::Status Lookahead::Collect(Turn& turn) {
 }
 
 int64_t Lookahead::Room() const {
-  const Allocator& memory = crew_->environment_.allocator();
+  const Allocator& memory = pool_->environment_.allocator();
   const bool chosen_by_user = depth_ > 0 && !work_;
   const int64_t max_bytes = std::min(memory.budget() / 8, chosen_by_user ? INT64_MAX : kAutotuneBytes);
-  const size_t max_chunks = kAutotuneChunksPerThread * crew_->environment_.threads().count();
+  const size_t max_chunks = kAutotuneChunksPerThread * pool_->environment_.threads().count();
   if (held_bytes_ >= max_bytes || memory.used() > memory.budget() / 2) return 0;
   if (!chosen_by_user && chunks_.size() >= max_chunks) return 0;
   return depth_ == kAutotune ? INT64_MAX : AddDims(depth_, expected_) - held_;
@@ -239,8 +239,8 @@ bool Lookahead::MayPull(bool in_background) const {
   return open_ && !pulling_ && !exhausted_ && (in_background || !stalled_) && Room() > 0;
 }
 
-bool Lookahead::Step(Lock& lock, const Turn* reader) {
-  const Context context = reader ? Context(*reader) : Context(crew_->environment_, {.cancel = &cancelled_});
+bool Lookahead::Step(Lock& lock, const PullContext* reader) {
+  const Context context = reader ? Context(*reader) : Context(pool_->environment_, {.cancel = &cancelled_});
   Chunk* chunk = WaitingChunk();
   if (chunk == nullptr) {
     if (!MayPull(reader == nullptr)) return false;
@@ -279,17 +279,17 @@ void Lookahead::Pull(Lock& lock, const Context& context) {
     held_ += chunk.size;
     held_bytes_ += chunk.bytes;
     if (chunk.size > 0) chunks_.splice(chunks_.end(), fresh);
-    crew_->Announce();
+    pool_->Announce();
   };
 
-  Turn turn = Turn::Speculative(context, crew_.get());
+  PullContext pull = PullContext::Speculative(context, pool_.get());
   const Clock::time_point start = Clock::now();
   input_.Expect(surely_needed);
   for (; chunk.size < wanted && (chunk.size == 0 || chunk.bytes < max_bytes); ++chunk.size) {
     Element element;
-    const absl::StatusOr<int64_t> count = WithoutExceptions([&] { return input_.Next(turn, element); });
+    const absl::StatusOr<int64_t> count = WithoutExceptions([&] { return input_.Next(pull, element); });
     ended = count.ok() && *count == 0;
-    interrupted = turn.Interrupted(count.status());
+    interrupted = pull.Interrupted(count.status());
     if (ended || interrupted) break;
     if (!count.ok()) element.clear();
     chunk.bytes += std::max(BytesOf(element), least_bytes);
@@ -310,17 +310,17 @@ void Lookahead::Compute(Lock& lock, const Context& context, Chunk& chunk) {
     if (!chunk.outcomes.empty()) result_bytes_ = bytes / std::ssize(chunk.outcomes);
     held_bytes_ += bytes - std::exchange(chunk.bytes, bytes);
     chunk.state = chunk.worked == chunk.inputs.size() ? Chunk::State::kDone : Chunk::State::kWaiting;
-    crew_->Announce();
+    pool_->Announce();
   };
 
-  Turn turn(context, nullptr);
+  PullContext pull(context, nullptr);
   const Clock::time_point start = Clock::now();
   const size_t first = chunk.worked;
   for (; chunk.worked < chunk.inputs.size(); ++chunk.worked) {
     Outcome& next = chunk.inputs[chunk.worked];
     if (next.status.ok()) {
-      const absl::StatusOr<bool> keep = WithoutExceptions([&] { return work_(turn, next.element); });
-      if (turn.Interrupted(keep.status())) break;
+      const absl::StatusOr<bool> keep = WithoutExceptions([&] { return work_(pull, next.element); });
+      if (pull.Interrupted(keep.status())) break;
       next.status = keep.status();
       if (!keep.ok() || !*keep) next.element.clear();
       if (keep.ok() && !*keep) continue;
@@ -336,9 +336,9 @@ Prefetcher::Prefetcher(const Dataset& dataset, IteratorPtr input, int64_t depth)
       reads_ahead_(depth != 0),
       lookahead_(*input_, nullptr, depth, 1) {}
 
-absl::StatusOr<int64_t> Prefetcher::Read(Turn& turn, Want want, Element& out) {
-  if (turn.crew() == nullptr || !reads_ahead_) return input_->Get(turn, want, out);
-  return want.block ? Gather(turn, want.rows, out) : absl::StatusOr<int64_t>(lookahead_.Next(turn, out));
+absl::StatusOr<int64_t> Prefetcher::Read(PullContext& pull, Want want, Element& out) {
+  if (pull.pool() == nullptr || !reads_ahead_) return input_->Get(pull, want, out);
+  return want.block ? Gather(pull, want.rows, out) : absl::StatusOr<int64_t>(lookahead_.Next(pull, out));
 }
 
 }  // namespace runnel::data

@@ -22,9 +22,9 @@ namespace runnel::data {
 class Lookahead;
 
 // The work ahead of one pipeline's reader, under one lock, and the background tasks that do it.
-class Crew : public std::enable_shared_from_this<Crew> {
+class WorkerPool : public std::enable_shared_from_this<WorkerPool> {
  public:
-  explicit Crew(Environment& environment) : environment_(environment) {}
+  explicit WorkerPool(Environment& environment) : environment_(environment) {}
 
   // Whether this process is the child of a fork that came while background tasks were at work.
   bool lost_workers() const {
@@ -38,7 +38,7 @@ class Crew : public std::enable_shared_from_this<Crew> {
   using Lock = std::unique_lock<std::mutex>;
 
   // Does one step of any member, for a reader that is waiting or, without one, in the background.
-  bool StepAny(Lock& lock, const Turn* reader);
+  bool StepAny(Lock& lock, const PullContext* reader);
   // Tells waiting readers, and idle workers, that there may be work. It never throws.
   void Announce();
   void WorkInBackground();
@@ -65,12 +65,12 @@ class Lookahead {
   Lookahead(Iterator& input, Work work, int64_t depth, int64_t width);
   ~Lookahead();
 
-  absl::StatusOr<bool> Next(Turn& turn, Element& out);
+  absl::StatusOr<bool> Next(PullContext& pull, Element& out);
   void Expect(int64_t count);
   // Begins before the first read.
-  void Start(Turn& turn);
+  void Start(PullContext& pull);
   // Stops, and gives up the outcomes that were not read. The next read may start it again.
-  absl::StatusOr<std::vector<Outcome>> Settle(Turn& turn);
+  absl::StatusOr<std::vector<Outcome>> Settle(PullContext& pull);
 
   // Whether it holds nothing, and no other thread will touch the input.
   bool idle() const { return !engaged_ && next_ready_ == ready_.size(); }
@@ -78,8 +78,8 @@ class Lookahead {
   bool worthwhile() const { return Repays(1); }
 
  private:
-  friend class Crew;
-  using Lock = Crew::Lock;
+  friend class WorkerPool;
+  using Lock = WorkerPool::Lock;
 
   // A run of consecutive elements, long enough to repay taking the lock.
   struct Chunk {
@@ -92,19 +92,19 @@ class Lookahead {
     int64_t bytes = 0;
   };
 
-  absl::StatusOr<int64_t> ReadInline(Turn& turn, Element& out, bool& keep);
-  void Engage(Crew& crew);
+  absl::StatusOr<int64_t> ReadInline(PullContext& pull, Element& out, bool& keep);
+  void Engage(WorkerPool& pool);
   // Moves the next chunk to `ready_`, or disengages when there will be none.
-  absl::Status Collect(Turn& turn);
+  absl::Status Collect(PullContext& pull);
   // Whether an element costs at least that share of what would repay handing it over.
   bool Repays(float share) const;
-  void Measure(Turn::Clock::time_point start, int64_t elements);
+  void Measure(PullContext::Clock::time_point start, int64_t elements);
 
-  // The rest need the crew's lock.
+  // The rest need the pool's lock.
   int64_t Room() const;
   Chunk* WaitingChunk();
   bool MayPull(bool in_background) const;
-  bool Step(Lock& lock, const Turn* reader);
+  bool Step(Lock& lock, const PullContext* reader);
   void Pull(Lock& lock, const Context& context);
   void Compute(Lock& lock, const Context& context, Chunk& chunk);
 
@@ -121,7 +121,7 @@ class Lookahead {
   size_t components_ = 1;
   std::vector<Outcome> ready_;
   size_t next_ready_ = 0;
-  std::shared_ptr<Crew> crew_;
+  std::shared_ptr<WorkerPool> pool_;
 
   // Shared while engaged.
   std::list<Chunk> chunks_;
@@ -144,10 +144,10 @@ class Prefetcher final : public Iterator {
   Lookahead& lookahead() { return lookahead_; }
 
  private:
-  absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override;
+  absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override;
   void Fields(Archive& archive) override { input_->Checkpoint(archive); }
   void Anticipate(int64_t count) override { reads_ahead_ ? lookahead_.Expect(count) : input_->Expect(count); }
-  absl::StatusOr<std::vector<Outcome>> Settle(Turn& turn) override { return lookahead_.Settle(turn); }
+  absl::StatusOr<std::vector<Outcome>> Settle(PullContext& pull) override { return lookahead_.Settle(pull); }
 
   const IteratorPtr input_;
   const bool reads_ahead_;

@@ -173,30 +173,30 @@ class Transform final : public Dataset {
       lookahead_.emplace(*source_, work, stage().calls_, width);
     }
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       Prepare();
-      return lookahead_->Next(turn, out);
+      return lookahead_->Next(pull, out);
     }
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       Prepare();
       while (want.block && stage().optimize_ && function_->function->may_take_blocks() &&
              lookahead_->idle()) {
         // One element shows whether the function can take blocks, before many are gathered for it.
         ASSIGN_OR_RETURN(
             const int64_t rows,
-            source_->Get(turn, function_->function->has_taken_block() ? want : Want::Block(1), out));
+            source_->Get(pull, function_->function->has_taken_block() ? want : Want::Block(1), out));
         if (rows == 0) return 0;
-        const std::optional<int64_t> kept = ApplyToBlock(turn, out);
+        const std::optional<int64_t> kept = ApplyToBlock(pull, out);
         if (kept > 0) return *kept;
         if (!kept) {
           // One by one, each element meets its own error in its own place.
           source_->PutBackRows(out, rows);
           break;
         }
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
-      return Cursor::Read(turn, want, out);
+      return Cursor::Read(pull, want, out);
     }
 
     std::optional<int64_t> ApplyToBlock(Context& context, Element& block) const {
@@ -227,8 +227,8 @@ class Transform final : public Dataset {
         lookahead_->Expect(count);
     }
 
-    absl::StatusOr<std::vector<Outcome>> Settle(Turn& turn) override {
-      return lookahead_ ? lookahead_->Settle(turn) : std::vector<Outcome>();
+    absl::StatusOr<std::vector<Outcome>> Settle(PullContext& pull) override {
+      return lookahead_ ? lookahead_->Settle(pull) : std::vector<Outcome>();
     }
     void Fields(Archive& archive) override { input_->Checkpoint(archive); }
 
@@ -264,15 +264,15 @@ class Scan final : public Dataset {
   class Pass final : public Cursor<Scan> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, element_));
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, element_));
       if (!more) return false;
       const auto width = std::ssize(state_);
       state_.insert(state_.end(), element_.begin(), element_.end());
-      const absl::Status status = stage().function_.Call(turn, state_, out);
+      const absl::Status status = stage().function_.Call(pull, state_, out);
       state_.resize(width);
       if (absl::IsOutOfRange(status) && !stage().keeps_size_) return false;
-      if (!status.ok()) return input_->Retry(turn, NotTheEnd(status), element_);
+      if (!status.ok()) return input_->Retry(pull, NotTheEnd(status), element_);
       if (std::ssize(out) <= width) {
         return Invalid("the function must give ", width, " values of state and then an element, but gives ",
                        out.size());

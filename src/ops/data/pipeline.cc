@@ -1,5 +1,6 @@
 #include "ops/data/pipeline.h"
 
+#include "core/environment.h"
 #include "core/shapes.h"
 #include "core/subnormals.h"
 #include "formats/sealed_file.h"
@@ -11,16 +12,16 @@ namespace runnel::data {
 
 Pipeline::Pipeline(Context& context, DatasetPtr dataset)
     : dataset_(std::move(dataset)),
-      crew_(context.threads() > 1 ? std::make_shared<Crew>(context.environment()) : nullptr),
+      pool_(context.threads() > 1 ? std::make_shared<WorkerPool>(context.environment()) : nullptr),
       iterator_(dataset_->Begin()) {}
 
 Pipeline::~Pipeline() {
   // Destroying it would wait for the threads that are gone.
-  if (crew_ != nullptr && crew_->lost_workers()) static_cast<void>(iterator_.release());
+  if (pool_ != nullptr && pool_->lost_workers()) static_cast<void>(iterator_.release());
 }
 
 absl::Status Pipeline::CheckUsable() const {
-  if (crew_ == nullptr || !crew_->lost_workers()) return absl::OkStatus();
+  if (pool_ == nullptr || !pool_->lost_workers()) return absl::OkStatus();
   return FailedPrecondition(
       "the iterator was working ahead when the process forked; begin a new one in the child");
 }
@@ -29,9 +30,9 @@ absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
   RETURN_IF_ERROR(CheckUsable());
   RETURN_IF_ERROR(context.CheckInterrupt());
   const FlushSubnormals flush;
-  Turn turn(context, crew_.get());
-  return CatchingBadAlloc([&]() -> absl::StatusOr<bool> {
-    ASSIGN_OR_RETURN(const int64_t count, iterator_->Next(turn, out));
+  PullContext pull(context, pool_.get());
+  return Catching([&]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const int64_t count, iterator_->Next(pull, out));
     return count > 0;
   });
 }
@@ -39,8 +40,8 @@ absl::StatusOr<bool> Pipeline::Next(Context& context, Element& out) {
 absl::StatusOr<std::string> Pipeline::Save(Context& context) {
   RETURN_IF_ERROR(CheckUsable());
   return Catching([&]() -> absl::StatusOr<std::string> {
-    Turn turn(context, crew_.get());
-    Archive archive(turn, *dataset_);
+    PullContext pull(context, pool_.get());
+    Archive archive(pull, *dataset_);
     auto fingerprint = static_cast<int64_t>(Fingerprint(*dataset_));
     archive.Field("pipeline", fingerprint);
     iterator_->Checkpoint(archive);
@@ -53,8 +54,8 @@ absl::Status Pipeline::Restore(Context& context, std::string_view state) {
   RETURN_IF_ERROR(CheckUsable());
   ASSIGN_OR_RETURN(const Unsealed saved, kIteratorStateFormat.Unseal(state));
   return Catching([&]() -> absl::Status {
-    Turn turn(context, crew_.get());
-    Archive archive(turn, *dataset_, saved);
+    PullContext pull(context, pool_.get());
+    Archive archive(pull, *dataset_, saved);
     int64_t fingerprint = 0;
     archive.Field("pipeline", fingerprint);
     if (static_cast<uint64_t>(fingerprint) != Fingerprint(*dataset_)) {

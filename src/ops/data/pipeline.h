@@ -31,7 +31,7 @@ class Pipeline {
   absl::Status CheckUsable() const;
 
   DatasetPtr dataset_;
-  std::shared_ptr<Crew> crew_;
+  std::shared_ptr<WorkerPool> pool_;
   IteratorPtr iterator_;
 };
 

@@ -155,8 +155,8 @@ class Shuffle final : public Seeded {
   class Pass final : public Cursor<Shuffle> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      while (WantsMore()) RETURN_IF_ERROR(ReadOne(turn));
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      while (WantsMore()) RETURN_IF_ERROR(ReadOne(pull));
       if (buffer_.empty()) return false;
       while (held_.front() == 0) {
         held_.erase(held_.begin());
@@ -200,9 +200,9 @@ class Shuffle final : public Seeded {
       }
       // By the time of a choice, the buffer has moved on by one place for each choice before it.
       const auto foreseen = [&](size_t steps) -> const Slot& {
-        return buffer_[std::min(draws_[(turn_ + steps) % kForeseen] + steps, buffer_.size() - 1)];
+        return buffer_[std::min(draws_[(pull_ + steps) % kForeseen] + steps, buffer_.size() - 1)];
       };
-      draws_[++turn_ % kForeseen] =
+      draws_[++pull_ % kForeseen] =
           (*scout_)() % static_cast<uint32_t>(std::min<int64_t>(held_.front(), UINT32_MAX));
       PrefetchBytes(&foreseen(kForeseen), sizeof(Slot));
       if (const Slot& slot = foreseen(2 * kStride); slot.element.empty()) {
@@ -232,7 +232,7 @@ class Shuffle final : public Seeded {
       return held_.size() <= kMaxEpochsHeld && std::ssize(buffer_) < stage().capacity_;
     }
 
-    absl::Status ReadOne(Turn& turn) {
+    absl::Status ReadOne(PullContext& pull) {
       if (input_ == nullptr) {
         input_ = stage().input().Begin();
         held_.push_back(0);
@@ -241,8 +241,8 @@ class Shuffle final : public Seeded {
       }
       // By then a map before this knows whether it may run in parallel.
       if (buffer_.size() == 1) Anticipate(1);
-      RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, incoming_));
+      RETURN_IF_ERROR(pull.CheckRoomToHold(buffer_.size(), stage()));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, incoming_));
       if (more) {
         Slot& slot = buffer_.emplace_back();
         if (std::string* record = OwnRecord(incoming_)) {
@@ -252,11 +252,11 @@ class Shuffle final : public Seeded {
         }
         ++held_.back();
         yielded_ = true;
-        RETURN_IF_ERROR(record_memory_.Add(turn.environment().allocator(), slot.record.size()));
+        RETURN_IF_ERROR(record_memory_.Add(pull.environment().allocator(), slot.record.size()));
       } else {
         input_.reset();
       }
-      return WantsMore() ? turn.Poll() : absl::OkStatus();
+      return WantsMore() ? pull.Poll() : absl::OkStatus();
     }
 
     void Fields(Archive& archive) override {
@@ -291,7 +291,7 @@ class Shuffle final : public Seeded {
     static constexpr size_t kForeseen = 18;
     std::optional<RandomStream> scout_;
     std::array<uint32_t, kForeseen> draws_ = {};
-    size_t turn_ = 0;
+    size_t pull_ = 0;
   };
 
   const int64_t capacity_;
@@ -365,11 +365,11 @@ class GlobalShuffle final : public Seeded {
       return {first.seed(), first.seed2(), second.seed()};
     }
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (next_ == stage().size_) return false;
       if (!permutation_) permutation_.emplace(stage().size_, key_);
-      absl::StatusOr<Element> element = stage().input().At(turn, (*permutation_)(next_));
-      if (!turn.Interrupted(element.status())) ++next_;
+      absl::StatusOr<Element> element = stage().input().At(pull, (*permutation_)(next_));
+      if (!pull.Interrupted(element.status())) ++next_;
       ASSIGN_OR_RETURN(out, std::move(element));
       return true;
     }
@@ -397,7 +397,7 @@ class Random final : public Seeded {
   class Pass final : public Cursor<Random> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& /*turn*/, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& /*pull*/, Element& out) override {
       out = {Tensor::Scalar<int64_t>(random_())};
       return true;
     }
@@ -417,11 +417,11 @@ class Sampling final : public Seeded {
   class Pass final : public Cursor<Sampling> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (true) {
-        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+        ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
         if (!more || UniformFloat(random_()) < stage().rate_) return more;
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
     }
     void Fields(Archive& archive) override {

@@ -13,10 +13,10 @@ class RowStream {
 
   // Views of the next rows, which lie within one batch. Returns how many, which is 0 for an empty batch, or
   // nothing at the end.
-  absl::StatusOr<std::optional<int64_t>> Read(Turn& turn, Want want, Element& out) {
+  absl::StatusOr<std::optional<int64_t>> Read(PullContext& pull, Want want, Element& out) {
     if (next_ == rows_) {
       next_ = rows_ = 0;
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, batch_));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, batch_));
       if (!more) return std::nullopt;
       ASSIGN_OR_RETURN(rows_, CountRows(batch_));
     }
@@ -62,11 +62,11 @@ class Unbatch final : public Dataset {
   class Pass final : public BlockCursor<Unbatch> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       while (true) {
-        ASSIGN_OR_RETURN(const std::optional<int64_t> count, rows_.Read(turn, want, out));
+        ASSIGN_OR_RETURN(const std::optional<int64_t> count, rows_.Read(pull, want, out));
         if (count != 0) return count.value_or(0);
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
     }
     void Fields(Archive& archive) override { rows_.Checkpoint(archive); }
@@ -145,34 +145,34 @@ class Rebatch final : public Dataset {
   class Pass final : public Cursor<Rebatch> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (input_ended_) return false;
       const int64_t size = stage().sizes_[position_];
-      if (absl::Status status = Fill(turn, size); !status.ok()) {
-        if (!turn.Interrupted(status)) Clear();
+      if (absl::Status status = Fill(pull, size); !status.ok()) {
+        if (!pull.Interrupted(status)) Clear();
         return status;
       }
       position_ = (position_ + 1) % std::ssize(stage().sizes_);
       if (input_ended_ && (filled_ == 0 || stage().drop_remainder_)) return false;
       const absl::Status status = size == 0
-                                      ? stage().MakeEmpty(turn, out)
-                                      : JoinBlocks(turn, pieces_, absl::StatusCode::kFailedPrecondition, out);
+                                      ? stage().MakeEmpty(pull, out)
+                                      : JoinBlocks(pull, pieces_, absl::StatusCode::kFailedPrecondition, out);
       Clear();
       RETURN_IF_ERROR(status);
       return true;
     }
 
-    absl::Status Fill(Turn& turn, int64_t size) {
+    absl::Status Fill(PullContext& pull, int64_t size) {
       while (filled_ < size) {
-        RETURN_IF_ERROR(turn.CheckRoomToHold(pieces_.size(), stage()));
+        RETURN_IF_ERROR(pull.CheckRoomToHold(pieces_.size(), stage()));
         Element piece;
         ASSIGN_OR_RETURN(const std::optional<int64_t> count,
-                         rows_.Read(turn, Want::Block(size - filled_), piece));
+                         rows_.Read(pull, Want::Block(size - filled_), piece));
         input_ended_ = !count;
         if (input_ended_) break;
         filled_ += *count;
         if (*count > 0) pieces_.push_back(std::move(piece));
-        if (filled_ < size) RETURN_IF_ERROR(turn.Poll());
+        if (filled_ < size) RETURN_IF_ERROR(pull.Poll());
       }
       return absl::OkStatus();
     }
@@ -241,9 +241,9 @@ class SplitBatch final : public Dataset {
   class Pass final : public Cursor<SplitBatch> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (part_ == 0) {
-        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, batch_));
+        ASSIGN_OR_RETURN(const bool more, input_->Next(pull, batch_));
         if (!more) return false;
       }
       out.clear();

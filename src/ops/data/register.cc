@@ -25,11 +25,6 @@ void RegisterDataOps(OpRegistry& ops) {
   data::RegisterSeedOps(ops);
   data::RegisterShardOps(ops);
   data::RegisterSnapshotOps(ops);
-  ops.Refuse("GeneratorDataset", "Dataset.from_generator calls back into Python");
-  for (const char* op :
-       {"DataServiceDataset", "DataServiceDatasetV2", "DataServiceDatasetV3", "DataServiceDatasetV4"}) {
-    ops.Refuse(op, "it reads from a tf.data service; export the pipeline that the service runs");
-  }
 }
 
 }  // namespace runnel

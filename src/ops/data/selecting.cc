@@ -30,12 +30,12 @@ class Take final : public Dataset {
   class Pass final : public BlockCursor<Take> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       if (left_ == 0 || input_ == nullptr) {
         input_.reset();  // Stops its work ahead.
         return 0;
       }
-      ASSIGN_OR_RETURN(const int64_t count, input_->Get(turn, want.AtMost(left_), out));
+      ASSIGN_OR_RETURN(const int64_t count, input_->Get(pull, want.AtMost(left_), out));
       left_ -= count;
       return count;
     }
@@ -77,10 +77,10 @@ class Skip final : public Dataset {
   class Pass final : public BlockCursor<Skip> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       if (stage().count_ < 0) return 0;
-      RETURN_IF_ERROR(input_->Discard(turn, left_));
-      return input_->Get(turn, want, out);
+      RETURN_IF_ERROR(input_->Discard(pull, left_));
+      return input_->Get(pull, want, out);
     }
     void Fields(Archive& archive) override {
       archive.Field("left", left_, 0, std::max<int64_t>(stage().count_, 0));
@@ -103,12 +103,12 @@ class TakeWhile final : public Dataset {
   class Pass final : public Cursor<TakeWhile> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
       if (!more) return false;
       const absl::StatusOr<Tensor> verdict =
-          stage().predicate_.CallForScalar(turn, out, DType::kBool, "the predicate");
-      if (!verdict.ok()) return input_->Retry(turn, verdict.status(), out);
+          stage().predicate_.CallForScalar(pull, out, DType::kBool, "the predicate");
+      if (!verdict.ok()) return input_->Retry(pull, verdict.status(), out);
       return *verdict->data<bool>();
     }
     void Fields(Archive& archive) override { input_->Checkpoint(archive); }
@@ -143,13 +143,13 @@ class Unique final : public Dataset {
       return key;
     }
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (true) {
-        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+        ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
         if (!more) return false;
-        ASSIGN_OR_RETURN(const bool is_new, Remember(turn, KeyOf(out[0])));
+        ASSIGN_OR_RETURN(const bool is_new, Remember(pull, KeyOf(out[0])));
         if (is_new) return true;
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
     }
 
@@ -165,7 +165,7 @@ class Unique final : public Dataset {
     void Fields(Archive& archive) override {
       std::vector<std::string> keys(seen_.begin(), seen_.end());
       archive.Field("seen", keys);
-      for (const std::string& key : keys) OrThrow(Remember(archive.turn(), key).status());
+      for (const std::string& key : keys) OrThrow(Remember(archive.pull(), key).status());
       input_->Checkpoint(archive);
     }
 
@@ -184,11 +184,11 @@ class IgnoreErrors final : public Dataset {
   class Pass final : public Cursor<IgnoreErrors> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (true) {
-        absl::StatusOr<bool> more = input_->Next(turn, out);
-        if (more.ok() || turn.Interrupted(more.status())) return more;
-        RETURN_IF_ERROR(turn.Poll());
+        absl::StatusOr<bool> more = input_->Next(pull, out);
+        if (more.ok() || pull.Interrupted(more.status())) return more;
+        RETURN_IF_ERROR(pull.Poll());
       }
     }
     void Fields(Archive& archive) override { input_->Checkpoint(archive); }
@@ -214,9 +214,9 @@ class AssertCardinality final : public Alias {
   class Pass final : public Cursor<AssertCardinality> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       const Cardinality expected = stage().expected_;
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
       seen_ += more ? 1 : 0;
       if (more ? !expected.finite() || seen_ <= expected.value() : expected == seen_) return more;
       return FailedPrecondition("the dataset was asserted to have ",
@@ -244,13 +244,13 @@ class Sleep final : public Alias {
   class Pass final : public Cursor<Sleep> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       constexpr int64_t kNap = 5000;
       for (int64_t left = stage().microseconds_; left > 0; left -= kNap) {
         std::this_thread::sleep_for(std::chrono::microseconds(std::min(left, kNap)));
-        RETURN_IF_ERROR(turn.CheckInterrupt());
+        RETURN_IF_ERROR(pull.CheckInterrupt());
       }
-      return input_->Next(turn, out);
+      return input_->Next(pull, out);
     }
     void Fields(Archive& archive) override { input_->Checkpoint(archive); }
 

@@ -17,7 +17,7 @@ bool IsKind(const Dataset& dataset, std::initializer_list<std::string_view> kind
 
 // The value of one of a dataset's integer arguments.
 int64_t IntArgument(const Dataset& dataset, std::string_view name) {
-  const std::vector<SourceNode::Group>& groups = dataset.stage()->groups;
+  const std::vector<InputGroup>& groups = dataset.stage()->groups;
   const auto group =
       std::find_if(groups.begin(), groups.end(), [&](const auto& found) { return found.name == name; });
   return IntAt(dataset.arguments()[group->start], 0);
@@ -62,20 +62,20 @@ class Shard final : public Dataset {
   class Pass final : public Cursor<Shard> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (stage().shards_ == kShardHint) {
         return FailedPrecondition("SHARD_HINT needs an AutoShardDataset with the HINT policy after it");
       }
-      RETURN_IF_ERROR(input_->Discard(turn, gap_));
+      RETURN_IF_ERROR(input_->Discard(pull, gap_));
       if (!first_.empty()) return GiveFirst(out);
-      ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+      ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
       if (!more) return false;
       gap_ = stage().shards_ - 1;
       if (std::exchange(started_, true) || !stage().require_non_empty_) return true;
       // The first element waits until the later shards are known to have one too.
       first_ = std::move(out);
       gap_ -= stage().index_;
-      return Advance(turn, out);
+      return Advance(pull, out);
     }
 
     absl::StatusOr<bool> GiveFirst(Element& out) {

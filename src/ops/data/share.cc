@@ -11,7 +11,7 @@ namespace {
 
 // The position of a stage's argument, or -1.
 int PlaceOf(const Dataset& dataset, std::string_view argument) {
-  for (const SourceNode::Group& group : dataset.stage()->groups) {
+  for (const InputGroup& group : dataset.stage()->groups) {
     if (group.name == argument && group.count == 1) return group.start;
   }
   return -1;
@@ -30,7 +30,7 @@ Element ArgumentsWithInputs(Context& context, const Dataset& dataset,
   return arguments;
 }
 
-// Ranks must agree on the order, and so must a job that is run again, so what has no seed gets one.
+// Communicator must agree on the order, and so must a job that is run again, so what has no seed gets one.
 DatasetPtr WithSeeds(Context& context, const Dataset& dataset) {
   Element arguments = ArgumentsWithInputs(context, dataset, WithSeeds);
   const int seed = PlaceOf(dataset, "seed"), seed2 = PlaceOf(dataset, "seed2");

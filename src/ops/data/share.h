@@ -12,7 +12,7 @@ struct Share {
   bool splits_batches;
 };
 
-// Throws BuildError.
+// Throws StatusError.
 DatasetPtr ShareOf(Context& context, const Dataset& whole, const Share& share);
 
 }  // namespace runnel::data

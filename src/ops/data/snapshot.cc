@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/environment.h"
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/data/file_sequence.h"
 #include "ops/data/graph_def.h"
@@ -92,10 +93,10 @@ class ShardReader final : public Dataset {
   class Pass final : public Cursor<ShardReader> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       for (;; --unwanted_) {
-        ASSIGN_OR_RETURN(const bool more, ReadElement(turn, files_, stage().types(), out));
-        if (!more) RETURN_IF_ERROR(ReportCount(turn));
+        ASSIGN_OR_RETURN(const bool more, ReadElement(pull, files_, stage().types(), out));
+        if (!more) RETURN_IF_ERROR(ReportCount(pull));
         if (read_ != kUncounted) ++read_;
         if (!more || unwanted_ == 0) return more;
       }
@@ -125,7 +126,7 @@ class ShardReader final : public Dataset {
   std::vector<std::string> paths_;
 };
 
-// What the function `reader` makes of the dataset of a finished run's shards. Throws BuildError.
+// What the function `reader` makes of the dataset of a finished run's shards. Throws StatusError.
 DatasetPtr OpenSnapshot(Context& context, const Dataset& owner, const std::string& folder,
                         const Closure& reader) {
   const proto::SnapshotMetadataRecord metadata = OrThrow(ReadMetadata(context, folder));
@@ -169,13 +170,13 @@ class SnapshotWriter {
   SnapshotWriter(const Dataset& input, const Settings& settings)
       : types_(input.types()), settings_(settings), input_(input.Begin()), failed_(!settings.writes) {}
 
-  absl::StatusOr<bool> Next(Turn& turn, Element& out) {
-    if (std::exchange(is_resumed_, false) && !failed_) RETURN_IF_ERROR(BeginOwnRun(turn));
-    ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+  absl::StatusOr<bool> Next(PullContext& pull, Element& out) {
+    if (std::exchange(is_resumed_, false) && !failed_) RETURN_IF_ERROR(BeginOwnRun(pull));
+    ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
     if (failed_) return more;
-    const absl::Status status = more ? input_->Retry(turn, Append(turn, out), out) : Finish(turn);
+    const absl::Status status = more ? input_->Retry(pull, Append(pull, out), out) : Finish(pull);
     // A run that lacks an element is never finished.
-    failed_ = !status.ok() && !turn.Interrupted(status);
+    failed_ = !status.ok() && !pull.Interrupted(status);
     RETURN_IF_ERROR(status);
     return more;
   }
@@ -291,17 +292,17 @@ class Snapshot final : public Alias {
   class Pass final : public Cursor<Snapshot> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (!writer_ && reader_ == nullptr) {
         const auto metadata = stage().reader_ && stage().writing_.writes
-                                  ? ReadMetadata(turn, stage().reading_folder_)
+                                  ? ReadMetadata(pull, stage().reading_folder_)
                                   : NotFound("unread");
         RETURN_IF_ERROR(Catching([&] {
-          Start(turn, metadata.ok() && metadata->finalized());
+          Start(pull, metadata.ok() && metadata->finalized());
           return absl::OkStatus();
         }));
       }
-      return writer_ ? writer_->Next(turn, out) : absl::StatusOr<bool>(reader_->Next(turn, out));
+      return writer_ ? writer_->Next(pull, out) : absl::StatusOr<bool>(reader_->Next(pull, out));
     }
 
     void Start(Context& context, bool reading) {
@@ -317,7 +318,7 @@ class Snapshot final : public Alias {
       if (!archive.Flag("started", writer_ || reader_)) return;
       const bool reading = archive.Flag("reading", !writer_);
       archive.Check(!reading || stage().reader_, "a stage that only writes was reading");
-      if (archive.restoring()) Start(archive.turn(), reading);
+      if (archive.restoring()) Start(archive.pull(), reading);
       if (!reading) return writer_->Checkpoint(archive);
       reader_->Checkpoint(archive);
       archive.Include(*saved_);

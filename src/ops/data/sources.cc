@@ -31,11 +31,11 @@ class Indexed : public Dataset {
   class Pass final : public BlockCursor<Indexed> {
     using BlockCursor::BlockCursor;
 
-    absl::StatusOr<int64_t> Read(Turn& turn, Want want, Element& out) override {
+    absl::StatusOr<int64_t> Read(PullContext& pull, Want want, Element& out) override {
       if (next_ == stage().count_) return 0;
       want = want.AtMost(stage().count_ - next_);
-      if (want.block && !stage().has_blocks()) return Gather(turn, want.rows, out);
-      ASSIGN_OR_RETURN(const int64_t count, stage().Fetch(turn, next_, want, out));
+      if (want.block && !stage().has_blocks()) return Gather(pull, want.rows, out);
+      ASSIGN_OR_RETURN(const int64_t count, stage().Fetch(pull, next_, want, out));
       next_ += count;
       return count;
     }

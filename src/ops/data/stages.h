@@ -25,7 +25,7 @@ class StageTable {
   void Add(std::initializer_list<std::string_view> ops) {
     Add(ops, [](Arguments& args) -> std::shared_ptr<Dataset> { return std::make_shared<T>(args); });
   }
-  Stage::Maker Find(std::string_view op) const;  // Throws BuildError.
+  Stage::Maker Find(std::string_view op) const;  // Throws StatusError.
   void Register(OpRegistry& ops) const;
 
  private:

@@ -34,11 +34,11 @@ class Window final : public Dataset {
   class Pass final : public Cursor<Window> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
-      RETURN_IF_ERROR(Fill(turn));
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
+      RETURN_IF_ERROR(Fill(pull));
       const int64_t held = std::ssize(buffer_);
       if (held == 0 || (stage().drop_remainder_ && held < stage().span_)) return false;
-      const absl::Status status = Emit(turn, CeilDiv(held, stage().stride_), out);
+      const absl::Status status = Emit(pull, CeilDiv(held, stage().stride_), out);
       const int64_t dropped = std::min(held, stage().shift_);
       buffer_.erase(buffer_.begin(), buffer_.begin() + dropped);
       gap_ = stage().shift_ - dropped;
@@ -47,20 +47,20 @@ class Window final : public Dataset {
     }
 
     // An error takes an element's place, and fails only the windows that hold it.
-    absl::Status Fill(Turn& turn) {
+    absl::Status Fill(PullContext& pull) {
       while (std::ssize(buffer_) < stage().span_) {
-        RETURN_IF_ERROR(turn.CheckRoomToHold(buffer_.size(), stage()));
+        RETURN_IF_ERROR(pull.CheckRoomToHold(buffer_.size(), stage()));
         Outcome next;
-        const absl::StatusOr<bool> more = input_->Next(turn, next.element);
+        const absl::StatusOr<bool> more = input_->Next(pull, next.element);
         next.status = more.status();
-        if (more.ok() ? !*more : turn.Interrupted(next.status)) return next.status;
+        if (more.ok() ? !*more : pull.Interrupted(next.status)) return next.status;
         if (!more.ok()) next.element.clear();
         if (gap_ > 0) {
           --gap_;
         } else {
           buffer_.push_back(std::move(next));
         }
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(pull.Poll());
       }
       return absl::OkStatus();
     }
@@ -143,22 +143,22 @@ class GroupByWindow final : public Dataset {
       Reservation memory;
     };
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (true) {
         if (!full_.empty()) {
-          const absl::Status status = inner_.Open(turn, stage().reduce_, full_);
-          if (!turn.Interrupted(status)) full_.clear();
+          const absl::Status status = inner_.Open(pull, stage().reduce_, full_);
+          if (!pull.Interrupted(status)) full_.clear();
           RETURN_IF_ERROR(status);
         }
         if (inner_.is_open()) {
-          ASSIGN_OR_RETURN(const bool more, inner_.iterator().Next(turn, out));
+          ASSIGN_OR_RETURN(const bool more, inner_.iterator().Next(pull, out));
           if (more) return true;
           inner_.Close();
         }
-        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+        ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
         if (!more && groups_.empty()) return false;
-        RETURN_IF_ERROR(more ? input_->Retry(turn, Add(turn, out), out) : Flush(turn, groups_.begin()));
-        if (full_.empty()) RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(more ? input_->Retry(pull, Add(pull, out), out) : Flush(pull, groups_.begin()));
+        if (full_.empty()) RETURN_IF_ERROR(pull.Poll());
       }
     }
 
@@ -227,16 +227,16 @@ class GroupByReducer final : public Dataset {
   class Pass final : public Cursor<GroupByReducer> {
     using Cursor::Cursor;
 
-    absl::StatusOr<bool> Advance(Turn& turn, Element& out) override {
+    absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       while (true) {
-        ASSIGN_OR_RETURN(const bool more, input_->Next(turn, out));
+        ASSIGN_OR_RETURN(const bool more, input_->Next(pull, out));
         if (!more) break;
-        RETURN_IF_ERROR(input_->Retry(turn, Add(turn, out), out));
-        RETURN_IF_ERROR(turn.Poll());
+        RETURN_IF_ERROR(input_->Retry(pull, Add(pull, out), out));
+        RETURN_IF_ERROR(pull.Poll());
       }
       if (states_.empty()) return false;
-      const absl::Status status = stage().finalize_.Call(turn, states_.begin()->second, out);
-      if (!turn.Interrupted(status)) {
+      const absl::Status status = stage().finalize_.Call(pull, states_.begin()->second, out);
+      if (!pull.Interrupted(status)) {
         memory_.Remove(kGroupBytes + states_.begin()->second.size() * kListedTensorBytes);
         states_.erase(states_.begin());
       }

@@ -1,4 +1,6 @@
 // Ops that look at values, to fail on them or to print them.
+#include "ops/flow/checks.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -6,18 +8,14 @@
 #include <cstdio>
 
 #include "core/environment.h"
-#include "formats/printable.h"
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/flow/flow.h"
 #include "ops/text/printing.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel {
 namespace {
-
-bool AllTrue(const Tensor& flags) {
-  const std::span<const bool> values = flags.values<bool>();
-  return std::find(values.begin(), values.end(), false) == values.end();
-}
 
 // As TensorFlow shows the data of an Assert or a Print: "[text] [1 2 3...]".
 absl::StatusOr<std::string> ShowData(Context& context, Inputs data, int64_t summarize, std::string_view gap) {
@@ -60,21 +58,6 @@ struct Assert {
     return Invalid("assertion failed: ", shown);
   }
 };
-
-// One that is known to hold goes, and with it the work of making its message.
-Values LowerAssert(SourceNode& node) {
-  const Tensor* known = node.input(0).constant();
-  if (known != nullptr && known->rank() == 0 && AllTrue(*known)) return {};
-  return node.builder().Add(op::Assert{node.Int("summarize")}, node.inputs());
-}
-
-Value LowerCheckNumerics(SourceNode& node) {
-  const Value x = node.input(0);
-  const std::string& message = node.String("message");
-  Check(Not(IsNan(x)), Cat(message, " : the tensor has NaN values"));
-  Check(IsFinite(x), Cat(message, " : the tensor has Inf values"));
-  return x;
-}
 
 void WriteToStandardError(std::string text) {
   if (isatty(STDERR_FILENO) != 0) text = Printable(text, /*keeps_lines=*/true);
@@ -140,16 +123,15 @@ struct Timestamp {
 
 }  // namespace
 
+bool AllTrue(const Tensor& flags) {
+  const std::span<const bool> values = flags.values<bool>();
+  return std::find(values.begin(), values.end(), false) == values.end();
+}
+
 void RegisterCheckOps(OpRegistry& ops) {
   ops.Core<CheckOp>(OpId::kCheck);
   ops.Core<Assert>(OpId::kAssert);
-  ops.Lower("Assert", LowerAssert);
-  for (const char* name : {"CheckNumerics", "CheckNumericsV2"}) ops.Lower(name, LowerCheckNumerics);
   ops.Private<PrintData>("PrintData", {.effect = Effect::kWrites});
-  ops.Lower("Print", [](SourceNode& node) {
-    node.builder().AddHost("PrintData", node.list("data"), node.attrs());
-    return node.input(0);
-  });
   ops.Host<PrintV2>("PrintV2", {.effect = Effect::kWrites});
   ops.Host<Timestamp>("Timestamp", {.effect = Effect::kReads});
 }

@@ -4,7 +4,6 @@
 namespace runnel {
 
 void RegisterFlowOps(OpRegistry& ops) {
-  RegisterBasicOps(ops);
   RegisterCheckOps(ops);
   RegisterDerivativeOps(ops);
   RegisterFunctionalOps(ops);

@@ -1,8 +1,8 @@
 #include "ops/host/attr_proto.h"
 
 #include "core/environment.h"
+#include "core/status.h"
 #include "formats/tensor_proto.h"
-#include "graph/build_error.h"
 #include "runnel/proto/graph.pb.h"
 
 namespace runnel {
@@ -17,7 +17,7 @@ bool IsHint(std::string_view name) {
 
 class AttrConverter {
  public:
-  AttrConverter(const SourceGraph& source, const Attrs& bound, Context& context)
+  AttrConverter(const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound, Context& context)
       : source_(source), bound_(bound), context_(context) {}
 
   Attrs Convert(const AttrEntries& entries) const {
@@ -28,7 +28,7 @@ class AttrConverter {
       try {
         attrs.emplace_back(entry.key(), Convert(entry.value()));
         if (entry.key() == "T" || entry.key() == "dtypes") NoteQuantized(entry.value(), attrs);
-      } catch (const BuildError& error) {
+      } catch (const StatusError& error) {
         Throw(Within(Cat("attribute ", entry.key()), error.status()));
       }
     }
@@ -50,10 +50,12 @@ class AttrConverter {
   }
   static Shape Item(const proto::TensorShapeProto& shape) { return OrThrow(ShapeFromProto(shape)); }
   Tensor Item(const proto::TensorProto& tensor) const {
-    return OrThrow(TensorFromProto(tensor, &context_.environment().allocator(), source_.shared_proto()));
+    return OrThrow(TensorFromProto(tensor, &context_.environment().allocator(),
+                                   source_ ? source_->shared_proto() : nullptr));
   }
   SourceFunction Item(const proto::NameAttrList& function) const {
-    return {function.name(), Convert(function.attr()), source_.shared_from_this()};
+    Require(source_ != nullptr, "there is no function ", function.name());
+    return {function.name(), Convert(function.attr()), source_};
   }
 
   template <class Messages>
@@ -104,7 +106,7 @@ class AttrConverter {
     }
   }
 
-  const SourceGraph& source_;
+  const std::shared_ptr<const FunctionLibrary>& source_;
   const Attrs& bound_;
   Context& context_;
 };
@@ -142,13 +144,11 @@ absl::Status ListToProto(const Attr& attr, proto::AttrValue::ListValue& out) {
 
 }  // namespace
 
-absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node, const SourceGraph& source,
-                                     const Attrs& bound, Context& context) {
-  try {
-    return AttrConverter(source, bound, context).Convert(node.attr());
-  } catch (const BuildError& error) {
-    return error.status();
-  }
+absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node,
+                                     const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound,
+                                     Context& context) {
+  return Catching(
+      [&]() -> absl::StatusOr<Attrs> { return AttrConverter(source, bound, context).Convert(node.attr()); });
 }
 
 absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out) {

@@ -2,19 +2,22 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "frontends/tensorflow/source_graph.h"
+#include "ops/host/function_library.h"
 #include "runnel/extend/attrs.h"
 #include "runnel/extend/context.h"
 
 namespace runnel {
 namespace proto {
 class AttrValue;
-}
+class NodeDef;
+}  // namespace proto
 
-// The attributes of a node of `source`, without the hints (such as "_output_shapes") that change no result.
-// `bound` holds the values for the "$name" attributes of a function's body.
-absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node, const SourceGraph& source,
-                                     const Attrs& bound, Context& context);
+// The attributes of a node of `source`, which may be null for one that names no function, without the hints
+// (such as "_output_shapes") that change no result. `bound` holds the values for the "$name" attributes of a
+// function's body.
+absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node,
+                                     const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound,
+                                     Context& context);
 
 absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out);
 

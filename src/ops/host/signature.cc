@@ -6,9 +6,10 @@
 #include <mutex>
 
 #include "absl/strings/escaping.h"
+#include "core/append_only_list.h"
 #include "core/limits.h"
+#include "graph/attr_reader.h"
 #include "graph/core_ops.h"
-#include "ops/host/added_ops.h"
 
 namespace runnel {
 namespace {
@@ -141,7 +142,18 @@ Attrs Complete(const OpSignature& signature, Attrs attrs, const Values& inputs) 
   return Attrs(std::move(entries));
 }
 
+using NamedSignature = std::pair<std::string, OpSignature>;
+
+AppendOnlyList<NamedSignature>& AddedSignatures() {
+  static auto* const kAdded = new AppendOnlyList<NamedSignature>;
+  return *kAdded;
+}
+
 }  // namespace
+
+void AddSignature(std::string op, OpSignature signature) {
+  AddedSignatures().Add({std::move(op), std::move(signature)});
+}
 
 std::vector<OpSignature::Argument> ParseArguments(std::string_view text) {
   std::vector<OpSignature::Argument> arguments;
@@ -160,7 +172,9 @@ std::vector<OpSignature::Argument> ParseArguments(std::string_view text) {
 }
 
 const OpSignature* FindSignature(std::string_view op) {
-  if (const AddedOp* added = FindAddedOp(op)) return &added->signature;
+  if (const auto* added =
+          AddedSignatures().Find([&](const NamedSignature& each) { return each.first == op; }))
+    return &added->second;
   struct Parsed {
     std::once_flag once;
     const OpSignature* signature = nullptr;

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/source_node.h"
+#include "graph/value.h"
 
 namespace runnel {
 
@@ -29,19 +29,31 @@ struct OpSignature {
   bool is_stateful = false;
 };
 
-// Null, or a BuildError, for an op that TensorFlow does not have.
-RUNNEL_API const OpSignature* FindSignature(std::string_view op);
+// Null, or a StatusError, for an op that TensorFlow does not have.
+const OpSignature* FindSignature(std::string_view op);
 const OpSignature& SignatureOf(std::string_view op);
 
-// One dtype for each tensor that an argument stands for. These throw BuildError.
+// For a custom op, whose signature then takes the place of any that TensorFlow has. Thread-safe.
+void AddSignature(std::string op, OpSignature signature);
+// Arguments as signatures.inc spells them, which must outlive the result.
+std::vector<OpSignature::Argument> ParseArguments(std::string_view text);
+
+// One dtype for each tensor that an argument stands for. These throw StatusError.
 std::vector<DType> Expand(const OpSignature::Argument& argument, const OpSignature& signature,
                           const Attrs& attrs);
 std::vector<DType> OutputDTypes(const OpSignature& signature, const Attrs& attrs);
 
+// One named input of a signature, which may be a list.
+struct InputGroup {
+  std::string_view name;
+  int start = 0;
+  int count = 0;
+};
+
 // A signature applied to a node.
 struct Binding {
-  Attrs attrs;                            // With defaults, and with those that follow from the inputs.
-  std::vector<SourceNode::Group> groups;  // One for each of the signature's inputs.
+  Attrs attrs;                     // With defaults, and with those that follow from the inputs.
+  std::vector<InputGroup> groups;  // One for each of the signature's inputs.
   std::vector<DType> inputs;
   std::vector<DType> outputs;
 };

@@ -9,13 +9,10 @@
 #include "graph/define.h"
 #include "ops/image/register.h"
 #include "ops/image/shape_rules.h"
-#include "ops/nn/lowering.h"
 #include "ops/random/streams.h"
 
 namespace runnel {
 namespace {
-
-constexpr int64_t kAny = Shape::kUnknown;
 
 // In pixels.
 struct Rectangle {
@@ -51,7 +48,7 @@ struct DrawBoundingBoxes {
     const int64_t channels = images[3];
     if (channels == 0 || channels == 2 || channels > 4)
       return Invalid("images of shape ", images, " must have 1, 3 or 4 channels");
-    RETURN_IF_ERROR(WithShape(boxes, {images[0], kAny, 4}, "the boxes").status());
+    RETURN_IF_ERROR(WithShape(boxes, {images[0], Shape::kUnknown, 4}, "the boxes").status());
     for (const Operand& table : colors) {
       ASSIGN_OR_RETURN(const Shape shape, WithRank(table.shape, 2, "the colors"));
       if (Known(shape[1]) && shape[1] < channels)
@@ -109,7 +106,7 @@ class SampleCrop {
   static absl::StatusOr<std::vector<Shape>> Infer(const Shape& /*stream*/, const Shape& size,
                                                   const Shape& boxes, const Shape& least_covered) {
     RETURN_IF_ERROR(WithShape(size, {3}, "image_size").status());
-    RETURN_IF_ERROR(WithShape(boxes, {kAny, kAny, 4}, "the bounding boxes").status());
+    RETURN_IF_ERROR(WithShape(boxes, {Shape::kUnknown, Shape::kUnknown, 4}, "the bounding boxes").status());
     RETURN_IF_ERROR(WithRank(least_covered, 0, "min_object_covered").status());
     return std::vector<Shape>{{3}, {3}, {1, 1, 4}};
   }
@@ -217,71 +214,12 @@ class SampleCrop {
   bool image_is_default_box_;
 };
 
-Values LowerSampleCrop(SourceNode& node) {
-  Builder& builder = node.builder();
-  const Source source = node.op().starts_with("Stateless") ? Source::kSeed : Source::kNode;
-  const Value stream = StreamOf(
-      node, source, [&] { return IntScalar(builder, std::max<int64_t>(node.Int("max_attempts"), 0)); });
-  const Value size = node.input(0), boxes = node.input(1);
-  const Value least =
-      node.inputs().size() > 2 ? node.input(2) : ScalarLike(boxes, node.Float("min_object_covered"));
-  const Values crop = builder.AddHost("SampleCrop", {stream, size, boxes, least}, node.attrs());
-  return {Cast(crop[0], size.dtype()), Cast(crop[1], size.dtype()), crop[2]};
-}
-
-// What fills the parts of glimpses that lie outside their images: noise within each image's range.
-Value GlimpseNoise(const SourceNode& node, Value images, Value shape) {
-  enum : uint8_t { kUniform, kGaussian, kZero, kUnset };
-  int kind = node.Choice("noise", {"uniform", "gaussian", "zero", ""});
-  if (kind == kUnset) kind = node.Bool("uniform_noise") ? kUniform : kGaussian;
-  if (kind == kZero) return ScalarLike(images, 0);
-  const Value noise = node.builder().Lower(kind == kUniform ? "RandomUniform" : "RandomStandardNormal",
-                                           {shape}, {{"dtype", DType::kFloat32}})[0];
-  const Axes axes = kind == kUniform ? Axes{1, 2, 3} : Axes{1, 2};
-  const Value least = Reduce(ReduceKind::kMin, images, axes, true),
-              most = Reduce(ReduceKind::kMax, images, axes, true);
-  if (kind == kUniform) return least + noise * (most - least);
-  const Value mean = Reduce(ReduceKind::kMean, images, axes, true), centered = images - mean;
-  return Minimum(
-      Maximum(mean + noise * Sqrt(Reduce(ReduceKind::kMean, centered * centered, axes, true)), least), most);
-}
-
-Value LowerGlimpse(SourceNode& node) {
-  Builder& builder = node.builder();
-  const Value images = EnsureRank(node.input(0), 4), offsets = EnsureShape(node.input(2), {kAny, 2});
-  CheckSameSize(images, 0, offsets, 0, "there must be one offset for each image");
-  const Values sizes = Split(Cast(EnsureShape(node.input(1), {2}), DType::kInt64), 0, 2);
-  const bool normalized = node.Bool("normalized"), centered = node.Bool("centered");
-  // The second version places a glimpse by its corner, unless the offsets are both normalised and centred.
-  const bool by_middle = node.op() == "ExtractGlimpse" || (normalized && centered);
-
-  Value glimpses = images, inside = builder.Const(Tensor::Scalar(true));
-  for (const int axis : {1, 2}) {
-    const Value length = DimOf(images, axis), size = Squeeze(sizes[axis - 1], {0});
-    Value start = Split(offsets, 1, 2)[axis - 1];
-    if (normalized) start = start * Cast(length, DType::kFloat32);
-    if (centered) start = (by_middle ? start / 2 : start) + Cast(length, DType::kFloat32) / 2;
-    if (by_middle) start = start - Cast(size, DType::kFloat32) / 2;
-    const Value wanted =
-        Cast(start, DType::kInt64) + Range(IntScalar(builder, 0), size, IntScalar(builder, 1));
-    const Value read = Minimum(Maximum(wanted, 0), length - 1);
-    glimpses = Gather(glimpses, read, axis, 1);
-    inside = And(inside, ExpandDims(ExpandDims(Equal(wanted, read), 3 - axis), 3));
-  }
-  return StopGradient(Select(inside, glimpses, GlimpseNoise(node, images, ShapeOf(glimpses))));
-}
-
 }  // namespace
 
 void RegisterBoxOps(OpRegistry& ops) {
   ops.Host<DrawBoundingBoxes>("DrawBoundingBoxes", {.widens = true});
   ops.Host<DrawBoundingBoxes>("DrawBoundingBoxesV2", {.widens = true});
   ops.Private<SampleCrop>("SampleCrop");
-  ops.Lower("SampleDistortedBoundingBox", LowerSampleCrop);
-  ops.Lower("SampleDistortedBoundingBoxV2", LowerSampleCrop);
-  ops.Lower("StatelessSampleDistortedBoundingBox", LowerSampleCrop);
-  ops.Lower("ExtractGlimpse", LowerGlimpse);
-  ops.Lower("ExtractGlimpseV2", LowerGlimpse);
 }
 
 }  // namespace runnel

@@ -5,7 +5,6 @@
 
 #include "graph/define.h"
 #include "ops/image/register.h"
-#include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
@@ -160,18 +159,6 @@ struct AdjustSaturation : Adjustment {
   }
 };
 
-Value AdjustContrast(Value images, Value factor) {
-  RequireDType(images, DType::kFloat32);
-  const Value mean = Reduce(ReduceKind::kMean, images, {-3, -2}, true);
-  return (images - mean) * EnsureRank(factor, 0) + mean;
-}
-
-Value LowerClippedContrast(SourceNode& node) {
-  const Value adjusted = AdjustContrast(Cast(node.input(0), DType::kFloat32), node.input(1));
-  return Maximum(Minimum(adjusted, EnsureRank(node.input("max_value"), 0)),
-                 EnsureRank(node.input("min_value"), 0));
-}
-
 }  // namespace
 
 void RegisterColorOps(OpRegistry& ops) {
@@ -179,8 +166,6 @@ void RegisterColorOps(OpRegistry& ops) {
   ops.Host<RgbToHsv>("RGBToHSV", {.widens = true});
   ops.Host<AdjustHue>("AdjustHue", {.widens = true});
   ops.Host<AdjustSaturation>("AdjustSaturation", {.widens = true});
-  ops.Lower("AdjustContrast", LowerClippedContrast);
-  ops.Lower("AdjustContrastv2", AdjustContrast, {.widens = true});
 }
 
 }  // namespace runnel

@@ -8,7 +8,6 @@
 #include "ops/image/register.h"
 #include "ops/image/shape_rules.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
@@ -254,24 +253,12 @@ struct CropAndResizeGradBoxes : Cropping {
   }
 };
 
-// The core ops have TensorFlow's inputs, but take and give only float32 images.
-Value LowerAsFloat(SourceNode& node) {
-  Values inputs = node.inputs();
-  Value& images = inputs[node.op() == "CropAndResizeGradBoxes" ? 1 : 0];
-  RequireDType(images, kReal | kHalves);
-  images = Cast(images, DType::kFloat32);
-  return Cast(ApplyHost(node.op(), inputs, node.attrs()), node.output_dtypes()[0]);
-}
-
 }  // namespace
 
 void RegisterCropOps(OpRegistry& ops) {
   ops.Private<CropAndResize>("CropAndResize");
   ops.Private<CropAndResizeGradImage>("CropAndResizeGradImage");
   ops.Private<CropAndResizeGradBoxes>("CropAndResizeGradBoxes");
-  for (const char* name : {"CropAndResize", "CropAndResizeGradImage", "CropAndResizeGradBoxes"}) {
-    ops.Lower(name, LowerAsFloat);
-  }
 }
 
 }  // namespace runnel

@@ -8,7 +8,6 @@
 #include "graph/define.h"
 #include "ops/image/register.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
 #include "ops/nn/window.h"
 
 namespace runnel {
@@ -93,22 +92,11 @@ struct PatchesGrad : Patching {
   }
 };
 
-template <int kRank>
-Value LowerPatches(SourceNode& node) {
-  const ImageLayout layout(kRank, false);
-  Window window = layout.ReadWindow(node, node.Ints("strides"));
-  if (kRank == 4) window.dilations = layout.Spatial(node.Ints("rates"), "rates");
-  return ApplyHost("Patches", {node.input(0)},
-                   WindowAttrs(window).With("sizes", layout.Spatial(node.Ints("ksizes"), "ksizes")));
-}
-
 }  // namespace
 
 void RegisterPatchOps(OpRegistry& ops) {
   ops.Private<Patches>("Patches");
   ops.Private<PatchesGrad>("PatchesGrad", {.widens = true});
-  ops.Lower("ExtractImagePatches", LowerPatches<4>);
-  ops.Lower("ExtractVolumePatches", LowerPatches<5>);
 }
 
 }  // namespace runnel

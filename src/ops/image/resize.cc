@@ -1,6 +1,8 @@
 // Resizing. Two core ops, each the other's gradient, carry all of TensorFlow's methods (see ResizeMethod):
 //   Resize(images, size [, scale, translation])
 //   ResizeGrad(dy, size of the original images [, scale, translation])
+#include "ops/image/resize.h"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -9,8 +11,8 @@
 #include "ops/image/register.h"
 #include "ops/image/resampling.h"
 #include "ops/image/shape_rules.h"
+#include "ops/math/math_ops.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
@@ -176,11 +178,6 @@ class Resizer {
   const int64_t output_size_ = to_.dim(2) * channels_;
 };
 
-Value SizeOf(Value images) {
-  Builder& builder = images.builder();
-  return Slice(ShapeOf(EnsureRank(images, 4)), IntsConst(builder, {1}), IntsConst(builder, {2}));
-}
-
 struct Resize {
   ResizeMethod method;
   bool is_grad;
@@ -248,42 +245,21 @@ struct Resize {
     if (!backward.wants(0)) return;
     Values inputs = backward.inputs();
     inputs[0] = Cast(backward.cotangent(), DType::kFloat32);
-    inputs[1] = SizeOf(images);
+    inputs[1] = ImageSize(images);
     backward.Add(0, Cast(ApplyHost(is_grad ? "Resize" : "ResizeGrad", inputs, attrs), images.dtype()));
   }
 };
 
-// `kernel` is empty for the ops that name theirs in an attribute.
-Value LowerResize(const SourceNode& node, std::string_view op, std::string_view kernel, Value size) {
-  Values inputs = node.inputs();
-  RequireDType(inputs[0], kReal | kHalves);
-  const bool keeps_dtype = op == "Resize" && (kernel == "nearest" || inputs[0].dtype() == DType::kUInt8);
-  if (!keeps_dtype) inputs[0] = Cast(inputs[0], DType::kFloat32);
-  inputs[1] = size;
-  const Attrs attrs = kernel.empty() ? node.attrs() : node.attrs().With("kernel_type", kernel);
-  return Cast(ApplyHost(op, inputs, attrs), node.output_dtypes()[0]);
-}
-
 }  // namespace
+
+Value ImageSize(Value images) {
+  Builder& builder = images.builder();
+  return Slice(ShapeOf(EnsureRank(images, 4)), IntsConst(builder, {1}), IntsConst(builder, {2}));
+}
 
 void RegisterResizeOps(OpRegistry& ops) {
   ops.Private<Resize>("Resize");
   ops.Private<Resize>("ResizeGrad");
-  constexpr std::pair<std::string_view, std::string_view> kKernels[] = {{"ResizeArea", "area"},
-                                                                        {"ResizeBicubic", "bicubic"},
-                                                                        {"ResizeBilinear", "bilinear"},
-                                                                        {"ResizeNearestNeighbor", "nearest"},
-                                                                        {"ScaleAndTranslate", ""}};
-  for (const auto& entry : kKernels) {
-    const std::string_view kernel = entry.second;
-    ops.Lower(entry.first,
-              [kernel](SourceNode& node) { return LowerResize(node, "Resize", kernel, node.input(1)); });
-    if (kernel == "area") continue;
-    ops.Lower(Cat(entry.first, "Grad"), [kernel](SourceNode& node) {
-      return LowerResize(node, "ResizeGrad", kernel,
-                         kernel == "nearest" ? node.input(1) : SizeOf(node.input(1)));
-    });
-  }
 }
 
 }  // namespace runnel

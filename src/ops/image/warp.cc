@@ -7,7 +7,6 @@
 #include "ops/image/register.h"
 #include "ops/image/shape_rules.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
 
 namespace runnel {
 namespace {
@@ -151,18 +150,8 @@ struct Warp {
   }
 };
 
-Value LowerProjectiveTransform(SourceNode& node) {
-  const Value images = node.input(0);
-  const Value fill = node.inputs().size() > 3 ? Cast(node.input(3), images.dtype()) : ScalarLike(images, 0);
-  return ApplyHost("Warp", {images, node.input(1), node.input(2), fill}, node.attrs());
-}
-
 }  // namespace
 
-void RegisterWarpOps(OpRegistry& ops) {
-  ops.Private<Warp>("Warp");
-  ops.Lower("ImageProjectiveTransformV2", LowerProjectiveTransform, {.widens = true});
-  ops.Lower("ImageProjectiveTransformV3", LowerProjectiveTransform, {.widens = true});
-}
+void RegisterWarpOps(OpRegistry& ops) { ops.Private<Warp>("Warp"); }
 
 }  // namespace runnel

@@ -1,5 +1,5 @@
 // Factorisations, and functions of matrices.
-#include <limits>
+#include "ops/linalg/factors.h"
 
 #include "ops/linalg/linalg_ops.h"
 
@@ -28,12 +28,6 @@ struct SquareOp {
 
 // The lower triangle, with half of the diagonal.
 Value LowerHalf(Value a) { return LowerTriangle(a) * (1 - IdentityFor(a) / 2); }
-
-Value CholeskyGrad(Value factor, Value dfactor) {
-  const Value inverse = Solve("lower", factor, IdentityFor(factor));
-  const Value half = MatMul(AdjointTimes(inverse, LowerHalf(AdjointTimes(factor, dfactor))), inverse);
-  return (half + Adjoint(half)) / 2;
-}
 
 struct CholeskyOp : SquareOp<CholeskyOp, Cholesky, kPrecise> {
   static void Grad(Backward& backward) {
@@ -112,11 +106,6 @@ Value SoftReciprocal(Value x) {
 // Element [i, j] is 1 / (values[j] - values[i]), and the diagonal is zero.
 Value ReciprocalGaps(Value values) { return SoftReciprocal(ExpandDims(values, -2) - ExpandDims(values, -1)); }
 Value Diagonal(Value values) { return values.builder().Lower("MatrixDiag", {values})[0]; }
-
-// `real` says that a general matrix was real before it was cast.
-Values Eigen(Value a, bool hermitian, bool vectors, bool real = false) {
-  return a.builder().AddHost("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}, {"real", real}});
-}
 
 struct EigenOp {
   bool hermitian;
@@ -240,22 +229,21 @@ struct MatrixRootOp : SquareOp<MatrixRootOp, SquareRoot, DType::kComplex128> {
 
 struct MatrixLogOp : SquareOp<MatrixLogOp, Logarithm, DType::kComplex128> {};
 
-Value AsComplex(Value a) { return Cast(a, DType::kComplex128); }
-
-// A real matrix with a negative eigenvalue has no real principal root.
-Values LowerSquareRoot(const SourceNode& /*node*/, const Values& inputs) {
-  const Value root = ApplyHost("MatrixRoot", {AsComplex(inputs[0])});
-  if (kComplex.contains(inputs[0].dtype())) return {root};
-  const auto largest = [](Value x) { return Reduce(ReduceKind::kMax, Abs(x), {-2, -1}, true); };
-  return {KeepWhere(LessEqual(largest(Imag(root)), 1e-6 * largest(root)), Real(root),
-                    std::numeric_limits<double>::quiet_NaN())};
-}
-
 }  // namespace
 
 Value CholeskyFactor(Value a) { return ApplyHost("Cholesky", {a}); }
 Values SingularFactors(Value a) {
   return a.builder().AddHost("Svd", {a}, {{"vectors", true}, {"full", false}});
+}
+
+Value CholeskyGrad(Value factor, Value dfactor) {
+  const Value inverse = Solve("lower", factor, IdentityFor(factor));
+  const Value half = MatMul(AdjointTimes(inverse, LowerHalf(AdjointTimes(factor, dfactor))), inverse);
+  return (half + Adjoint(half)) / 2;
+}
+
+Values Eigen(Value a, bool hermitian, bool vectors, bool real) {
+  return a.builder().AddHost("Eigen", {a}, {{"hermitian", hermitian}, {"vectors", vectors}, {"real", real}});
 }
 
 void RegisterFactorOps(OpRegistry& ops) {
@@ -267,38 +255,6 @@ void RegisterFactorOps(OpRegistry& ops) {
   ops.Private<SvdOp>("Svd", kSlow);
   ops.Private<MatrixRootOp>("MatrixRoot", kSlow);
   ops.Private<MatrixLogOp>("MatrixLog", kSlow);
-
-  LowerPrecisely(ops, "Cholesky", true, [](const SourceNode& /*node*/, const Values& inputs) {
-    return Values{CholeskyFactor(inputs[0])};
-  });
-  LowerPrecisely(ops, "CholeskyGrad", true, [](const SourceNode& /*node*/, const Values& inputs) {
-    return Values{CholeskyGrad(LowerTriangle(inputs[0]), LowerTriangle(EnsureAlike(inputs[1], inputs[0])))};
-  });
-  LowerPrecisely(ops, "Lu", false, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().AddHost("Lu", inputs);
-  });
-  LowerPrecisely(ops, "Qr", false, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().AddHost("Qr", inputs, {{"full", node.Bool("full_matrices")}});
-  });
-  LowerPrecisely(ops, "Svd", true, [](const SourceNode& node, const Values& inputs) {
-    return node.builder().AddHost(
-        "Svd", inputs, {{"vectors", node.Bool("compute_uv")}, {"full", node.Bool("full_matrices")}});
-  });
-  LowerPrecisely(ops, "SelfAdjointEigV2", true, [](const SourceNode& node, const Values& inputs) {
-    return Eigen(inputs[0], true, node.Bool("compute_v"));
-  });
-  // The first version gives the values as a row above the vectors.
-  LowerPrecisely(ops, "SelfAdjointEig", true, [](const SourceNode& /*node*/, const Values& inputs) {
-    const Values parts = Eigen(inputs[0], true, true);
-    return Values{Concat({ExpandDims(parts[0], -2), parts[1]}, -2)};
-  });
-  LowerPrecisely(ops, "Eig", false, [](const SourceNode& node, const Values& inputs) {
-    return Eigen(AsComplex(inputs[0]), false, node.Bool("compute_v"), kFloating.contains(inputs[0].dtype()));
-  });
-  LowerPrecisely(ops, "MatrixSquareRoot", false, LowerSquareRoot);
-  LowerPrecisely(ops, "MatrixLogarithm", false, [](const SourceNode& /*node*/, const Values& inputs) {
-    return Values{ApplyHost("MatrixLog", inputs)};
-  });
 }
 
 }  // namespace runnel::linalg

@@ -19,11 +19,6 @@ absl::StatusOr<Matrices> SquareMatrices(const Shape& shape);
 absl::Status ForEachMatrix(Context& context, Inputs inputs, Outputs outputs,
                            absl::Status (*function)(Given, Results));
 
-// Lowers TensorFlow's op `name`, and its old form "Batch<name>" if `has_batch_alias`. `build` sees ranked
-// matrices in double precision, and its results are cast to the declared dtypes.
-void LowerPrecisely(OpRegistry& ops, std::string_view name, bool has_batch_alias,
-                    Values (*build)(const SourceNode& node, const Values& inputs));
-
 // ---- Building blocks. Ranks must be known.
 
 // x with a x = b. Attribute "kind" is "general"; "lower" or "upper" to read only that triangle of a; or

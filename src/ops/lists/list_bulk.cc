@@ -1,11 +1,11 @@
 // The tensor list ops that go between a list's items and the rows of one tensor.
 #include <numeric>
 
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/lists/arithmetic.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_list.h"
-#include "ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
@@ -146,20 +146,6 @@ struct ListScatter {
   }
 };
 
-Value LowerScatter(SourceNode& node) {
-  Value count = IntScalar(node.builder(), 0, DType::kInt32);
-  if (node.op() == "TensorListScatterV2") {
-    count = node.input("num_elements");
-    Check(GreaterEqual(count, ScalarLike(count, -1)), "num_elements is below -1");
-    Check(Or(Less(count, ScalarLike(count, 0)), Less(node.input("indices"), count)),
-          "an index is not below num_elements");
-    count = Maximum(count, 0);
-  }
-  const Value rows = node.input("tensor");
-  const Value unset = Apply(op::ListReserve{rows.dtype()}, {node.input("element_shape"), count});
-  return ApplyHost("ListScatter", {unset, rows, node.input("indices")}, {{"adds", false}});
-}
-
 struct ConcatItems {
   static constexpr bool kMakesOwnOutputs = true;
   DType dtype;
@@ -184,15 +170,6 @@ struct ConcatItems {
     backward.Add(0, ApplyHost("TensorListSplit", {backward.cotangent(0), declared, backward.output(1)}));
   }
 };
-
-Values LowerConcat(SourceNode& node) {
-  Builder& builder = node.builder();
-  const auto& shape = node.Get<Shape>("element_shape");
-  const Value expected =
-      shape.has_rank() ? IntsConst(builder, {shape.begin(), shape.end()}) : IntScalar(builder, -1);
-  return builder.AddHost("TensorListConcatV2", {node.input(0), expected, IntsConst(builder, {})},
-                         node.attrs());
-}
 
 struct SplitIntoItems {
   static constexpr bool kMakesOwnOutputs = true;
@@ -231,16 +208,6 @@ void RegisterListBulkOps(OpRegistry& ops) {
   ops.Host<ConcatItems>("TensorListConcatV2");
   ops.Host<SplitIntoItems>("TensorListSplit");
   ops.Private<ListScatter>("ListScatter");
-  LowerTo(ops, "TensorListFromTensor", OpId::kListFromTensor);
-  ops.Lower("TensorListStack", [](SourceNode& node) {
-    return Apply(op::ListStack{node.Type("element_dtype"), node.Int("num_elements")}, node.inputs());
-  });
-  ops.Lower("TensorListConcat", LowerConcat);
-  ops.Lower("TensorListScatter", LowerScatter);
-  ops.Lower("TensorListScatterV2", LowerScatter);
-  ops.Lower("TensorListScatterIntoExistingList", [](SourceNode& node) {
-    return ApplyHost("ListScatter", node.inputs(), {{"adds", false}});
-  });
 }
 
 }  // namespace runnel

@@ -1,8 +1,8 @@
 // The tensor list ops that make a list, or touch one item.
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_list.h"
-#include "ops/math/elementwise.h"
 
 namespace runnel {
 namespace {
@@ -262,11 +262,6 @@ struct ConcatLists {
   }
 };
 
-template <class T>
-Values LowerListOp(SourceNode& node) {
-  return node.builder().Add(T{node.Type("element_dtype")}, node.inputs());
-}
-
 }  // namespace
 
 void RegisterListItemOps(OpRegistry& ops) {
@@ -279,15 +274,6 @@ void RegisterListItemOps(OpRegistry& ops) {
   ops.Core<SetItem>(OpId::kListSetItem);
   ops.Core<PushBack>(OpId::kListPushBack);
   ops.Core<PopBack>(OpId::kListPopBack);
-  ops.Lower("EmptyTensorList", LowerListOp<op::ListEmpty>);
-  ops.Lower("TensorListReserve", LowerListOp<op::ListReserve>);
-  ops.Lower("TensorListGetItem", LowerListOp<op::ListGetItem>);
-  ops.Lower("TensorListPopBack", LowerListOp<op::ListPopBack>);
-  ops.Lower("TensorListSetItem", [](SourceNode& node) {
-    return Apply(op::ListSetItem{node.Bool("resize_if_index_out_of_bounds")}, node.inputs());
-  });
-  LowerTo(ops, "TensorListLength", OpId::kListLength);
-  LowerTo(ops, "TensorListPushBack", OpId::kListPushBack);
   ops.Host<PushBackBatch>("TensorListPushBackBatch");
   ops.Host<ConcatLists>("TensorListConcatLists");
 }

@@ -1,5 +1,6 @@
 #include "ops/lists/optional.h"
 
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/lists/arithmetic.h"
 #include "ops/lists/lists.h"
@@ -112,14 +113,6 @@ void RegisterOptionalOps(OpRegistry& ops) {
   ops.Host<OptionalFromValue>("OptionalFromValue");
   ops.Host<OptionalHasValue>("OptionalHasValue");
   ops.Host<OptionalGetValue>("OptionalGetValue");
-  // An extension type's value is its components, as an optional's is.
-  ops.Lower("CompositeTensorVariantFromComponents",
-            [](SourceNode& node) { return node.builder().AddHost("OptionalFromValue", node.inputs()); });
-  ops.Lower("CompositeTensorVariantToComponents", [](SourceNode& node) {
-    const std::vector<Shape> shapes(node.output_dtypes().size(), Shape::UnknownRank());
-    return node.builder().AddHost("OptionalGetValue", node.inputs(),
-                                  {{"output_types", node.output_dtypes()}, {"output_shapes", shapes}});
-  });
 }
 
 }  // namespace runnel

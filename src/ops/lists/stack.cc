@@ -1,6 +1,7 @@
 // The stacks on which a TF1 loop saves values for the loop that TensorFlow built as its gradient.
 #include <mutex>
 
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_list.h"
@@ -86,14 +87,6 @@ void RegisterStackOps(OpRegistry& ops) {
   ops.Host<Push>("StackPushV2", {.effect = Effect::kWrites});
   ops.Host<Pop>("StackPopV2", {.effect = Effect::kWrites});
   ops.Host<Close>("StackCloseV2", {.effect = Effect::kWrites});
-  ops.Lower("Stack", [](SourceNode& node) {
-    return ApplyHost("StackV2", {IntScalar(node.builder(), -1, DType::kInt32)}, node.attrs());
-  });
-  for (const char* name : {"StackPush", "StackPop", "StackClose"}) {
-    ops.Lower(name, [](SourceNode& node) {
-      return node.builder().AddHost(Cat(node.op(), "V2"), node.inputs(), node.attrs());
-    });
-  }
 }
 
 }  // namespace runnel

@@ -2,6 +2,7 @@
 // source graph, and tells the gradient driver which of them depend on each other.
 #include <numeric>
 
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/lists/lists.h"
 #include "ops/lists/tensor_array.h"
@@ -205,30 +206,6 @@ struct CloseArray {
   }
 };
 
-Value FirstIndices(Value count) { return Range(ScalarLike(count, 0), count, ScalarLike(count, 1)); }
-
-void RegisterOldVersions(OpRegistry& ops) {
-  for (const std::string action :
-       {"", "Grad", "Read", "Write", "Gather", "Scatter", "Concat", "Split", "Size", "Close"}) {
-    const auto lower = [current = Cat("TensorArray", action, "V3")](SourceNode& node) {
-      Values outputs =
-          node.builder().AddHost(current, node.inputs(), node.attrs().With("is_string_handle", true));
-      outputs.resize(node.output_dtypes().size());
-      return outputs;
-    };
-    ops.Lower(Cat("TensorArray", action), lower);
-    ops.Lower(Cat("TensorArray", action, "V2"), lower);
-  }
-  ops.Lower("TensorArrayPack", [](SourceNode& node) {
-    const Value indices = FirstIndices(ApplyHost("TensorArraySizeV3", node.inputs()));
-    return ApplyHost("TensorArrayGatherV3", {node.input(0), indices, node.input(1)}, node.attrs());
-  });
-  ops.Lower("TensorArrayUnpack", [](Value handle, Value rows, Value flow) {
-    return ApplyHost("TensorArrayScatterV3",
-                     {handle, FirstIndices(Cast(DimOf(rows, 0), DType::kInt32)), rows, flow});
-  });
-}
-
 }  // namespace
 
 void RegisterTensorArrayOps(OpRegistry& ops) {
@@ -246,7 +223,6 @@ void RegisterTensorArrayOps(OpRegistry& ops) {
   ops.Host<WriteItems>("TensorArrayScatterV3", kWrites);
   ops.Host<SplitIntoArray>("TensorArraySplitV3", kWrites);
   ops.Host<CloseArray>("TensorArrayCloseV3", kWrites);
-  RegisterOldVersions(ops);
 }
 
 }  // namespace runnel

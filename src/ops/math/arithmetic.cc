@@ -308,45 +308,6 @@ struct ComplexOp {
   static Values Grad(Value /*a*/, Value /*b*/, Value /*y*/, Value dy) { return {Real(dy), Imag(dy)}; }
 };
 
-Value LowerAddN(SourceNode& node) {
-  Value sum = node.input(0);
-  for (const Value term : std::span(node.inputs()).subspan(1)) {
-    sum = sum + (term.dtype() == DType::kVariant ? term : EnsureAlike(term, sum));
-  }
-  return sum;
-}
-
-Value LowerTruncateDiv(Value a, Value b) {
-  const Value quotient = a / b;
-  if (!kFloating.contains(a.dtype())) return quotient;
-  return Select(Less(quotient, ScalarLike(a, 0)), Ceil(quotient), Floor(quotient));
-}
-
-Value LowerClipByValue(Value x, Value low, Value high) {
-  low = EnsureAlike(low, x, {.or_scalar = true});
-  high = EnsureAlike(high, x, {.or_scalar = true});
-  if (!kComplex.contains(x.dtype())) return Maximum(Minimum(x, high), low);
-  return Complex(LowerClipByValue(Real(x), Real(low), Real(high)),
-                 LowerClipByValue(Imag(x), Imag(low), Imag(high)));
-}
-
-Value LowerCross(Value a, Value b) {
-  const Value sizes = IntsConst(a.builder(), {1, 1, 1});
-  const Values u = Split(a, -1, 3, sizes);
-  const Values v = Split(EnsureAlike(b, a), -1, 3, sizes);
-  return Concat({u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}, -1);
-}
-
-void RegisterComplexParts(OpRegistry& ops) {
-  DefineElementwise<ConjOp>(ops, OpId::kConj);
-  DefineAndLower<RealOp>(ops, OpId::kReal);
-  DefineAndLower<ImagOp>(ops, OpId::kImag);
-  DefineAndLower<ComplexOp>(ops, OpId::kComplex);
-  LowerTo(ops, "ComplexAbs", OpId::kAbs);
-  ops.Lower("Conj", [](Value x) { return Conj(x); });
-  ops.Lower("Angle", [](Value x) { return Apply(OpId::kAtan2, {Imag(x), Real(x)}); });
-}
-
 }  // namespace
 
 Value MulNoNan(Value a, Value b) {
@@ -363,44 +324,26 @@ Value DivNoNan(Value a, Value b) {
 }
 
 void RegisterArithmeticOps(OpRegistry& ops) {
-  DefineAndLower<NegOp>(ops, OpId::kNeg);
-  DefineAndLower<AddOp>(ops, OpId::kAdd);
-  DefineAndLower<SubOp>(ops, OpId::kSub);
-  DefineAndLower<MulOp>(ops, OpId::kMul);
-  DefineAndLower<DivOp>(ops, OpId::kDiv);
-  DefineAndLower<FloorDivOp>(ops, OpId::kFloorDiv);
-  DefineAndLower<FloorModOp>(ops, OpId::kFloorMod);
+  DefineElementwise<NegOp>(ops, OpId::kNeg);
+  DefineElementwise<AddOp>(ops, OpId::kAdd);
+  DefineElementwise<SubOp>(ops, OpId::kSub);
+  DefineElementwise<MulOp>(ops, OpId::kMul);
+  DefineElementwise<DivOp>(ops, OpId::kDiv);
+  DefineElementwise<FloorDivOp>(ops, OpId::kFloorDiv);
+  DefineElementwise<FloorModOp>(ops, OpId::kFloorMod);
   DefineElementwise<RemOp>(ops, OpId::kRem);
-  DefineAndLower<PowOp>(ops, OpId::kPow);
-  DefineAndLower<MaximumOp>(ops, OpId::kMaximum);
-  DefineAndLower<MinimumOp>(ops, OpId::kMinimum);
-  DefineAndLower<AbsOp>(ops, OpId::kAbs);
-  DefineAndLower<SignOp>(ops, OpId::kSign);
-  DefineAndLower<FloorOp>(ops, OpId::kFloor);
-  DefineAndLower<CeilOp>(ops, OpId::kCeil);
+  DefineElementwise<PowOp>(ops, OpId::kPow);
+  DefineElementwise<MaximumOp>(ops, OpId::kMaximum);
+  DefineElementwise<MinimumOp>(ops, OpId::kMinimum);
+  DefineElementwise<AbsOp>(ops, OpId::kAbs);
+  DefineElementwise<SignOp>(ops, OpId::kSign);
+  DefineElementwise<FloorOp>(ops, OpId::kFloor);
+  DefineElementwise<CeilOp>(ops, OpId::kCeil);
   DefineElementwise<RoundOp>(ops, OpId::kRound);
-  RegisterComplexParts(ops);
-
-  LowerTo(ops, "AddV2", OpId::kAdd);
-  LowerTo(ops, "RealDiv", OpId::kDiv);
-  LowerTo(ops, "Mod", OpId::kRem);
-  LowerTo(ops, "TruncateMod", OpId::kRem);
-  LowerTo(ops, "Rint", OpId::kRound);
-  ops.Lower("Round", [](Value x) { return kIntegers.contains(x.dtype()) ? x : Round(x); });
-  ops.Lower("AddN", LowerAddN, {.widens = true});
-  ops.Lower("AccumulateNV2", LowerAddN, {.widens = true});
-  ops.Lower("TruncateDiv", LowerTruncateDiv, {.widens = true});
-  ops.Lower("ClipByValue", LowerClipByValue, {.widens = true});
-  ops.Lower("Cross", LowerCross, {.widens = true});
-  ops.Lower("MulNoNan", MulNoNan, {.widens = true});
-  ops.Lower("DivNoNan", DivNoNan, {.widens = true});
-  ops.Lower("Square", [](Value x) { return x * x; }, {.widens = true});
-  ops.Lower("SquaredDifference",
-            [](Value a, Value b) {
-              const Value difference = a - b;
-              return Conj(difference) * difference;
-            },
-            {.widens = true});
+  DefineElementwise<ConjOp>(ops, OpId::kConj);
+  DefineElementwise<RealOp>(ops, OpId::kReal);
+  DefineElementwise<ImagOp>(ops, OpId::kImag);
+  DefineElementwise<ComplexOp>(ops, OpId::kComplex);
 }
 
 }  // namespace runnel

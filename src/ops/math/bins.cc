@@ -1,5 +1,4 @@
 // Sorting values into bins, and counting them.
-
 #include "ops/math/map_elements.h"
 #include "ops/math/math_ops.h"
 
@@ -156,20 +155,6 @@ struct Bucketize {
   }
 };
 
-Value LowerHistogramFixedWidth(SourceNode& node) {
-  const Value bins = EnsureRank(node.input(2), 0);
-  const Values range = Split(EnsureShape(node.input(1), {2}), 0, 2);
-  const Value values = Reshape(node.input(0), std::vector<int64_t>{-1});
-  const auto wide = [](Value x) { return Cast(x, DType::kFloat64); };
-  Check(Less(range[0], range[1]), "value_range[0] must be less than value_range[1]");
-  Check(Greater(bins, ScalarLike(bins, 0)), "nbins must be positive");
-  Check(Not(IsNan(wide(values))), "the values must not hold NaN");
-  const Value step = (wide(range[1]) - wide(range[0])) / wide(bins);
-  const Value places = Minimum((wide(Maximum(values, range[0])) - wide(range[0])) / step, wide(bins) - 1);
-  const Value no_weights = IntsConst(node.builder(), {}, node.Type("dtype"));
-  return node.builder().Lower("Bincount", {Cast(places, DType::kInt32), bins, no_weights})[0];
-}
-
 }  // namespace
 
 void RegisterBinOps(OpRegistry& ops) {
@@ -178,7 +163,6 @@ void RegisterBinOps(OpRegistry& ops) {
   ops.Host<SparseBincount>("SparseBincount");
   ops.Host<RaggedBincount>("RaggedBincount");
   ops.Host<Bucketize>("Bucketize");
-  ops.Lower("HistogramFixedWidth", LowerHistogramFixedWidth);
 }
 
 }  // namespace runnel

@@ -1,4 +1,6 @@
 // Conversion between dtypes.
+#include "ops/math/cast.h"
+
 #include <limits>
 
 #include "ops/math/map_elements.h"
@@ -56,23 +58,6 @@ ElementLoop DirectLoop(DType from, DType to) {
 
 // The plain scalar dtype through which a half or a complex number converts.
 DType Gateway(DType dtype) { return kHalves.contains(dtype) ? DType::kFloat32 : RealPartOf(dtype); }
-
-int SignificantBits(DType dtype) {
-  switch (RealPartOf(dtype)) {
-    case DType::kBool:
-      return 1;
-    case DType::kBFloat16:
-      return 8;
-    case DType::kFloat16:
-      return 11;
-    case DType::kFloat32:
-      return std::numeric_limits<float>::digits;
-    case DType::kFloat64:
-      return std::numeric_limits<double>::digits;
-    default:
-      return 8 * static_cast<int>(ElementSize(dtype)) - (kSigned.contains(dtype) ? 1 : 0);
-  }
-}
 
 bool HoldsEveryValue(DType wide, DType narrow) {
   if (wide == narrow) return true;
@@ -133,34 +118,25 @@ struct CastOp {
   }
 };
 
-// Clears the low bits of the mantissa, so that a cast to `dtype` rounds toward zero.
-Value TruncateFor(Value x, DType dtype) {
-  if (kComplex.contains(x.dtype())) return Complex(TruncateFor(Real(x), dtype), TruncateFor(Imag(x), dtype));
-  Builder& builder = x.builder();
-  const DType word = x.dtype() == DType::kFloat32 ? DType::kInt32 : DType::kInt64;
-  const int dropped = SignificantBits(x.dtype()) - SignificantBits(dtype);
-  const Value bits = And(builder.Lower("Bitcast", {x}, {{"type", word}})[0],
-                         IntScalar(builder, -(int64_t{1} << dropped), word));
-  const Value truncated = Select(IsNan(x), x, builder.Lower("Bitcast", {bits}, {{"type", x.dtype()}})[0]);
-  return builder.WithGradient({x}, {truncated},
-                              [](Backward& backward) { backward.Add(0, backward.cotangent()); })[0];
-}
-
-Value LowerCast(SourceNode& node) {
-  const Value x = node.input(0);
-  const DType dtype = node.Type("DstT");
-  const bool truncates = node.Bool("Truncate") && (kFloating | kComplex).contains(x.dtype()) &&
-                         kDifferentiable.contains(dtype) &&
-                         SignificantBits(dtype) < SignificantBits(x.dtype()) &&
-                         (dtype != DType::kBFloat16 || x.dtype() == DType::kFloat32);
-  return Cast(truncates ? TruncateFor(x, dtype) : x, dtype);
-}
-
 }  // namespace
 
-void RegisterCastOps(OpRegistry& ops) {
-  ops.Core<CastOp>(OpId::kCast);
-  ops.Lower("Cast", LowerCast);
+int SignificantBits(DType dtype) {
+  switch (RealPartOf(dtype)) {
+    case DType::kBool:
+      return 1;
+    case DType::kBFloat16:
+      return 8;
+    case DType::kFloat16:
+      return 11;
+    case DType::kFloat32:
+      return std::numeric_limits<float>::digits;
+    case DType::kFloat64:
+      return std::numeric_limits<double>::digits;
+    default:
+      return 8 * static_cast<int>(ElementSize(dtype)) - (kSigned.contains(dtype) ? 1 : 0);
+  }
 }
+
+void RegisterCastOps(OpRegistry& ops) { ops.Core<CastOp>(OpId::kCast); }
 
 }  // namespace runnel

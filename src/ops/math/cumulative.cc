@@ -156,24 +156,6 @@ struct ArgReduceOp {
   }
 };
 
-void LowerCumulative(OpRegistry& ops, std::string_view name, ReduceKind kind) {
-  ops.Lower(name,
-            [kind](SourceNode& node) {
-              return Cumulative(kind, node.input(0), node.ConstantInt(1), node.Bool("exclusive"),
-                                node.Bool("reverse"));
-            },
-            {.needs = {.constants = {1}}});
-}
-
-void LowerArgReduce(OpRegistry& ops, std::string_view name, ReduceKind kind) {
-  ops.Lower(name,
-            [kind](SourceNode& node) {
-              const Value positions = Apply(op::ArgReduce{kind, node.ConstantInt(1)}, {node.input(0)});
-              return Cast(positions, node.Type("output_type"));
-            },
-            {.needs = {.constants = {1}}});
-}
-
 }  // namespace
 
 Value Cumulative(ReduceKind kind, Value x, int64_t axis, bool exclusive, bool reverse) {
@@ -183,11 +165,6 @@ Value Cumulative(ReduceKind kind, Value x, int64_t axis, bool exclusive, bool re
 void RegisterCumulativeOps(OpRegistry& ops) {
   ops.Core<CumulativeOp>(OpId::kCumulative);
   ops.Core<ArgReduceOp>(OpId::kArgReduce);
-  LowerCumulative(ops, "Cumsum", ReduceKind::kSum);
-  LowerCumulative(ops, "Cumprod", ReduceKind::kProd);
-  LowerCumulative(ops, "CumulativeLogsumexp", ReduceKind::kLogSumExp);
-  LowerArgReduce(ops, "ArgMax", ReduceKind::kMax);
-  LowerArgReduce(ops, "ArgMin", ReduceKind::kMin);
 }
 
 }  // namespace runnel

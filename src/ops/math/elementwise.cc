@@ -89,10 +89,6 @@ bool IsAllNumber(Value value, double number) {
   return true;
 }
 
-void LowerTo(OpRegistry& ops, std::string_view name, OpId core) {
-  ops.Lower(name, [core](SourceNode& node) { return Apply(core, node.inputs()); });
-}
-
 void AddBroadcastCotangents(Backward& backward, const Values& cotangents) {
   for (int i = 0; i < static_cast<int>(cotangents.size()); ++i) {
     if (!cotangents[i] || !backward.wants(i)) continue;

@@ -99,16 +99,6 @@ void DefineHostElementwise(OpRegistry& ops, std::string_view name) {
                  ElementwiseDef<elementwise_internal::kRuleOf<F>>());
 }
 
-// Has TensorFlow's op `name` build the core op `core` on the same inputs.
-void LowerTo(OpRegistry& ops, std::string_view name, OpId core);
-
-// The same core op and TensorFlow op.
-template <class F>
-void DefineAndLower(OpRegistry& ops, OpId id) {
-  DefineElementwise<F>(ops, id);
-  LowerTo(ops, NameOf(id), id);
-}
-
 // Adds the cotangents, each summed to its input's shape. No value stands for zero.
 void AddBroadcastCotangents(Backward& backward, const Values& cotangents);
 

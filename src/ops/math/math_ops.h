@@ -8,7 +8,6 @@ namespace runnel {
 void RegisterArithmeticOps(OpRegistry& ops);
 void RegisterBinOps(OpRegistry& ops);
 void RegisterCastOps(OpRegistry& ops);
-void RegisterEinsumOps(OpRegistry& ops);
 void RegisterFourierOps(OpRegistry& ops);
 void RegisterLogicOps(OpRegistry& ops);
 void RegisterMatMulOps(OpRegistry& ops);

@@ -205,35 +205,8 @@ struct MatMulOp {
   }
 };
 
-Value LowerMatMul(SourceNode& node) {
-  return MatMul(EnsureRank(node.input(0), 2), EnsureRank(node.input(1), 2), node.Bool("transpose_a"),
-                node.Bool("transpose_b"));
-}
-
-Value BatchProduct(const SourceNode& node, Value a, Value b) {
-  const bool adjoint_a = node.Bool("adj_x");
-  const bool adjoint_b = node.Bool("adj_y");
-  return MatMul(adjoint_a ? Conj(a) : a, adjoint_b ? Conj(b) : b, adjoint_a, adjoint_b);
-}
-
 }  // namespace
 
-void RegisterMatMulOps(OpRegistry& ops) {
-  ops.Core<MatMulOp>(OpId::kMatMul);
-  ops.Lower("MatMul", LowerMatMul);
-  ops.Lower("SparseMatMul", LowerMatMul, {.widens = true});
-  ops.Lower("BatchMatMul", [](SourceNode& node) {
-    return BatchProduct(node, node.input(0), EnsureAlike(node.input(1), node.input(0), {.ignored_axes = 2}));
-  });
-  ops.Lower("BatchMatMulV2",
-            [](SourceNode& node) { return BatchProduct(node, node.input(0), node.input(1)); });
-  ops.Lower("BatchMatMulV3", [](SourceNode& node) {
-    const DType dtype = node.Type("Tout");
-    if (kIntegers.contains(node.input(0).dtype()) && node.input(0).dtype() == node.input(1).dtype() &&
-        kIntegers.contains(dtype))
-      return Apply(op::MatMul{node.Bool("adj_x"), node.Bool("adj_y"), dtype}, node.inputs());
-    return BatchProduct(node, Cast(node.input(0), dtype), Cast(node.input(1), dtype));
-  });
-}
+void RegisterMatMulOps(OpRegistry& ops) { ops.Core<MatMulOp>(OpId::kMatMul); }
 
 }  // namespace runnel

@@ -104,7 +104,6 @@ struct LinSpaceOp {
 
 void RegisterRangeOps(OpRegistry& ops) {
   ops.Core<RangeOp>(OpId::kRange);
-  ops.Lower("Range", [](Value start, Value limit, Value delta) { return Range(start, limit, delta); });
   ops.Host<LinSpaceOp>("LinSpace", {.widens = true});
 }
 

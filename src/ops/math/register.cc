@@ -7,7 +7,6 @@ void RegisterMathOps(OpRegistry& ops) {
   RegisterArithmeticOps(ops);
   RegisterBinOps(ops);
   RegisterCastOps(ops);
-  RegisterEinsumOps(ops);
   RegisterFourierOps(ops);
   RegisterLogicOps(ops);
   RegisterMatMulOps(ops);

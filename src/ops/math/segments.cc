@@ -1,4 +1,6 @@
 // Reductions of rows that are grouped by ids.
+#include "ops/math/segments.h"
+
 #include <limits>
 
 #include "ops/math/combiners.h"
@@ -7,23 +9,10 @@
 namespace runnel {
 namespace {
 
-// Inputs: data, ids, the number of segments, and optionally a vector of the rows of data that the ids stand
-// for. Row i of the result reduces the rows whose id is i. With "sorted", the ids are an ascending vector;
-// without it they have any leading part of data's shape, and negative ones are left out.
-Value Segment(ReduceKind kind, const Values& inputs, bool sorted) {
-  return Apply(op::Segment{kind, sorted}, inputs);
-}
-
 // The row of `segments` for each id, and zeros for a negative one.
 Value Spread(Value segments, Value ids) {
   const Value kept = AppendAxes(GreaterEqual(ids, ScalarLike(ids, 0)), segments.rank() - 1);
   return KeepWhere(kept, Gather(segments, Maximum(ids, 0)));
-}
-
-// How many ids each segment has, at least 1, in a shape that broadcasts with `segments`.
-Value SegmentSizes(Value segments, Value ids) {
-  const Value sizes = Segment(ReduceKind::kSum, {OnesLike(ids), ids, DimOf(segments, 0)}, false);
-  return AppendAxes(Cast(Maximum(sizes, 1), segments.dtype()), segments.rank() - 1);
 }
 
 struct SegmentOp {
@@ -184,105 +173,17 @@ struct SegmentOp {
   }
 };
 
-// One more than the largest id.
-Value CountSegments(Value ids) {
-  return Maximum(Cast(ReduceAll(ReduceKind::kMax, ids), DType::kInt64), -1) + 1;
-}
-
-// An empty segment's extreme is the largest finite number, which a half would otherwise round to infinity.
-Value LowerUnsorted(ReduceKind kind, const Values& inputs) {
-  const Value result = Segment(kind, inputs, false);
-  if (!kHalves.contains(result.dtype()) || (kind != ReduceKind::kMax && kind != ReduceKind::kMin))
-    return result;
-  const double largest = result.dtype() == DType::kFloat16 ? 0x1.ffcp15 : 0x1.fep127;
-  return kind == ReduceKind::kMax ? Maximum(result, -largest) : Minimum(result, largest);
-}
-
-enum class Combiner : uint8_t { kSum, kMean, kSqrtN };
-
-Value LowerSparse(Combiner combiner, const Values& inputs) {
-  const Value ids = inputs[2];
-  const Value count = inputs.size() > 3 ? inputs[3] : CountSegments(ids);
-  const Value result = Segment(combiner == Combiner::kMean ? ReduceKind::kMean : ReduceKind::kSum,
-                               {inputs[0], ids, count, inputs[1]}, true);
-  return combiner == Combiner::kSqrtN ? result / Sqrt(SegmentSizes(result, ids)) : result;
-}
-
-// The cotangent of each row that a sparse reduction picked.
-Value PickedRowsGrad(Combiner combiner, Value dy, Value ids) {
-  if (combiner != Combiner::kSum) {
-    const Value sizes = SegmentSizes(dy, ids);
-    dy = dy / (combiner == Combiner::kMean ? sizes : Sqrt(sizes));
-  }
-  return Gather(dy, EnsureRank(ids, 1));
-}
-
-void CheckIndices(Value indices, Value count) {
-  const Value wide = Cast(indices, DType::kInt64);
-  Check(And(GreaterEqual(wide, ScalarLike(wide, 0)), Less(wide, Cast(count, DType::kInt64))),
-        "an index is outside the rows of the output");
-}
-
-Value LowerSparseGrad(Combiner combiner, const Values& inputs) {
-  const Value indices = EnsureRank(inputs[1], 1);
-  CheckIndices(indices, inputs[3]);
-  return Segment(ReduceKind::kSum, {PickedRowsGrad(combiner, inputs[0], inputs[2]), indices, inputs[3]},
-                 false);
-}
-
-// Gives only the rows that were picked, and their sorted indices.
-Values LowerSparseGradV2(Combiner combiner, const Values& inputs) {
-  Builder& builder = inputs[0].builder();
-  const Value indices = EnsureRank(inputs[1], 1);
-  CheckIndices(indices, inputs[3]);
-  const Value unique = builder.Lower("Unique", {indices})[0];
-  const Value count = Cast(DimOf(unique, 0), DType::kInt32);
-  const Value ascending = -builder.Lower("TopKV2", {-unique, count})[0];
-  const Value places = builder.Lower("LowerBound", {ExpandDims(ascending, 0), ExpandDims(indices, 0)})[0];
-  return {Segment(ReduceKind::kSum,
-                  {PickedRowsGrad(combiner, inputs[0], inputs[2]), Squeeze(places, {0}), count}, false),
-          ascending};
-}
-
-void RegisterSparseSegmentOps(OpRegistry& ops, const std::string& name, Combiner combiner) {
-  const LowerOptions ranked = {.needs = {.ranks = true}, .widens = true};
-  const LowerOptions checked = {.needs = {.ranks = true}, .widens = true, .effect = Effect::kChecks};
-  for (const char* suffix : {"", "WithNumSegments"}) {
-    ops.Lower(
-        name + suffix, [=](SourceNode& node) { return LowerSparse(combiner, node.inputs()); },
-        combiner == Combiner::kSqrtN ? ranked : LowerOptions{});
-  }
-  ops.Lower(
-      name + "Grad", [=](SourceNode& node) { return LowerSparseGrad(combiner, node.inputs()); }, checked);
-  ops.Lower(
-      name + "GradV2", [=](SourceNode& node) { return LowerSparseGradV2(combiner, node.inputs()); }, checked);
-}
-
 }  // namespace
 
-void RegisterSegmentOps(OpRegistry& ops) {
-  ops.Core<SegmentOp>(OpId::kSegment);
-  struct Family {
-    const char* name;
-    ReduceKind kind;
-  };
-  for (const Family family : {Family{"SegmentSum", ReduceKind::kSum},
-                              {"SegmentMean", ReduceKind::kMean},
-                              {"SegmentProd", ReduceKind::kProd},
-                              {"SegmentMax", ReduceKind::kMax},
-                              {"SegmentMin", ReduceKind::kMin}}) {
-    const ReduceKind kind = family.kind;
-    ops.Lower(family.name, [=](Value data, Value ids) {
-      return Segment(kind, {data, ids, CountSegments(ids)}, true);
-    });
-    if (kind == ReduceKind::kMean) continue;
-    for (const std::string& name : {Cat("Unsorted", family.name), Cat(family.name, "V2")}) {
-      ops.Lower(name, [=](SourceNode& node) { return LowerUnsorted(kind, node.inputs()); });
-    }
-  }
-  RegisterSparseSegmentOps(ops, "SparseSegmentSum", Combiner::kSum);
-  RegisterSparseSegmentOps(ops, "SparseSegmentMean", Combiner::kMean);
-  RegisterSparseSegmentOps(ops, "SparseSegmentSqrtN", Combiner::kSqrtN);
+Value Segment(ReduceKind kind, const Values& inputs, bool sorted) {
+  return Apply(op::Segment{kind, sorted}, inputs);
 }
+
+Value SegmentSizes(Value segments, Value ids) {
+  const Value sizes = Segment(ReduceKind::kSum, {OnesLike(ids), ids, DimOf(segments, 0)}, false);
+  return AppendAxes(Cast(Maximum(sizes, 1), segments.dtype()), segments.rank() - 1);
+}
+
+void RegisterSegmentOps(OpRegistry& ops) { ops.Core<SegmentOp>(OpId::kSegment); }
 
 }  // namespace runnel

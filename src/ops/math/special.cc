@@ -150,11 +150,10 @@ void RegisterSpecialOps(OpRegistry& ops) {
   DefineHostElementwise<BinaryOp<special::IgammaGradA>>(ops, "IgammaGradA");
   DefineHostElementwise<BinaryOp<special::RandomGammaGrad>>(ops, "RandomGammaGrad");
   DefineHostElementwise<BetaincOp>(ops, "Betainc");
-  DefineAndLower<LgammaOp>(ops, OpId::kLgamma);
-  DefineAndLower<ErfinvOp>(ops, OpId::kErfinv);
+  DefineElementwise<LgammaOp>(ops, OpId::kLgamma);
+  DefineElementwise<ErfinvOp>(ops, OpId::kErfinv);
   // A step of a float32 would vanish when narrowed to a half.
   DefineElementwise<NextAfterOp>(ops, OpId::kNextAfter);
-  LowerTo(ops, "NextAfter", OpId::kNextAfter);
 }
 
 }  // namespace runnel

@@ -1,4 +1,6 @@
 // Roots, exponentials, logarithms and trigonometry.
+#include "ops/math/transcendental.h"
+
 #include <cmath>
 #include <numbers>
 
@@ -37,38 +39,6 @@ T LogOnePlus(T x) {
   } else {
     return std::log1p(x);
   }
-}
-
-// These read y rather than x, which leaves the forward pass free to overwrite x.
-Value TanhGrad(Value y, Value dy) { return dy * Conj(1 - y * y); }
-Value SigmoidGrad(Value y, Value dy) { return dy * Conj(y * (1 - y)); }
-
-// As in TensorFlow, these three are zero wherever dy is, even at a pole.
-Value SqrtGrad(Value y, Value dy) {
-  return WithElementwiseGradient({y, dy}, ZeroWhere(IsZero(dy), 0.5 * dy / Conj(y)),
-                                 [](const Values& in, Value dx, Value ddx) {
-                                   return Values{-Conj(ddx / in[0]) * dx, 0.5 * ddx / in[0]};
-                                 });
-}
-
-Value RsqrtGrad(Value y, Value dy) {
-  const Value product = -0.5 * (dy * Conj(y)) * Conj(y * y);
-  return WithElementwiseGradient(
-      {y, dy}, ZeroWhere(IsZero(dy), product), [](const Values& in, Value, Value ddx) {
-        return Values{-1.5 * Conj(ddx) * in[1] * Conj(in[0] * in[0]), RsqrtGrad(Conj(in[0]), ddx)};
-      });
-}
-
-Value ReciprocalGrad(Value y, Value dy) {
-  return WithElementwiseGradient(
-      {y, dy}, ZeroWhere(IsZero(dy), -dy * Conj(y * y)), [](const Values& in, Value, Value ddx) {
-        return Values{-2 * Conj(ddx) * in[1] * Conj(in[0]), ReciprocalGrad(Conj(in[0]), ddx)};
-      });
-}
-
-Value Reciprocal(Value x) {
-  return WithElementwiseGradient(
-      {x}, 1 / x, [](const Values&, Value y, Value dy) { return Values{ReciprocalGrad(y, dy)}; });
 }
 
 Value ErfSlope(Value x) { return 2 * std::numbers::inv_sqrtpi * Exp(-(x * x)); }
@@ -252,70 +222,50 @@ struct Atan2Op : RealValued {
   }
 };
 
-// x / y, x log(y) and x log(1 + y), but zero wherever x is zero.
-Value Xdivy(Value x, Value y) {
-  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x / y), [](const Values& in, Value, Value dy) {
-    const Value is_used = Cast(Not(IsZero(in[0])), dy.dtype());
-    return Values{dy * Conj(Xdivy(is_used, in[1])), dy * Conj(Xdivy(-in[0], in[1] * in[1]))};
-  });
-}
-
-Value Xlogy(Value x, Value y) {
-  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x * Log(y)),
-                                 [](const Values& in, Value, Value dy) {
-                                   return Values{dy * Conj(Log(in[1])), dy * Conj(Xdivy(in[0], in[1]))};
-                                 });
-}
-
-Value Xlog1py(Value x, Value y) {
-  return WithElementwiseGradient({x, y}, ZeroWhere(IsZero(x), x * Log1p(y)),
-                                 [](const Values& in, Value, Value dy) {
-                                   return Values{dy * Conj(Log1p(in[1])), dy * Conj(Xdivy(in[0], in[1] + 1))};
-                                 });
-}
-
-void LowerGradOp(OpRegistry& ops, std::string_view name, Value (*grad)(Value y, Value dy)) {
-  ops.Lower(name, [grad](Value y, Value dy) { return grad(y, EnsureAlike(dy, y)); }, {.widens = true});
-}
-
 }  // namespace
 
-void RegisterTranscendentalOps(OpRegistry& ops) {
-  DefineAndLower<SqrtOp>(ops, OpId::kSqrt);
-  DefineAndLower<RsqrtOp>(ops, OpId::kRsqrt);
-  DefineAndLower<ExpOp>(ops, OpId::kExp);
-  DefineAndLower<Expm1Op>(ops, OpId::kExpm1);
-  DefineAndLower<LogOp>(ops, OpId::kLog);
-  DefineAndLower<Log1pOp>(ops, OpId::kLog1p);
-  DefineAndLower<SinOp>(ops, OpId::kSin);
-  DefineAndLower<CosOp>(ops, OpId::kCos);
-  DefineAndLower<TanOp>(ops, OpId::kTan);
-  DefineAndLower<AsinOp>(ops, OpId::kAsin);
-  DefineAndLower<AcosOp>(ops, OpId::kAcos);
-  DefineAndLower<AtanOp>(ops, OpId::kAtan);
-  DefineAndLower<SinhOp>(ops, OpId::kSinh);
-  DefineAndLower<CoshOp>(ops, OpId::kCosh);
-  DefineAndLower<TanhOp>(ops, OpId::kTanh);
-  DefineAndLower<AsinhOp>(ops, OpId::kAsinh);
-  DefineAndLower<AcoshOp>(ops, OpId::kAcosh);
-  DefineAndLower<AtanhOp>(ops, OpId::kAtanh);
-  DefineAndLower<SigmoidOp>(ops, OpId::kSigmoid);
-  DefineAndLower<ErfOp>(ops, OpId::kErf);
-  DefineAndLower<ErfcOp>(ops, OpId::kErfc);
-  DefineAndLower<Atan2Op>(ops, OpId::kAtan2);
+Value TanhGrad(Value y, Value dy) { return dy * Conj(1 - y * y); }
 
-  for (const char* name : {"Reciprocal", "Inv"}) {
-    ops.Lower(name, Reciprocal, {.widens = true});
-    LowerGradOp(ops, Cat(name, "Grad"), ReciprocalGrad);
-  }
-  LowerGradOp(ops, "SqrtGrad", SqrtGrad);
-  LowerGradOp(ops, "RsqrtGrad", RsqrtGrad);
-  // These two ops leave it to their callers to conjugate y.
-  LowerGradOp(ops, "TanhGrad", [](Value y, Value dy) { return TanhGrad(Conj(y), dy); });
-  LowerGradOp(ops, "SigmoidGrad", [](Value y, Value dy) { return SigmoidGrad(Conj(y), dy); });
-  ops.Lower("Xdivy", Xdivy, {.widens = true});
-  ops.Lower("Xlogy", Xlogy, {.widens = true});
-  ops.Lower("Xlog1py", Xlog1py, {.widens = true});
+Value SigmoidGrad(Value y, Value dy) { return dy * Conj(y * (1 - y)); }
+
+Value SqrtGrad(Value y, Value dy) {
+  return WithElementwiseGradient({y, dy}, ZeroWhere(IsZero(dy), 0.5 * dy / Conj(y)),
+                                 [](const Values& in, Value dx, Value ddx) {
+                                   return Values{-Conj(ddx / in[0]) * dx, 0.5 * ddx / in[0]};
+                                 });
+}
+
+Value RsqrtGrad(Value y, Value dy) {
+  const Value product = -0.5 * (dy * Conj(y)) * Conj(y * y);
+  return WithElementwiseGradient(
+      {y, dy}, ZeroWhere(IsZero(dy), product), [](const Values& in, Value, Value ddx) {
+        return Values{-1.5 * Conj(ddx) * in[1] * Conj(in[0] * in[0]), RsqrtGrad(Conj(in[0]), ddx)};
+      });
+}
+
+void RegisterTranscendentalOps(OpRegistry& ops) {
+  DefineElementwise<SqrtOp>(ops, OpId::kSqrt);
+  DefineElementwise<RsqrtOp>(ops, OpId::kRsqrt);
+  DefineElementwise<ExpOp>(ops, OpId::kExp);
+  DefineElementwise<Expm1Op>(ops, OpId::kExpm1);
+  DefineElementwise<LogOp>(ops, OpId::kLog);
+  DefineElementwise<Log1pOp>(ops, OpId::kLog1p);
+  DefineElementwise<SinOp>(ops, OpId::kSin);
+  DefineElementwise<CosOp>(ops, OpId::kCos);
+  DefineElementwise<TanOp>(ops, OpId::kTan);
+  DefineElementwise<AsinOp>(ops, OpId::kAsin);
+  DefineElementwise<AcosOp>(ops, OpId::kAcos);
+  DefineElementwise<AtanOp>(ops, OpId::kAtan);
+  DefineElementwise<SinhOp>(ops, OpId::kSinh);
+  DefineElementwise<CoshOp>(ops, OpId::kCosh);
+  DefineElementwise<TanhOp>(ops, OpId::kTanh);
+  DefineElementwise<AsinhOp>(ops, OpId::kAsinh);
+  DefineElementwise<AcoshOp>(ops, OpId::kAcosh);
+  DefineElementwise<AtanhOp>(ops, OpId::kAtanh);
+  DefineElementwise<SigmoidOp>(ops, OpId::kSigmoid);
+  DefineElementwise<ErfOp>(ops, OpId::kErf);
+  DefineElementwise<ErfcOp>(ops, OpId::kErfc);
+  DefineElementwise<Atan2Op>(ops, OpId::kAtan2);
 }
 
 }  // namespace runnel

@@ -1,23 +1,19 @@
 // Greyscale dilation: the largest sum of an image and a filter of [height, width, channels] in each window.
+#include "ops/nn/morphology.h"
+
 #include <algorithm>
 #include <limits>
 
 #include "graph/define.h"
 #include "ops/math/map_elements.h"
+#include "ops/math/math_ops.h"
 #include "ops/nn/loops.h"
-#include "ops/nn/lowering.h"
+#include "ops/nn/positions.h"
 #include "ops/nn/register.h"
 #include "ops/nn/window.h"
 
 namespace runnel {
 namespace {
-
-// Adds each cotangent to the element of `like` that won its window.
-Value RouteTo(Value like, Value positions, Value dy) {
-  const Value shares =
-      KeepWhere(GreaterEqual(positions, ScalarLike(positions, 0)), EnsureAlike(dy, positions));
-  return SumAtPositions(ShapeOf(like), Maximum(positions, 0), shares);
-}
 
 // The core op Dilate(x, filter), with a window's attributes. It gives the maxima, and where among the
 // elements of x and of the filter each was first found; -1 for a window that lies wholly in the padding.
@@ -85,30 +81,14 @@ struct Dilate {
   }
 };
 
-Values AddDilate(const SourceNode& node) {
-  RequireDType(node.input(0), kReal);
-  const ImageLayout layout(4, false);
-  Window window = layout.ReadWindow(node, node.Ints("strides"));
-  window.dilations = layout.Spatial(node.Ints("rates"), "rates");
-  const DType dtype = kIntegers.contains(node.input(0).dtype()) ? DType::kInt64 : node.input(0).dtype();
-  return node.builder().AddHost("Dilate", {Cast(node.input(0), dtype), Cast(node.input(1), dtype)},
-                                WindowAttrs(window));
-}
-
-template <int kInput>
-Value LowerDilationGrad(SourceNode& node) {
-  return RouteTo(node.input(kInput), AddDilate(node)[kInput + 1], node.input(2));
-}
-
 }  // namespace
 
-void RegisterMorphologyOps(OpRegistry& ops) {
-  const LowerOptions widens = {.widens = true};
-  ops.Private<Dilate>("Dilate");
-  ops.Lower(
-      "Dilation2D", [](SourceNode& node) { return Cast(AddDilate(node)[0], node.input(0).dtype()); }, widens);
-  ops.Lower("Dilation2DBackpropInput", LowerDilationGrad<0>, widens);
-  ops.Lower("Dilation2DBackpropFilter", LowerDilationGrad<1>, widens);
+Value RouteTo(Value like, Value positions, Value dy) {
+  const Value shares =
+      KeepWhere(GreaterEqual(positions, ScalarLike(positions, 0)), EnsureAlike(dy, positions));
+  return SumAtPositions(ShapeOf(like), Maximum(positions, 0), shares);
 }
+
+void RegisterMorphologyOps(OpRegistry& ops) { ops.Private<Dilate>("Dilate"); }
 
 }  // namespace runnel

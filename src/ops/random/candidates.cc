@@ -124,21 +124,10 @@ struct AccidentalHits {
   static void Grad(Backward& /*backward*/) {}
 };
 
-Values LowerSampler(SourceNode& node) {
-  const Value stream = StreamOf(node, Source::kNode, [&] {
-    constexpr int64_t kBlocksPerSample = 512;
-    return IntScalar(node.builder(), node.Int("num_sampled")) * kBlocksPerSample;
-  });
-  return node.builder().AddHost("RandomCandidates", {stream, node.input(0)},
-                                node.attrs().With("log_uniform", node.op().starts_with("Log")));
-}
-
 }  // namespace
 
 void RegisterCandidateOps(OpRegistry& ops) {
   ops.Private<RandomCandidates>("RandomCandidates");
-  ops.Lower("UniformCandidateSampler", LowerSampler);
-  ops.Lower("LogUniformCandidateSampler", LowerSampler);
   ops.Host<AccidentalHits>("ComputeAccidentalHits");
 }
 

@@ -9,7 +9,7 @@ namespace runnel {
 namespace {
 
 constexpr int64_t kStreamSize = 3;
-constexpr int kPhilox = 1;  // These two are among TensorFlow's numbers for algorithms.
+
 constexpr int kAnyAlgorithm = 3;
 
 absl::Status CheckAlgorithm(const Tensor& algorithm) {
@@ -115,37 +115,7 @@ struct GeneratorStream : StreamSource {
   }
 };
 
-Value AlgorithmConst(Builder& builder) { return IntScalar(builder, kPhilox, DType::kInt32); }
-
-Values LowerKeyAndCounter(SourceNode& node) {
-  Builder& builder = node.builder();
-  const Values parts = Split(ApplyHost("SeedRandomStream", node.inputs()), 0, 2, IntsConst(builder, {2, 1}));
-  Values outputs = {parts[1], parts[0], AlgorithmConst(builder)};
-  outputs.resize(node.output_dtypes().size());
-  return outputs;
-}
-
-Value SkipGenerator(const SourceNode& node) {
-  return StreamOf(node, Source::kGenerator,
-                  [&] { return Cast(node.input(2), DType::kInt64) * kBlocksPerOutput; });
-}
-
 }  // namespace
-
-Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> blocks) {
-  if (source == Source::kSeed) return ApplyHost("SeedRandomStream", {node.input("seed")});
-  if (source == Source::kKey) {
-    return ApplyHost("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
-  }
-  if (source == Source::kNode) {
-    return ApplyHost("NodeRandomStream", {blocks()},
-                     {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
-  }
-  // This one op is from before there was a choice.
-  const Value algorithm =
-      node.op() == "StatefulStandardNormal" ? AlgorithmConst(node.builder()) : node.input(1);
-  return ApplyHost("GeneratorRandomStream", {node.input(0), algorithm, blocks()});
-}
 
 Value BlocksFor(Value shape) {
   return ReduceAll(ReduceKind::kProd, Cast(shape, DType::kInt64)) * kBlocksPerOutput;
@@ -161,15 +131,6 @@ void RegisterStreamOps(OpRegistry& ops) {
   ops.Private<SeedStream>("SeedRandomStream");
   ops.Private<KeyStream>("KeyRandomStream");
   ops.Private<GeneratorStream>("GeneratorRandomStream", {.effect = Effect::kWrites});
-
-  ops.Lower("StatelessRandomGetKeyCounter", LowerKeyAndCounter);
-  ops.Lower("StatelessRandomGetKeyCounterAlg", LowerKeyAndCounter);
-  ops.Lower("StatelessRandomGetAlg", [](SourceNode& node) { return AlgorithmConst(node.builder()); });
-  ops.Lower("RngReadAndSkip", [](SourceNode& node) { return Cast(SkipGenerator(node), DType::kInt64); });
-  ops.Lower("RngSkip", [](SourceNode& node) {
-    SkipGenerator(node);
-    return Values{};
-  });
 }
 
 }  // namespace runnel

@@ -22,8 +22,6 @@ enum class Source : uint8_t {
   kGenerator,  // The variable of a tf.random.Generator.
 };
 
-// A node's stream. One that has state moves on by `blocks()`, an int64 scalar.
-Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> blocks);
 // What an op sets aside for an output whose sizes are the elements of `shape`.
 Value BlocksFor(Value shape);
 
@@ -55,5 +53,7 @@ std::array<T, 2> NextNormalPair(PhiloxWords& words) {
   const T first = NextUniform<T>(words);
   return NormalPair(first, NextUniform<T>(words));
 }
+
+inline constexpr int kPhilox = 1;  // These two are among TensorFlow's numbers for algorithms.
 
 }  // namespace runnel

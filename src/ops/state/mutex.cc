@@ -1,43 +1,14 @@
 // The mutex behind tf.CriticalSection.
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <mutex>
+#include "ops/state/mutex.h"
 
-#include "core/environment.h"
+#include <atomic>
+
+#include "core/object.h"
 #include "graph/define.h"
 #include "ops/state/register.h"
-#include "ops/state/resources.h"
 
 namespace runnel {
 namespace {
-
-// Unlike a std::mutex, it may be released by another thread than the one that took it.
-class Mutex : public Object {
- public:
-  static constexpr std::string_view kKind = "a mutex";
-  std::string_view kind() const override { return kKind; }
-
-  absl::Status Acquire(const Context& context) {
-    constexpr std::chrono::milliseconds kPollInterval(10);
-    std::unique_lock lock(mutex_);
-    while (!released_.wait_for(lock, kPollInterval, [&] { return !held_; })) {
-      RETURN_IF_ERROR(context.CheckInterrupt());
-    }
-    held_ = true;
-    return absl::OkStatus();
-  }
-  void Release() {
-    std::lock_guard lock(mutex_);
-    held_ = false;
-    released_.notify_one();
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable released_;
-  bool held_ = false;
-};
 
 // Holds a mutex until it is consumed or, as when a run fails, destroyed.
 class HeldMutex : public Object {
@@ -75,16 +46,9 @@ struct ConsumeMutexLock {
   }
 };
 
-Value LowerMutex(SourceNode& node) {
-  State& state = node.builder().context().environment().state();
-  return node.builder().Const(
-      ResourceTensor(state.FindOrCreate<Mutex>(SharedName(node), [] { return std::make_shared<Mutex>(); })));
-}
-
 }  // namespace
 
 void RegisterMutexOps(OpRegistry& ops) {
-  ops.Lower("MutexV2", LowerMutex);
   ops.Host<MutexLock>("MutexLock", {.effect = Effect::kWrites});
   ops.Host<ConsumeMutexLock>("ConsumeMutexLock", {.effect = Effect::kWrites});
 }

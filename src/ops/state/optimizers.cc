@@ -2,9 +2,13 @@
 //
 // A step is one kernel that holds the locks of all its variables, so concurrent steps lose no update. A dense
 // step runs its rule as a graph of its own, which fuses. A sparse one, whose rows may repeat, works in place.
+#include "ops/state/optimizers.h"
+
 #include <algorithm>
 #include <array>
 
+#include "core/environment.h"
+#include "core/object.h"
 #include "graph/define.h"
 #include "graph/marks.h"
 #include "ops/state/optimizer_rules.h"
@@ -13,11 +17,6 @@
 
 namespace runnel {
 namespace {
-
-constexpr int kMaxSlots = 4;
-constexpr int kBlock = 128;
-// Some elements of each slot and, after them, of the gradient.
-using Blocks = std::array<std::array<double, kBlock>, kMaxSlots + 1>;
 
 // Calls a rule with each parameter from `operand(position)`, but a boolean one from `flag`.
 template <class... Parameters, class Operand>
@@ -33,16 +32,6 @@ void CallRule(void (*rule)(Parameters...), bool flag, const Operand& operand) {
   (std::index_sequence_for<Parameters...>());
 }
 
-struct Optimizer {
-  std::string_view name;
-  const char* flag_attr;  // Null if it has none.
-  int slots;
-  int settings;
-  // Operands are the slots, the gradient and the settings.
-  void (*build)(Values& operands, bool flag);
-  void (*run)(Blocks& blocks, int64_t count, double* settings, bool flag);
-};
-
 template <class Wanted, class... Parameters>
 constexpr int CountParameters(void (* /*rule*/)(Parameters...)) {
   return (int{std::is_same_v<Parameters, Wanted>} + ...);
@@ -54,7 +43,7 @@ constexpr Optimizer MakeOptimizer(std::string_view name, const char* flag_attr) 
   const auto build = [](Values& operands, bool flag) {
     CallRule(kOnValues, flag, [&](int position) -> Value& { return operands[position]; });
   };
-  const auto run = [](Blocks& blocks, int64_t count, double* settings, bool flag) {
+  const auto run = [](SlotBlocks& blocks, int64_t count, double* settings, bool flag) {
     for (int64_t i = 0; i < count; ++i) {
       CallRule(kOnNumbers, flag, [&](int position) -> double& {
         return position <= kSlots ? blocks[position][i] : settings[position - kSlots - 1];
@@ -218,11 +207,11 @@ struct ApplyOptimizer {
     for (int i = 0; i < optimizer->settings; ++i) settings[i] = RealAt(operands[i + 1], 0);
     const int64_t rows = indices.size();
     const int64_t width = rows == 0 ? 0 : grad.size() / rows;
-    Blocks blocks;
+    SlotBlocks blocks;
     for (int64_t row = 0; row < rows; ++row) {
       const int64_t target = IntAt(indices, row) * width;
-      for (int64_t at = 0; at < width; at += kBlock) {
-        const int64_t count = std::min<int64_t>(kBlock, width - at);
+      for (int64_t at = 0; at < width; at += kSlotBlock) {
+        const int64_t count = std::min<int64_t>(kSlotBlock, width - at);
         RETURN_IF_ERROR(Load(grad, row * width + at, count, blocks[optimizer->slots].data()));
         for (int slot = 0; slot < optimizer->slots; ++slot) {
           RETURN_IF_ERROR(Load(*slots[slot], target + at, count, blocks[slot].data()));
@@ -237,70 +226,12 @@ struct ApplyOptimizer {
   }
 };
 
-// The settings that TensorFlow refuses.
-void CheckSettings(const SourceNode& node, const Optimizer& optimizer, bool flag) {
-  const bool ftrl = optimizer.name.starts_with("Ftrl");
-  if (!ftrl && optimizer.name != "ProximalAdagrad") return;
-  const Value zero = ScalarLike(node.input("lr"), 0);
-  const auto require_not_negative = [&](std::string_view name) {
-    Check(GreaterEqual(node.input(name), zero), Cat(name, " must not be negative"));
-  };
-  flag ? require_not_negative("lr") : Check(Greater(node.input("lr"), zero), "lr must be positive");
-  require_not_negative("l1");
-  require_not_negative("l2");
-  if (optimizer.name == "FtrlV2") require_not_negative("l2_shrinkage");
-  if (ftrl) Check(LessEqual(node.input("lr_power"), zero), "lr_power must not be positive");
-}
-
-// The gradient lies among the settings, and a sparse step's indices follow it.
-int GradientPosition(const SourceNode& node, const Optimizer& optimizer, bool sparse) {
-  if (optimizer.name.starts_with("Ftrl") || optimizer.name == "AdagradDA") return optimizer.slots;
-  if (optimizer.name.ends_with("Momentum")) return optimizer.slots + 1;
-  return static_cast<int>(node.inputs().size()) - (sparse ? 2 : 1);
-}
-
-Values LowerStep(SourceNode& node, const Optimizer& optimizer, bool sparse) {
-  const DType dtype = node.Type("T");
-  Require(kDifferentiable.contains(dtype), "an optimizer cannot train ", dtype);
-  const DType wide = kHalves.contains(dtype) ? DType::kFloat32 : dtype;
-  const bool flag = optimizer.flag_attr != nullptr && node.Bool(optimizer.flag_attr);
-  CheckSettings(node, optimizer, flag);
-
-  const int grad_at = GradientPosition(node, optimizer, sparse);
-  const Value grad = node.input(grad_at);
-  Values operands(node.inputs().begin(), node.inputs().begin() + optimizer.slots);
-  operands.push_back(grad);
-  for (int i = optimizer.slots; i < std::ssize(node.inputs()); ++i) {
-    if (i != grad_at && (!sparse || i != grad_at + 1)) operands.push_back(Cast(node.input(i), wide));
-  }
-  if (sparse) operands.push_back(node.input(grad_at + 1));
-
-  node.builder().AddHost("ApplyOptimizer", operands, {{"optimizer", optimizer.name}, {"flag", flag}});
-  return UpdatedReference(node);
-}
-
 }  // namespace
+
+std::span<const Optimizer> Optimizers() { return kOptimizers; }
 
 void RegisterOptimizerOps(OpRegistry& ops) {
   ops.Private<ApplyOptimizer>("ApplyOptimizer", traits::kVariableUpdate);
-  const auto is_among = [](std::string_view name, std::initializer_list<std::string_view> names) {
-    return std::find(names.begin(), names.end(), name) != names.end();
-  };
-  for (const Optimizer& optimizer : kOptimizers) {
-    const std::string_view name = optimizer.name;
-    const bool only_dense =
-        is_among(name, {"AdaMax", "Adam", "AdamWithAmsgrad", "AddSign", "GradientDescent", "PowerSign"});
-    const bool only_resource = is_among(name, {"AdamWithAmsgrad", "KerasMomentum"});
-    for (const bool sparse : {false, true}) {
-      if (sparse && only_dense) continue;
-      const auto lower = [rule = &optimizer, sparse](SourceNode& node) {
-        return LowerStep(node, *rule, sparse);
-      };
-      const std::string op = Cat(sparse ? "SparseApply" : "Apply", name);
-      ops.Lower("Resource" + op, lower);
-      if (!only_resource) ops.Lower(op, lower);
-    }
-  }
 }
 
 }  // namespace runnel

@@ -11,11 +11,6 @@ void RegisterStateOps(OpRegistry& ops) {
   RegisterTableOps(ops);
   RegisterVariableOps(ops);
   RegisterVariableUpdateOps(ops);
-  for (const std::string name : {"QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo"}) {
-    for (const std::string& version : {name, name + "V2"}) {
-      ops.Refuse(version, "its queue is filled by threads of the Python program; feed its outputs instead");
-    }
-  }
 }
 
 }  // namespace runnel

@@ -1,9 +1,11 @@
 // The ops on lookup tables, in their reference and resource versions alike.
+#include "ops/state/table_ops.h"
+
 #include <algorithm>
 #include <bit>
 
 #include "absl/strings/str_split.h"
-#include "core/environment.h"
+#include "core/object.h"
 #include "ops/state/register.h"
 #include "ops/state/table.h"
 #include "ops/text/numbers.h"
@@ -11,8 +13,6 @@
 
 namespace runnel {
 namespace {
-
-using TablePointer = std::shared_ptr<Table>;
 
 void ReadDenseSpec(const AttrReader& node, Inputs reserved, Table::Spec& spec) {
   spec.empty_key = reserved[0];
@@ -33,23 +33,6 @@ void ReadDenseSpec(const AttrReader& node, Inputs reserved, Table::Spec& spec) {
           spec.max_load);
 }
 
-// `reserved` holds a dense table's empty key and, but for the first version of the op, its deleted key.
-Table::Spec ReadSpec(const AttrReader& node, std::string_view op, std::string name, Inputs reserved) {
-  const bool is_mutable = op.find("Mutable") != std::string_view::npos;
-  Table::Spec spec = {.name = std::move(name),
-                      .form = !reserved.empty() ? Table::Form::kDense
-                              : is_mutable      ? Table::Form::kMutable
-                                                : Table::Form::kStatic,
-                      .key_dtype = node.Type("key_dtype"),
-                      .value_dtype = node.Type("value_dtype"),
-                      .value_shape = is_mutable ? node.GetOr("value_shape", Shape{}) : Shape{}};
-  Require((kIntegers | DType::kString).contains(spec.key_dtype), "a table's keys cannot be ", spec.key_dtype);
-  Require(spec.value_shape.is_static() && spec.value_shape.rank() <= 1,
-          "a table's values must be scalars or vectors of a known length, not ", spec.value_shape);
-  if (!reserved.empty()) ReadDenseSpec(node, reserved, spec);
-  return spec;
-}
-
 // A table that only its handle keeps alive, made anew by each run. Its attributes are those of TensorFlow's
 // op "source_op", and a dense table's reserved keys are the attribute "reserved".
 struct NewTable {
@@ -66,22 +49,6 @@ struct NewTable {
     return absl::OkStatus();
   }
 };
-
-Value LowerTable(SourceNode& node) {
-  std::vector<Tensor> reserved;
-  for (const Value key : node.inputs()) reserved.push_back(*key.constant());
-  if (node.op().starts_with("Anonymous") || node.String("shared_name") == kAnonymousName) {
-    return node.builder().AddHost("NewTable", {},
-                                  node.attrs().With("source_op", node.op()).With("reserved", reserved))[0];
-  }
-  const Table::Spec spec = ReadSpec(node, node.op(), SharedName(node), reserved);
-  const TablePointer table = node.builder().context().environment().state().FindOrCreate<Table>(
-      spec.name, [&] { return std::make_shared<Table>(spec); });
-  const Table::Spec& held = table->spec();
-  Require(held.key_dtype == spec.key_dtype && held.value_dtype == spec.value_dtype, "table ", spec.name,
-          " already maps ", held.key_dtype, " to ", held.value_dtype);
-  return node.builder().Const(ResourceTensor(table));
-}
 
 struct Find {
   static constexpr bool kMakesOwnOutputs = true;
@@ -232,17 +199,26 @@ struct InitializeFromTextFile {
 
 }  // namespace
 
+Table::Spec ReadSpec(const AttrReader& node, std::string_view op, std::string name, Inputs reserved) {
+  const bool is_mutable = op.find("Mutable") != std::string_view::npos;
+  Table::Spec spec = {.name = std::move(name),
+                      .form = !reserved.empty() ? Table::Form::kDense
+                              : is_mutable      ? Table::Form::kMutable
+                                                : Table::Form::kStatic,
+                      .key_dtype = node.Type("key_dtype"),
+                      .value_dtype = node.Type("value_dtype"),
+                      .value_shape = is_mutable ? node.GetOr("value_shape", Shape{}) : Shape{}};
+  Require((kIntegers | DType::kString).contains(spec.key_dtype), "a table's keys cannot be ", spec.key_dtype);
+  Require(spec.value_shape.is_static() && spec.value_shape.rank() <= 1,
+          "a table's values must be scalars or vectors of a known length, not ", spec.value_shape);
+  if (!reserved.empty()) ReadDenseSpec(node, reserved, spec);
+  return spec;
+}
+
 void RegisterTableOps(OpRegistry& ops) {
   constexpr OpTraits kReads = {.effect = Effect::kReads};
   constexpr OpTraits kWrites = {.effect = Effect::kWrites};
   ops.Private<NewTable>("NewTable", kReads);
-  for (const std::string name : {"HashTable", "MutableHashTable", "MutableHashTableOfTensors"}) {
-    for (const std::string& version : {name, name + "V2", "Anonymous" + name}) ops.Lower(version, LowerTable);
-  }
-  ops.Lower("MutableDenseHashTable", LowerTable, {.needs = {.constants = {0}}});
-  for (const char* name : {"MutableDenseHashTableV2", "AnonymousMutableDenseHashTable"}) {
-    ops.Lower(name, LowerTable, {.needs = {.constants = {0, 1}}, .effect = Effect::kReads});
-  }
   for (const std::string version : {"", "V2"}) {
     ops.Host<Find>("LookupTableFind" + version, traits::kRepeatableRead);
     ops.Host<Size>("LookupTableSize" + version, kReads);

@@ -1,6 +1,4 @@
 // Atomic updates of a variable, whole or in slices, where its elements lie.
-#include <algorithm>
-
 #include "graph/define.h"
 #include "ops/state/register.h"
 #include "ops/state/resources.h"
@@ -46,10 +44,10 @@ bool IsLess(T a, T b) {
 template <class T>
 void Combine(Kind kind, T* __restrict to, const T* __restrict from, int64_t step, int64_t count) {
   const auto each = [&](auto combine) {
-    constexpr int kBlock = std::is_same_v<T, float> ? 8 : 1;  // A fixed count, which -O2 vectorises.
+    constexpr int kSlotBlock = std::is_same_v<T, float> ? 8 : 1;  // A fixed count, which -O2 vectorises.
     int64_t i = 0;
-    for (; kBlock > 1 && step == 1 && i + kBlock <= count; i += kBlock) {
-      for (int lane = 0; lane < kBlock; ++lane) to[i + lane] = combine(to[i + lane], from[i + lane]);
+    for (; kSlotBlock > 1 && step == 1 && i + kSlotBlock <= count; i += kSlotBlock) {
+      for (int lane = 0; lane < kSlotBlock; ++lane) to[i + lane] = combine(to[i + lane], from[i + lane]);
     }
     for (; i < count; ++i) to[i] = combine(to[i], from[i * step]);
   };
@@ -180,40 +178,11 @@ struct ScatterVariable {
   }
 };
 
-void LowerUpdate(OpRegistry& ops, const std::string& name, const char* core_op, const char* kind,
-                 bool nd = false) {
-  ops.Lower(name, [=](SourceNode& node) {
-    node.builder().AddHost(core_op, node.inputs(), node.attrs().With("kind", kind).With("nd", nd));
-    return UpdatedReference(node);
-  });
-}
-
 }  // namespace
 
 void RegisterVariableUpdateOps(OpRegistry& ops) {
   ops.Private<UpdateVariable>("UpdateVariable", traits::kVariableUpdate);
   ops.Private<ScatterVariable>("ScatterVariable", traits::kVariableUpdate);
-
-  for (const char* name : {"AssignAdd", "AssignAddVariableOp"})
-    LowerUpdate(ops, name, "UpdateVariable", "add");
-  for (const char* name : {"AssignSub", "AssignSubVariableOp"})
-    LowerUpdate(ops, name, "UpdateVariable", "sub");
-
-  struct Scatter {
-    const char* suffix;
-    const char* kind;
-    bool has_nd;
-  };
-  static constexpr Scatter kScatters[] = {
-      {"Update", "set", true}, {"Add", "add", true}, {"Sub", "sub", true}, {"Mul", "mul", false},
-      {"Div", "div", false},   {"Min", "min", true}, {"Max", "max", true}};
-  for (const char* prefix : {"Scatter", "ResourceScatter"}) {
-    for (const Scatter& scatter : kScatters) {
-      LowerUpdate(ops, Cat(prefix, scatter.suffix), "ScatterVariable", scatter.kind);
-      if (scatter.has_nd)
-        LowerUpdate(ops, Cat(prefix, "Nd", scatter.suffix), "ScatterVariable", scatter.kind, true);
-    }
-  }
 }
 
 }  // namespace runnel

@@ -8,7 +8,6 @@ void RegisterTextOps(OpRegistry& ops) {
   RegisterByteOps(ops);
   RegisterCrossOps(ops);
   RegisterCsvOps(ops);
-  RegisterExampleOps(ops);
   RegisterFeatureOps(ops);
   RegisterFileOps(ops);
   RegisterFormatOps(ops);

@@ -8,7 +8,6 @@ class OpRegistry;
 void RegisterByteOps(OpRegistry& ops);
 void RegisterCrossOps(OpRegistry& ops);
 void RegisterCsvOps(OpRegistry& ops);
-void RegisterExampleOps(OpRegistry& ops);
 void RegisterFeatureOps(OpRegistry& ops);
 void RegisterFileOps(OpRegistry& ops);
 void RegisterFormatOps(OpRegistry& ops);

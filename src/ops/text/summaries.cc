@@ -170,9 +170,6 @@ void RegisterSummaryOps(OpRegistry& ops) {
   ops.Host<HistogramSummary>("HistogramSummary");
   ops.Host<MergeSummary>("MergeSummary");
   ops.Private<TensorSummary>("SummarizeTensor");
-  ops.Lower("TensorSummaryV2", [](Value tag, Value tensor, Value metadata) {
-    return ApplyHost("SummarizeTensor", {tag, ApplyHost("SerializeTensor", {tensor}), metadata});
-  });
 }
 
 }  // namespace runnel

@@ -1,4 +1,5 @@
-// Differentiation, as a transform from graphs of core ops to more of them. Everything here throws BuildError.
+// Differentiation, as a transform from graphs of core ops to more of them. Everything here throws
+// StatusError.
 #pragma once
 
 #include <vector>

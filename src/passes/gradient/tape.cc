@@ -76,7 +76,7 @@ void Tape::Reverse(const Values& seeds) {
       } else {
         ReverseBranches(id);
       }
-    } catch (const BuildError& error) {
+    } catch (const StatusError& error) {
       if (node.origin == nullptr || node.origin->op.empty()) throw;
       Throw(AtNode(node.origin->name, node.origin->op, error.status()));
     }

@@ -115,6 +115,7 @@ std::optional<Formula> Evaluate(OpId op, const std::vector<Formula>& operands) {
 
 constexpr float kRootHalf = std::numbers::sqrt2_v<float> / 2;
 constexpr float kGeluSlope = std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+// Swish and its "quick GELU" form; GELU by erf, erfc and tanh; hard swish as MobileNetV3 and Keras spell it.
 constexpr op::Activation kActivations[] = {
     {.kind = ActivationKind::kSwish, .function = Function::kSigmoid, .gated = true},
     {.kind = ActivationKind::kSwish, .function = Function::kSigmoid, .linear = 1.702F, .gated = true},

@@ -11,8 +11,8 @@ namespace runnel {
 
 struct Match {
   Op op;
-  std::vector<int>
-      nodes;  // They read only each other, `inputs` and constants. The first names the composite.
+  // They read only each other, `inputs` and constants. The first names the composite.
+  std::vector<int> nodes;
   std::vector<Edge> inputs;
   std::vector<Edge> outputs;
   std::vector<NodeGroup> inner_shapes = {};  // See NodeGroup::ShapeGroups.

@@ -24,8 +24,17 @@ std::vector<Replacement> FindComposites(const Graph& graph, FunctionRef<bool(OpI
   const auto accept = [&](const std::optional<Match>& match) {
     if (!match) return;
     add(match->op, match->nodes, match->inputs, match->outputs);
-    for (const NodeGroup& shape : match->inner_shapes)
-      add(OpId::kInnerShape, shape.nodes(), shape.inputs(), {{shape.nodes()[0], 0}});
+    for (const NodeGroup& shape : match->inner_shapes) {
+      const int id = shape.nodes()[0];
+      if (match->op != OpId::kActivation) {
+        add(OpId::kInnerShape, shape.nodes(), shape.inputs(), {{id, 0}});
+        continue;
+      }
+      // All its values have the input's shape, and a plain Shape of that leaves the input free to be fused.
+      Node of_input = graph.nodes[id];
+      of_input.inputs = match->inputs;
+      found.push_back({{id}, {{id, 0}}, std::move(of_input)});
+    }
   };
   const auto for_each_node = [&](OpId composite, FunctionRef<void(int id, const Node&)> visit) {
     if (!wanted(composite)) return;

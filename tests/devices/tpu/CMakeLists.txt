@@ -12,8 +12,9 @@ add_executable(tpu_through_pjrt through_pjrt.cc)
 target_link_libraries(tpu_through_pjrt PRIVATE runnel runnel_settings faulty_pjrt GTest::gmock_main ${CMAKE_DL_LIBS})
 target_compile_options(tpu_through_pjrt PRIVATE -O0)
 target_compile_definitions(tpu_through_pjrt PRIVATE FAULTY_PJRT="$<TARGET_FILE:faulty_pjrt>"
+  CUBE_PLUGIN="$<TARGET_FILE:cube_plugin>"
   NEGATE_PLUGIN="$<TARGET_FILE:negate_plugin>" TPU_PLUGIN="$<TARGET_FILE:runnel_tpu>")
-add_dependencies(tpu_through_pjrt negate_plugin runnel_tpu)
+add_dependencies(tpu_through_pjrt cube_plugin negate_plugin runnel_tpu)
 
 add_test(NAME fetch_pjrt COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch_pjrt ${pjrt} cpu)
 set_tests_properties(fetch_pjrt PROPERTIES FIXTURES_SETUP pjrt LABELS pjrt)

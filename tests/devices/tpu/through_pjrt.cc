@@ -12,7 +12,6 @@
 #include "devices/tpu/pjrt_api.h"
 #include "faulty_pjrt.h"
 #include "runnel/extend/plugin.h"
-#include "runnel/scalar.h"
 
 namespace runnel {
 namespace {
@@ -100,27 +99,21 @@ class Tpu : public testing::Test {
   const NamedTensors three_ = {{"x", Tensor::Scalar(3.0f)}};
 };
 
-TEST(Scalar, ConvertsWithARangeCheck) {
-  EXPECT_EQ(*Scalar(INT64_MAX).ToTensor(DType::kInt64)->data<int64_t>(), INT64_MAX);
-  EXPECT_EQ(*Scalar(1e19).ToTensor(DType::kUInt64)->data<uint64_t>(), 10'000'000'000'000'000'000U);
-  EXPECT_EQ(*Scalar(-128.0).ToTensor(DType::kInt8)->data<int8_t>(), -128);
-  EXPECT_TRUE(*Scalar(true).ToTensor(DType::kBool)->data<bool>());
-  EXPECT_EQ(Scalar(-0.0).ToTensor(DType::kBFloat16)->data<BFloat16>()->bits, 0x8000);
-  EXPECT_EQ(Scalar(INFINITY).ToTensor(DType::kFloat16)->data<Float16>()->bits, 0x7c00);
-  EXPECT_EQ(*Scalar(2).ToTensor(DType::kComplex128)->data<std::complex<double>>(), 2.0);
-  const std::pair<Scalar, DType> unfit[] = {
-      {128, DType::kInt8},  {-1, DType::kUInt64}, {0.5, DType::kInt32},    {0x1p63, DType::kInt64},
-      {NAN, DType::kInt32}, {2, DType::kBool},    {1e39, DType::kFloat32}, {70000, DType::kFloat16}};
-  for (const auto& [number, dtype] : unfit)
-    EXPECT_THAT(number.ToTensor(dtype), FailsWith(StatusCode::kOutOfRange, "cannot hold"));
-  EXPECT_THAT(Scalar(1).ToTensor(DType::kString), FailsWith(StatusCode::kInvalidArgument, "string"));
-}
-
 TEST(Plugin, AddsADevice) {
   const Model model =
       Parse(Feed("x") + Op("y", "Neg", {"x"}, kFloat), {.device = "negate", .plugins = {NEGATE_PLUGIN}});
   EXPECT_THAT(model.Compile()->Explain().value(), HasSubstr("negation"));
   EXPECT_THAT(Fetch(model, "y", {{"x", Tensor::Vector(Floats{1, -2})}}), ElementsAre(-1, 2));
+}
+
+TEST(Plugin, ItsOpsBelongToTheSessionsThatListIt) {
+  const std::string graph = Feed("x") + Op("y", "Cube", {"x"});
+  const NamedTensors feeds = {{"x", Tensor::Scalar(2.0F)}};
+  const Model before = Parse(graph, {}), with = Parse(graph, {.plugins = {CUBE_PLUGIN}});
+  EXPECT_THAT(Fetch(with, "y", feeds), ElementsAre(8));
+  EXPECT_THAT(Step(before, {"y"}, feeds), FailsWith(StatusCode::kUnimplemented, "Cube"));
+  EXPECT_THAT(Step(Parse(graph, {}), {"y"}, feeds), FailsWith(StatusCode::kUnimplemented, "Cube"));
+  EXPECT_THAT(Fetch(Parse(graph, {.plugins = {CUBE_PLUGIN}}), "y", feeds), ElementsAre(8));
 }
 
 TEST(Plugin, IsCheckedAtLoad) {
@@ -164,6 +157,15 @@ TEST_F(Tpu, SaysWhatWentWhereAndWhy) {
   }
   EXPECT_THAT(lines, testing::UnorderedElementsAre("y: 1 op", "text: a TPU has no string",
                                                    "e: a TPU has no float64"));
+}
+
+TEST_F(Tpu, MultipliesBFloat16AsItIs) {
+  const Model model =
+      Parse(Feed("a", "DT_BFLOAT16") + Op("y", "MatMul", {"a", "a"}, AttrText("T", "type: DT_BFLOAT16")));
+  const Plan plan = model.Compile().value();
+  ASSERT_TRUE(plan.Explain(std::vector{Shape{4, 4}}).ok());
+  EXPECT_THAT(PlacementsOf(plan).at(0).code,
+              HasSubstr("(tensor<4x4xbf16>, tensor<4x4xbf16>) -> (tensor<4x4xf32>)"));
 }
 
 TEST_F(Tpu, NewValuesCostNeitherACompileNorTheWeights) {
@@ -233,7 +235,7 @@ TEST_F(Tpu, ConfiguringDescribesTheDevices) {
               ElementsAre("\x0a\4\4\1\1\1\x10\1\x18\4\x22\x10\0\0\0\0\1\0\0\0\2\0\0\0\3\0\0\0"s));
   EXPECT_THAT(Fetch<int32_t>(model, "ids"), ElementsAre(0, 1, 2, 3));
   EXPECT_THAT(Step(Parse(kSystem, {}), {"configure"}),
-              FailsWith(StatusCode::kFailedPrecondition, "--device tpu"));
+              FailsWith(StatusCode::kFailedPrecondition, "only on the device tpu"));
 }
 
 TEST_F(Tpu, ShutsDownAndStartsAgainWithItsVariables) {

@@ -2,8 +2,8 @@
 
 #include <google/protobuf/text_format.h>
 
+#include "api/sessions.h"
 #include "executor/callable.h"
-#include "ops/families.h"
 #include "runnel/proto/graph.pb.h"
 #include "support/graphs.h"
 
@@ -54,7 +54,7 @@ TEST(Survey, ListsEveryMissingOpOnThePathAndNoOther) {
   const auto source =
       Parse({Input("x"), Line("a", "Frobnicate", {"x"}), Line("b", "f", {"a"}), Line("c", "Elsewhere", {"x"}),
              Line("d", "PyFunc", {"b"}), Function("f", "Twiddle")});
-  const Survey survey = SurveyCut(*source, {.fetches = {"d"}}, BuiltinOps()).value();
+  const Survey survey = SurveyCut(*source, {.fetches = {"d"}}, ProcessOps()).value();
   EXPECT_THAT(survey.missing_ops,
               testing::ElementsAre("Frobnicate", testing::HasSubstr("Python"), "Twiddle"));
   EXPECT_THAT(survey.placeholders, testing::ElementsAre("x"));
@@ -65,7 +65,7 @@ TEST(Survey, ListsEveryMissingOpOnThePathAndNoOther) {
 
 TEST(Survey, AFunctionThatCallsItselfIsRefused) {
   const auto source = Parse({Input("x"), Line("y", "f", {"x"}), Function("f", "g"), Function("g", "f")});
-  EXPECT_THAT(SurveyCut(*source, {.fetches = {"y"}}, BuiltinOps()).status(),
+  EXPECT_THAT(SurveyCut(*source, {.fetches = {"y"}}, ProcessOps()).status(),
               IsError(kInvalidArgument, "f calls itself"));
 }
 

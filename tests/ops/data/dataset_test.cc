@@ -81,8 +81,8 @@ TEST(Dataset, PadsBatches) {
 // What rebatching means: all the rows in order, dealt out to the sizes in turn.
 Texts ModelRebatch(int64_t rows, const Rows& sizes, bool drop_remainder) {
   Texts texts;
-  for (int64_t next = 0, turn = 0;; ++turn) {
-    const int64_t size = sizes[turn % sizes.size()], count = std::min(size, rows - next);
+  for (int64_t next = 0, pull = 0;; ++pull) {
+    const int64_t size = sizes[pull % sizes.size()], count = std::min(size, rows - next);
     if (count < size && (count == 0 || drop_remainder)) return texts;
     Rows batch(count);
     std::iota(batch.begin(), batch.end(), next);

@@ -3,9 +3,9 @@
 #include <numeric>
 #include <set>
 
+#include "api/sessions.h"
 #include "executor/callable.h"
 #include "graph/registry.h"
-#include "ops/families.h"
 #include "passes/gradient/activity.h"
 #include "passes/gradient/gradient.h"
 #include "support/graphs.h"
@@ -346,8 +346,8 @@ TEST(GradientRules, EveryOneAgreesWithFiniteDifferences) {
   const auto require_row = [&](const std::string& name, const OpDef& def) {
     if (def.has_gradient && !covered.contains(name)) without_row.push_back(name);
   };
-  for (const OpId op : kAllOps) require_row(std::string(NameOf(op)), BuiltinOps().Find(op));
-  for (const HostDef* host : BuiltinOps().host_defs()) require_row(host->name, host->def);
+  for (const OpId op : kAllOps) require_row(std::string(NameOf(op)), ProcessOps().Find(op));
+  for (const HostDef* host : ProcessOps().host_defs()) require_row(host->name, host->def);
   EXPECT_THAT(without_row, testing::IsEmpty()) << testing::PrintToString(without_row);
 }
 

@@ -75,12 +75,16 @@ class Attention final : public FastPath {
     ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, stored.shape));
     const Strided result(stored.shape, result_order_);
 
+    // A whole number of tiles of any height, whose scores stay in the cache for some thousands of keys.
     constexpr int64_t kBlockRows = 48;
+    constexpr int64_t kRowsPerPack = 16;  // Packing the keys and values costs as much as so many queries.
     const int64_t count = batch->num_elements(), blocks = CeilDiv(queries.rows, kBlockRows);
     const int64_t keys_size = Panels::Layout(keys.rows, keys.columns).size();
     const int64_t values_size = Panels::Layout(values.rows, values.columns).size();
-    const double flops = 2.0 * static_cast<double>(count) * static_cast<double>(queries.rows + 16) *
+    const double flops = 2.0 * static_cast<double>(count) * static_cast<double>(queries.rows + kRowsPerPack) *
                          static_cast<double>(keys_size + values_size);
+    // A task is a block of queries of one head. Its scratch has the packed keys, the packed values and the
+    // scores.
     const auto run = [&](int64_t task, Scratch scratch) {
       const int64_t index = task / blocks, first = PartStart(queries.rows, blocks, task % blocks);
       const int64_t rows = PartStart(queries.rows, blocks, task % blocks + 1) - first;

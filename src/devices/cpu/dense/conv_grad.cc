@@ -97,6 +97,7 @@ class TransposedConv final : public FastPath {
     const Tensor &filter = filter_.source(inputs), &dy = inputs[1];
     const Shape shape = ListedShape(inputs[0]);
     const std::optional<Sweep> sweep = ForwardSweep(window_, shape, filter.shape(), dy.shape());
+    // There is a phase for each remainder of the stride, and most of a huge stride's would be empty.
     const auto strides_far = [](const Axis& axis) { return axis.stride > 32; };
     if (!sweep || std::any_of(sweep->axes.begin(), sweep->axes.end(), strides_far)) return absl::OkStatus();
     // The zeros that pad dy are no terms of the graph's, and an infinite weight would make them NaN.
@@ -165,6 +166,7 @@ class TransposedConv final : public FastPath {
       int64_t start = 0;
       for (int i = 0; i < 3; ++i) {
         const Axis& axis = sweep.axes[i];
+        // The first input of this phase, and how many there are, a stride apart.
         const int64_t first =
             (phases.Along(phase, i) - axis.before % axis.stride + axis.stride) % axis.stride;
         const int64_t count = std::max<int64_t>(CeilDiv(axis.input - first, axis.stride), 0);
@@ -172,6 +174,7 @@ class TransposedConv final : public FastPath {
         product.out_rows.Append(count, axis.stride * out_strides[i + 1]);
         start += first * out_strides[i + 1];
         for (int64_t run = 0; run < tap_count; ++run) {
+          // Through this tap, the first input feeds the output `reach / stride`; the division is exact.
           const int64_t reach = first + axis.before - phases.TapAlong(taps[phase][run], i) * axis.dilation;
           offsets[run] += (reach / axis.stride + padding.axes[i].before) * padded.strides[i + 1];
         }
@@ -231,7 +234,7 @@ class FilterGrad final : public FastPath {
   }
 
  private:
-  static constexpr int64_t kSmallFilter = 32 << 10;
+  static constexpr int64_t kSmallFilter = 32 << 10;  // In floats.
   static constexpr int64_t kParts = 16;  // Whatever the number of threads, so that the sums are the same.
 
   // A small filter has too few rows to share out, so the lines of the images are, and their products are

@@ -64,6 +64,7 @@ HWY_NOINLINE void ConvolvePixels(const DepthwiseLine& shared, int64_t first) {
 
 template <int kWidth, int kStride>
 void ConvolveBlocks(const DepthwiseLine& line) {
+  // Pixels at a time. Seven divides the widths of the usual networks, and leaves registers for five taps.
   constexpr int kLong = 7, kShort = 4;
   int64_t done = 0;
   // The last block may overlap the one before.

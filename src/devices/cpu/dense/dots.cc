@@ -40,6 +40,7 @@ namespace runnel::cpu::dense {
 HWY_EXPORT(DotRows);
 
 bool SuitsDots(const Matrix& a, const Matrix& b) {
+  // With more, packing the other operand for the tiles repays its cost.
   constexpr int64_t kMostVectors = 2;
   return std::min(a.rows, b.columns) <= kMostVectors && a.columns >= kLeastDotDepth && a.column_stride == 1 &&
          b.row_stride == 1;

@@ -7,14 +7,17 @@
 namespace runnel::cpu::dense {
 namespace {
 
+// The flat tile for that many rows, if there is one and the panels have the full width.
 TileSet::Flat FlatTileFor(const Panels& b, int64_t rows) {
   const TileSet& set = *b.tiles;
   return rows <= std::ssize(set.flat) && b.width == set.vectors * set.lanes ? set.flat[rows - 1]
                                                                             : TileSet::Flat();
 }
 
+// With no other tile to share the panel, nothing hides the wait for it, so the tile prefetches its own rows.
 void RunOneTile(TileSet::Kernel kernel, Strip& strip) {
-  constexpr int64_t kRowsAhead = 16;
+  constexpr int64_t kRowsAhead =
+      16;  // Their multiplications take about as long as a load from the shared cache.
   strip.prefetch_step = strip.b_stride * static_cast<int64_t>(sizeof(float));
   strip.prefetch = reinterpret_cast<uintptr_t>(strip.b) + kRowsAhead * strip.prefetch_step;
   kernel(strip, 1);
@@ -98,7 +101,7 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
 
 // Small weights cost nothing to read again, so few rows at a time keep the rest in the nearest cache.
 int64_t BlockRows(const Panels& b) {
-  constexpr int64_t kSmallSize = 32 << 10;
+  constexpr int64_t kSmallSize = 32 << 10;  // In floats: 128 KB, a small part of the second-level cache.
   return b.size() <= kSmallSize ? RowList::kBlock / 4 : RowList::kBlock;
 }
 
@@ -165,6 +168,7 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(Context& context, const Matrix& 
 void Grid::Append(int64_t size, int64_t stride) {
   size_ *= size;
   if (rank_ > 0 && size == 1) return;
+  // An axis that continues the one outside it joins that, which gives Offsets longer lines.
   if (rank_ > 0 && (sizes_[rank_ - 1] == 1 || strides_[rank_ - 1] == size * stride)) {
     size *= sizes_[--rank_];
   }
@@ -175,6 +179,8 @@ void Grid::Append(int64_t size, int64_t stride) {
 void Grid::Offsets(int64_t begin, int64_t count, int64_t* offsets) const {
   const int64_t line = sizes_[rank_ - 1], stride = strides_[rank_ - 1];
   while (count > 0) {
+    // `begin` is a number whose digits are the point's indices: `first` on the line, and the others in
+    // `rest`.
     int64_t offset = 0, first = begin;
     if (begin >= line) {
       first = begin % line;
@@ -253,6 +259,7 @@ void MultiplyRows(const Product& product, int64_t begin, int64_t end) {
   const int64_t most = BlockRows(product.b);
   while (begin < end) {
     const int64_t left = end - begin;
+    // The last two blocks are made equal, so that neither is very short.
     const int64_t count = left <= most ? left : left < 2 * most ? left / 2 : most;
     product.a_rows.Offsets(begin, count, a_rows);
     product.out_rows.Offsets(begin, count, out_rows);
@@ -269,12 +276,13 @@ absl::Status Multiply(const Context& context, const Product& product) {
     return absl::OkStatus();
   }
   // With few rows, the time goes in reading the weights.
-  const int threads = ThreadsFor(context, product.flops() * (rows < 4 ? 4.0 / static_cast<double>(rows) : 1));
+  const int threads =
+      ThreadsFor(context, product.flops() * std::max(kRowsPerRead / static_cast<double>(rows), 1.0));
 
   // Each thread starts on a range of tasks. Ranges of rows keep a thread's activations in its own cache from
   // layer to layer; ranges of panels spare it reading all the weights, which counts when the rows are few.
   // The wider the vectors, the more rows it takes to hide that reading.
-  constexpr int64_t kTasksEach = 8;
+  constexpr int64_t kTasksEach = 8;  // Enough for an idle thread to find one to take over.
   const int64_t rows_each = product.b.tiles->lanes > 8 ? 90 : 48;
   const bool by_rows = rows >= rows_each * threads || rows > product.b.columns || panels < threads;
   int64_t row_parts = CeilDiv(rows, BlockRows(product.b));

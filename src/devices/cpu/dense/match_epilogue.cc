@@ -139,7 +139,7 @@ void EpilogueMatcher::Advance(int node) {
 }
 
 bool EpilogueMatcher::MatchStep(Edge edge) {
-  constexpr size_t kMaxSteps = 8;
+  constexpr size_t kMaxSteps = 8;  // A bias and an unfolded batch normalisation take five.
   const int user = fusion_.SoleUser(edge);
   if (user < 0 || plan_.steps.size() == kMaxSteps) return false;
   const Node& node = fusion_.node(user);

@@ -66,12 +66,12 @@ struct Batches {
   Epilogue epilogue;
 };
 
+// One operand has one or two vectors. A task takes some of the other's, in one matrix of the batch.
 absl::Status MultiplyVectors(Context& context, const Batches& batches) {
   const Matrix &a = batches.a_matrix, &b = batches.b_matrix;
-  constexpr int64_t kTaskFloats = 32 << 10;
+  constexpr int64_t kTaskFloats = 32 << 10;  // A few microseconds of reading.
   const int64_t length = std::max(a.rows, b.columns);
   const int64_t parts = CeilDiv(length, std::max<int64_t>(kTaskFloats / a.columns, 16));
-  constexpr double kFlopsPerLoad = 8;
   const int threads = ThreadsFor(
       context, kFlopsPerLoad * static_cast<double>(batches.count) * static_cast<double>(length * a.columns));
   return RunTasks(context, threads, batches.count * parts, [&](int64_t task) {
@@ -92,15 +92,17 @@ absl::Status MultiplyMatrices(Context& context, const Batches& batches) {
   const int64_t count = batches.count;
   const Panels layout = Panels::Layout(b.rows, b.columns);
   const double panel_flops =
-      2.0 * static_cast<double>(a.rows + 4) * static_cast<double>(b.rows * layout.width);
+      2.0 * (static_cast<double>(a.rows) + kRowsPerRead) * static_cast<double>(b.rows * layout.width);
   const int threads = ThreadsFor(context, panel_flops * static_cast<double>(count * layout.count));
 
+  // A piece is some rows times one panel. Each packs its panel again, so rows are divided only when they are
+  // very many, or when there are too few panels to share out evenly.
   constexpr int64_t kMaxRows = 1024, kMinRows = 16;
   int64_t row_parts = CeilDiv(a.rows, kMaxRows);
   if (count * layout.count % threads != 0 && count * layout.count < 4 * threads) {
     row_parts = std::min(CeilDiv(row_parts, threads) * threads, CeilDiv(a.rows, kMinRows));
   }
-  constexpr double kTaskFlops = 100e3;
+  constexpr double kTaskFlops = 100e3;  // Smaller pieces go several to a task.
   const int64_t pieces = count * row_parts * layout.count;
   const int64_t tasks = CeilDiv(pieces, 1 + static_cast<int64_t>(kTaskFlops / panel_flops));
   return RunTasks(context, threads, tasks, b.rows * layout.width, [&](int64_t task, Scratch scratch) {

@@ -106,7 +106,6 @@ class Pooling final : public FastPath {
     const std::optional<Sweep> sweep = window_.Over(images.shape(), sizes_);
     if (!sweep) return absl::OkStatus();
     ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, sweep->OutputShape(sweep->channels)));
-    constexpr double kFlopsPerLoad = 8;
     const int threads = ThreadsFor(
         context, kFlopsPerLoad * static_cast<double>(output.size()) * static_cast<double>(sweep->taps()));
     const bool zeros = window_.has_zeros();

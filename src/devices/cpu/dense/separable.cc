@@ -44,6 +44,7 @@ class Pipeline {
     band_lines_ = CeilDiv(height_.output, bands_);
     pixel_stride_ = Tiles().Padded(slice_width_);
     line_size_ = width_.padded() * pixel_stride_;
+    // All the input lines that one band reads.
     ring_lines_ = std::min((band_lines_ - 1) * height_.stride + height_.span(), height_.input);
   }
 
@@ -82,6 +83,7 @@ class Pipeline {
     return output * height_.stride + tap * height_.dilation - height_.before;
   }
   int64_t LineAfter(int64_t output) const { return LineUnder(output, height_.taps - 1) + 1; }
+  // A line outside the image is the line of zeros after the ring.
   int64_t RingOffset(int64_t line) const {
     return (line >= 0 && line < height_.input ? line % ring_lines_ : ring_lines_) * line_size_;
   }

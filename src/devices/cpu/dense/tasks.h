@@ -10,6 +10,10 @@
 namespace runnel::cpu::dense {
 
 inline constexpr double kFlopsPerCopy = 32;  // What moving a float to new memory is worth.
+// What loading a float is worth, where it is used only once.
+inline constexpr double kFlopsPerLoad = 8;
+// Reading or packing a right operand takes as long as multiplying so many rows by it.
+inline constexpr double kRowsPerRead = 4;
 
 // How many threads that much vector arithmetic is worth.
 int ThreadsFor(const Context& context, double flops);

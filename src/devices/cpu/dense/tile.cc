@@ -21,9 +21,10 @@ constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {8, 6, 4, 0};
 constexpr std::array<int, TileSet::kMaxVectors> kTileRows = {2, 2, 2, 2};
 #endif
 
+// In vectors. With 16 registers, four would leave room for only two rows of sums.
 constexpr int kWidestPanel = kTileRows[3] > 0 ? 4 : 2;
-constexpr int kBusySums = 8;  // Two multipliers, each four cycles deep.
-constexpr int kLineFloats = 16;
+constexpr int kBusySums = 8;     // Two multipliers, each four cycles deep.
+constexpr int kLineFloats = 16;  // In a cache line.
 
 HWY_INLINE void Prefetch(uintptr_t address) {
   // Into the second-level cache. The address may be past the end of any object.
@@ -55,6 +56,7 @@ HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
 
 template <Factors kFactors, int kRows, int kVectors>
 HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
+  // A flat tile's vectors lie in several panels.
   constexpr int kPanelVectors = kVectors % kWidestPanel == 0 ? kWidestPanel : kVectors;
   const float* b = strip.b;
   const int64_t panel_stride = strip.panel_stride;
@@ -75,6 +77,7 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
       for (int v = 0; v < kVectors; ++v) {
         const int64_t start = v / kPanelVectors * panel_stride, column = v % kPanelVectors * kLanes;
         panel[v] = hn::LoadU(kFloats, b + start + column);
+        // One prefetch for each two cache lines, since the processor fetches a line's neighbour with it.
         if (column == 0) Prefetch(prefetch + start * sizeof(float));
         if (column == 2 * kLineFloats) Prefetch(prefetch + start * sizeof(float) + 64);
       }
@@ -216,6 +219,7 @@ void PackPanel(const Matrix& matrix, const float* scale, float* panel) {
   Matrix b = matrix;
   if (b.column_stride != 1) {
     const int64_t side = b.row_stride == 1 ? TransposeBlocks(b, panel, width) : 0;
+    // `side` is 4 or 0, so the masks round down to whole blocks, or give 0.
     const int64_t rows_done = b.rows & -side, columns_done = b.columns & -side;
     for (int64_t row = 0; row < b.rows; ++row) {
       for (int64_t column = row < rows_done ? columns_done : 0; column < width; ++column) {

@@ -67,6 +67,7 @@ std::optional<Sweep> SlidingWindow::Over(const Shape& image, std::span<const int
     inputs *= static_cast<double>(axis.input);
     padded_inputs *= static_cast<double>(axis.padded());
   }
+  // Padding is written out, so a huge one would cost memory that the portable kernel does without.
   constexpr double kMaxGrowth = 32;
   return padded_inputs <= kMaxGrowth * inputs ? std::optional(sweep) : std::nullopt;
 }

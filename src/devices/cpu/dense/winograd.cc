@@ -74,10 +74,13 @@ class Winograd {
                                           [&](float* packed) { return Pack(context, packed); }));
     const int threads = ThreadsFor(context, conv_.flops() / 2);
     const int64_t tiles = CountTiles(conv_.sweep, side_);
+    // Blocks are shared out evenly, as long as each still fills a register tile.
     int64_t blocks = CeilDiv(tiles, kBlockTiles);
     if (blocks > 1 || panels_.count < threads) {
       blocks = std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles / TileSet::kMaxRows, 1));
     }
+    // The scratch has a matrix of [tiles, channels] for each point of the transform, and then one of
+    // [tiles, panel] for each.
     const int64_t most = CeilDiv(tiles, blocks), pixel_size = panels_.tiles->Padded(channels_);
     const int64_t input_stride = most * pixel_size + kStagger,
                   output_stride = most * panels_.width + kStagger;
@@ -171,6 +174,7 @@ class Winograd {
       const int64_t column = panel * panels_.width, stride = panels_.StrideOf(panel);
       const float* scale = conv_.filter->scale() ? conv_.filter->scale() + column : nullptr;
       for (int64_t c = 0; c < channels_; ++c) {
+        // The 3x3 taps of input channel c, as rows.
         const Matrix taps{conv_.matrix.data + c * outputs + column, 9, panels_.WidthOf(panel),
                           channels_ * outputs};
         transforms_.filter(taps, scale, {packed + panels_.OffsetOf(panel) + c * stride, channels_ * stride});

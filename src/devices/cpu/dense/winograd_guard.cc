@@ -89,8 +89,8 @@ struct ColumnSurvey {
 };
 
 bool Survey(const Matrix& filter, float* importance) {
-  constexpr float kLargest =
-      0x1p30F;  // With the inputs that a tile admits, no transformed product overflows.
+  // With the inputs that a tile admits, no transformed product overflows.
+  constexpr float kLargest = 0x1p30F;
   const int64_t channels = filter.rows / kTaps, stride = channels * filter.row_stride;
   std::vector<ColumnSurvey> columns((filter.columns + kLanes - 1) / kLanes);
   for (ColumnSurvey& survey : columns) std::fill_n(survey.lightest_kernel, kLanes, kLargest);

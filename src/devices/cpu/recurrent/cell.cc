@@ -97,11 +97,11 @@ bool CellCompiler::Carry(Edge next, Field state) {
 }
 
 bool CellCompiler::Compile() {
-  const auto takes = [&](const Node& node) { return Program::Takes(graph_, node); };
+  const auto takes = [&](const Node& node) { return VectorProgram::Takes(graph_, node); };
   const auto joins = [](const Node& a, const Node& b) {
     return WidthOf(a.outputs[0]) == WidthOf(b.outputs[0]);
   };
-  const std::vector<std::vector<int>> groups = FindGroups(uses_, {takes, joins, Program::kMaxNodes});
+  const std::vector<std::vector<int>> groups = FindGroups(uses_, {takes, joins, VectorProgram::kMaxNodes});
   auto group = groups.begin();
   for (int id = graph_.arg_count; id < std::ssize(graph_.nodes); ++id) {
     const Node& node = graph_.nodes[id];
@@ -129,7 +129,7 @@ bool CellCompiler::CompileGroup(std::span<const int> nodes) {
       return false;
   }
   const std::vector<Edge> outputs = uses_.OutputsOf(nodes);
-  ProgramStep step{Program(graph_, nodes, outputs), {}, WidthOf(graph_.type({nodes.back(), 0}))};
+  ProgramStep step{VectorProgram(graph_, nodes, outputs), {}, WidthOf(graph_.type({nodes.back(), 0}))};
   for (Edge input : step.program.inputs()) {
     const std::optional<Field> field = OperandField(input, step.width);
     if (!field) return false;

@@ -41,7 +41,7 @@ int64_t Scan::StepWeights() const {
 }
 
 int64_t Scan::StepWork() const {
-  constexpr int64_t kWorkOfAValue = 8;
+  constexpr int64_t kWorkOfAValue = 8;  // In multiplications, for its share of the elementwise ops.
   int64_t work = StepWeights() + kWorkOfAValue * record_size;
   for (const Feed& feed : feeds) work += feed.factor ? feed.width * feed.field.width : 0;
   return work;
@@ -150,9 +150,9 @@ absl::StatusOr<Tensor> Runner::MakeOutput(const Result& result) const {
 // Each block of rows reads all the weights at every step. When those outgrow a core's cache and the rows are
 // few, it is better that threads share out the columns of each product.
 int64_t Runner::CountBlocks() const {
-  constexpr int64_t kRowsToHideWeights = 8;
-  constexpr int64_t kMostRows = 24;
-  constexpr int64_t kLeastSharedWork = 1 << 19;
+  constexpr int64_t kRowsToHideWeights = 8;      // They take as long as reading the weights does.
+  constexpr int64_t kMostRows = 24;              // A block's records stay in the nearest cache.
+  constexpr int64_t kLeastSharedWork = 1 << 19;  // In multiplications: a few microseconds.
   const int64_t threads = context_.threads();
   if (scan_.StepWeights() > kCachedWeights && extent_.batch < kRowsToHideWeights * threads) return 1;
   if (MultiplyDims(scan_.StepWork(), extent_.batch * chunk_) < kLeastSharedWork) return 1;
@@ -218,7 +218,7 @@ void Runner::Do(const ProductStep& step, Rows rows) {
 }
 
 void Runner::Do(const ProgramStep& step, Rows rows) {
-  Program::Frame frame(step.program);
+  VectorProgram::Frame frame(step.program);
   for (int64_t row = rows.begin; row < rows.end; ++row) {
     for (size_t index = 0; index < step.offsets.size(); ++index) {
       frame.Bind(index, Operand::Array(At(row, step.offsets[index])));

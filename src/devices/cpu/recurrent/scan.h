@@ -65,7 +65,7 @@ struct ProductStep {
 };
 
 struct ProgramStep {
-  Program program;
+  VectorProgram program;
   std::vector<int64_t> offsets;  // Of the inputs, then the outputs.
   int64_t width = 0;
 };

@@ -85,7 +85,7 @@ class StackKernel final : public Kernel {
   // The steps that a layer takes between two meetings of the threads, or 0 if a pipeline would not be faster.
   int64_t PipelineChunk(Extent extent, int64_t threads) const {
     constexpr int64_t kRowsOfATile = 6;
-    constexpr int64_t kWorkOfARound = 400'000;
+    constexpr int64_t kWorkOfARound = 400'000;  // In multiplications. It dwarfs the cost of a meeting.
     // Reading the weights takes as long as multiplying two rows by them.
     constexpr int64_t kFewestRows = 2;
     int64_t work = 0;
@@ -96,6 +96,7 @@ class StackKernel final : public Kernel {
     const int64_t layers = std::ssize(stages_);
     const int64_t chunk = CeilDiv(std::max(kRowsOfATile, kWorkOfARound / work), extent.batch);
     const int64_t chunks = CeilDiv(extent.steps, chunk);
+    // Both in rows multiplied by the busiest thread. A pipeline takes `layers - 1` rounds to fill.
     const int64_t in_turn = chunks * layers * std::max(kFewestRows, CeilDiv(extent.batch, threads));
     const int64_t piped =
         (chunks + layers - 1) * CeilDiv(layers, threads) * std::max(kFewestRows, extent.batch);

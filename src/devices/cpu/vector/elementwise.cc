@@ -18,9 +18,9 @@
 namespace runnel::cpu {
 namespace {
 
-constexpr int64_t kMaxTile = 1024;
+constexpr int64_t kMaxTile = 1024;  // In elements, so that a few buffers fit in the nearest cache.
 // Room for the most operands at the smallest tile.
-constexpr int64_t kStagingFloats = Program::kMaxOperands * (2 * kGranule + kMaxLanes);
+constexpr int64_t kStagingFloats = VectorProgram::kMaxOperands * (2 * kGranule + kMaxLanes);
 
 // An input, as the program is to see it.
 struct Source {
@@ -40,7 +40,7 @@ struct Sink {
 // passes through a buffer that stays in the first-level cache, and so does the ragged end of the range.
 class TileWalker {
  public:
-  TileWalker(const Program& program, std::span<const Source> sources, std::span<const Sink> sinks)
+  TileWalker(const VectorProgram& program, std::span<const Source> sources, std::span<const Sink> sinks)
       : frame_(program), sources_(sources), sinks_(sinks), tile_(kMaxTile) {
     while ((std::ssize(sources) + std::ssize(sinks)) * BufferSize() > kStagingFloats) tile_ /= 2;
   }
@@ -122,7 +122,7 @@ class TileWalker {
     }
   }
 
-  Program::Frame frame_;
+  VectorProgram::Frame frame_;
   std::span<const Source> sources_;
   std::span<const Sink> sinks_;
   int64_t tile_;
@@ -151,7 +151,7 @@ std::vector<std::vector<int>> InputsOfOutputs(const Graph& graph, const Cluster&
 
 class ElementwiseKernel final : public Kernel {
  public:
-  ElementwiseKernel(const Graph& graph, const Cluster& cluster, Program program)
+  ElementwiseKernel(const Graph& graph, const Cluster& cluster, VectorProgram program)
       : program_(std::move(program)), shape_(graph.type(cluster.outputs[0]).shape) {
     for (Edge output : cluster.outputs) dtypes_.push_back(graph.type(output).dtype);
     const auto is_static = [&](Edge edge) { return graph.type(edge).shape.is_static(); };
@@ -238,7 +238,7 @@ class ElementwiseKernel final : public Kernel {
     return absl::OkStatus();
   }
 
-  Program program_;
+  VectorProgram program_;
   std::vector<DType> dtypes_;
   Shape shape_;  // Of the outputs when all is static. Otherwise ones, which give the least rank.
   std::vector<std::vector<int>> inputs_of_outputs_;
@@ -249,14 +249,14 @@ class ElementwiseKernel final : public Kernel {
 
 void ClaimElementwise(Claims& claims) {
   const Graph& graph = claims.graph();
-  const auto takes = [&](const Node& node) { return Program::Takes(graph, node); };
+  const auto takes = [&](const Node& node) { return VectorProgram::Takes(graph, node); };
   // A smaller value is computed once on its own, rather than at every position that it is broadcast to.
   const auto joins = [](const Node& a, const Node& b) { return a.outputs[0].shape == b.outputs[0].shape; };
-  for (std::vector<int>& nodes : FindGroups(claims, {takes, joins, Program::kMaxNodes})) {
+  for (std::vector<int>& nodes : FindGroups(claims, {takes, joins, VectorProgram::kMaxNodes})) {
     Cluster cluster{.nodes = std::move(nodes), .label = "elementwise"};
     cluster.outputs = claims.OutputsOf(cluster.nodes);
     if (cluster.outputs.empty()) continue;
-    Program program(graph, cluster.nodes, cluster.outputs);
+    VectorProgram program(graph, cluster.nodes, cluster.outputs);
     cluster.inputs = program.inputs();
     const int64_t size = std::max<int64_t>(graph.type(cluster.outputs[0]).shape.num_elements(), 0);
     cluster.flops = static_cast<double>(size) * static_cast<double>(cluster.nodes.size());

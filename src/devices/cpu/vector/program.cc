@@ -57,7 +57,7 @@ std::optional<Operation> Translate(const Graph& graph, const Node& node) {
 class ProgramCompiler {
  public:
   ProgramCompiler(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs,
-                  Program& program)
+                  VectorProgram& program)
       : program_(program) {
     std::vector<Operation> operations;
     for (int id : nodes) {
@@ -158,20 +158,20 @@ class ProgramCompiler {
         {opcode, static_cast<uint8_t>(std::max(a, 0)), static_cast<uint8_t>(std::max(b, 0))});
   }
 
-  Program& program_;
+  VectorProgram& program_;
   std::vector<Value> values_;
   Value* accumulator_ = nullptr;
   int first_temporary_ = 0;
   std::vector<int> spare_;
 };
 
-bool Program::Takes(const Graph& graph, const Node& node) { return Translate(graph, node).has_value(); }
+bool VectorProgram::Takes(const Graph& graph, const Node& node) { return Translate(graph, node).has_value(); }
 
-Program::Program(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs) {
+VectorProgram::VectorProgram(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs) {
   const ProgramCompiler compiler(graph, nodes, outputs, *this);
 }
 
-Program::Frame::Frame(const Program& program) : code_(program.code_) {
+VectorProgram::Frame::Frame(const VectorProgram& program) : code_(program.code_) {
   size_t index = program.inputs_.size() + program.written_at_.size();
   for (const Constant& constant : program.constants_) Bind(index++, Operand::Splat(constant.lanes.data()));
   for (int64_t temporary = 0; temporary < program.temporary_count_; ++temporary) {

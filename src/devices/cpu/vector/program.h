@@ -13,7 +13,7 @@
 namespace runnel::cpu {
 
 // Every value is a float to a program: its caller widens the inputs, and narrows outputs that are bool.
-class Program {
+class VectorProgram {
  public:
   static constexpr int kMaxNodes = 48;
   // Each node reads three values at most, and gives one.
@@ -24,7 +24,7 @@ class Program {
   static bool Takes(const Graph& graph, const Node& node);
 
   // `nodes` are in the graph's order, and `outputs` are among their values.
-  Program(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs);
+  VectorProgram(const Graph& graph, std::span<const int> nodes, std::span<const Edge> outputs);
 
   // What it reads from other nodes, but for constants of one element, which it holds.
   const std::vector<Edge>& inputs() const { return inputs_; }
@@ -36,7 +36,7 @@ class Program {
   // One thread's operands: the inputs, then the outputs. Bind each of them before running.
   class Frame {
    public:
-    explicit Frame(const Program& program);
+    explicit Frame(const VectorProgram& program);
     Frame(const Frame&) = delete;
     Frame& operator=(const Frame&) = delete;
 
@@ -57,8 +57,8 @@ class Program {
 
   std::vector<Instruction> code_;
   std::vector<Edge> inputs_;
-  std::vector<Constant>
-      constants_;  // Their operands follow the outputs', and the temporaries' follow theirs.
+  // Their operands follow the outputs', and the temporaries' follow theirs.
+  std::vector<Constant> constants_;
   int temporary_count_ = 0;
   std::vector<int> last_read_;
   std::vector<int> written_at_;

@@ -10,7 +10,7 @@
 namespace runnel::cpu {
 namespace {
 
-constexpr double kNanosecondsToRead = 0.08;
+constexpr double kNanosecondsToRead = 0.08;  // One float, from the second-level cache.
 
 // Neighbouring axes that are reduced together, in a tensor seen as [outer, length, inner].
 struct Extent {

@@ -45,8 +45,8 @@ class Weights {
   absl::StatusOr<Checkpoint> checkpoint_;
   VariableBindings bindings_;
   std::optional<Saver> saver_to_run_;
-  std::set<std::string>
-      named_in_functions_;  // Variables that any request may use without a node of the graph.
+  // Variables that any request may use without a node of the graph.
+  std::set<std::string> named_in_functions_;
   std::set<std::string> restored_;
 };
 

@@ -1,4 +1,6 @@
 // Sparse tensors kept in the session under int64 handles, so that TensorFlow 1's queues can batch them.
+#include "ops/array/sparse/tensors_map.h"
+
 #include <mutex>
 #include <unordered_map>
 
@@ -6,13 +8,9 @@
 #include "core/object.h"
 #include "graph/define.h"
 #include "ops/array/parts.h"
-#include "ops/array/rules.h"
 
 namespace runnel {
 namespace {
-
-// Each entry is a vector of the three variants that SerializeSparse makes.
-constexpr int64_t kStoredParts = 3;
 
 struct SparseStore final : Object {
   static constexpr std::string_view kKind = "a map of sparse tensors";
@@ -70,29 +68,11 @@ struct TakeSparseOp {
   }
 };
 
-Attrs StoreOf(const SourceNode& node) {
-  const std::string& shared = node.String("shared_name");
-  return {{"store", Cat(node.String("container"), '/', shared.empty() ? node.name() : shared)}};
-}
-
-Value Store(const SourceNode& node, std::string_view serializer) {
-  const Value packed = node.builder().Lower(serializer, node.inputs(), {{"out_type", DType::kVariant}})[0];
-  return ApplyHost("StoreSparse", {Reshape(packed, {-1, kStoredParts})}, StoreOf(node));
-}
-
 }  // namespace
 
 void RegisterTensorsMapOps(OpRegistry& ops) {
   ops.Private<StoreSparseOp>("StoreSparse", {.effect = Effect::kWrites});
   ops.Private<TakeSparseOp>("TakeSparse", {.effect = Effect::kWrites});
-
-  ops.Lower("AddSparseToTensorsMap",
-            [](SourceNode& node) { return AsScalar(Store(node, "SerializeSparse")); });
-  ops.Lower("AddManySparseToTensorsMap", [](SourceNode& node) { return Store(node, "SerializeManySparse"); });
-  ops.Lower("TakeManySparseFromTensorsMap", [](SourceNode& node) {
-    const Value packed = ApplyHost("TakeSparse", node.inputs(), StoreOf(node));
-    return node.builder().Lower("DeserializeSparse", {packed}, {{"dtype", node.Type("dtype")}});
-  });
 }
 
 }  // namespace runnel

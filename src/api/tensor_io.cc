@@ -1,0 +1,50 @@
+#include "runnel/tensor_io.h"
+
+#include "core/status.h"
+#include "formats/npy.h"
+#include "formats/npy_rows.h"
+
+namespace runnel {
+namespace {
+
+absl::Status AddDraft(std::string_view name, absl::StatusOr<std::unique_ptr<OutputFile>> draft,
+                      std::vector<std::unique_ptr<OutputFile>>& drafts) {
+  if (draft.ok()) drafts.push_back(*std::move(draft));
+  return Within(name, draft.ok() ? absl::OkStatus() : draft.status());
+}
+
+}  // namespace
+
+absl::Status WriteNpyFiles(std::span<const std::string> paths, const NamedTensors& tensors) {
+  if (paths.size() != tensors.size())
+    return Invalid("there are ", paths.size(), " paths for ", tensors.size(), " tensors");
+  std::vector<std::unique_ptr<OutputFile>> drafts;
+  for (const auto& [name, tensor] : tensors)
+    RETURN_IF_ERROR(AddDraft(name, DraftNpy(paths[drafts.size()], tensor), drafts));
+  return OutputFile::CommitTogether(drafts);
+}
+
+NpyWriter::NpyWriter(std::span<const std::string> paths, std::vector<TensorInfo> outputs)
+    : outputs_(std::move(outputs)) {
+  outputs_.resize(paths.size());
+  for (const std::string& path : paths) files_.push_back(std::make_unique<NpyRows>(path));
+}
+
+NpyWriter::~NpyWriter() = default;
+
+absl::Status NpyWriter::Append(std::span<const Tensor> batch) {
+  if (batch.size() != files_.size())
+    return Invalid("there are ", batch.size(), " tensors for ", files_.size(), " files");
+  for (size_t i = 0; i < files_.size(); ++i)
+    RETURN_IF_ERROR(Within(outputs_[i].name, files_[i]->Append(batch[i])));
+  return absl::OkStatus();
+}
+
+absl::Status NpyWriter::Commit() {
+  std::vector<std::unique_ptr<OutputFile>> drafts;
+  for (const TensorInfo& output : outputs_)
+    RETURN_IF_ERROR(AddDraft(output.name, files_[drafts.size()]->Finish(output.dtype, output.shape), drafts));
+  return OutputFile::CommitTogether(drafts);
+}
+
+}  // namespace runnel

@@ -1,0 +1,53 @@
+// Lowerings onto the ops of ops/random/streams.cc.
+#include "frontends/tensorflow/lowerings/random/streams.h"
+
+#include "frontends/tensorflow/lowerings/families.h"
+#include "ops/random/streams.h"
+
+namespace runnel {
+namespace {
+
+Value AlgorithmConst(Builder& builder) { return IntScalar(builder, kPhilox, DType::kInt32); }
+
+Values LowerKeyAndCounter(SourceNode& node) {
+  Builder& builder = node.builder();
+  const Values parts = Split(ApplyHost("SeedRandomStream", node.inputs()), 0, 2, IntsConst(builder, {2, 1}));
+  Values outputs = {parts[1], parts[0], AlgorithmConst(builder)};
+  outputs.resize(node.output_dtypes().size());
+  return outputs;
+}
+
+Value SkipGenerator(const SourceNode& node) {
+  return StreamOf(node, Source::kGenerator,
+                  [&] { return Cast(node.input(2), DType::kInt64) * kBlocksPerOutput; });
+}
+
+}  // namespace
+
+Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> blocks) {
+  if (source == Source::kSeed) return ApplyHost("SeedRandomStream", {node.input("seed")});
+  if (source == Source::kKey) {
+    return ApplyHost("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
+  }
+  if (source == Source::kNode) {
+    return ApplyHost("NodeRandomStream", {blocks()},
+                     {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
+  }
+  // This one op is from before there was a choice.
+  const Value algorithm =
+      node.op() == "StatefulStandardNormal" ? AlgorithmConst(node.builder()) : node.input(1);
+  return ApplyHost("GeneratorRandomStream", {node.input(0), algorithm, blocks()});
+}
+
+void AddStreamsLowerings(Lowerings& ops) {
+  ops.Lower("StatelessRandomGetKeyCounter", LowerKeyAndCounter);
+  ops.Lower("StatelessRandomGetKeyCounterAlg", LowerKeyAndCounter);
+  ops.Lower("StatelessRandomGetAlg", [](SourceNode& node) { return AlgorithmConst(node.builder()); });
+  ops.Lower("RngReadAndSkip", [](SourceNode& node) { return Cast(SkipGenerator(node), DType::kInt64); });
+  ops.Lower("RngSkip", [](SourceNode& node) {
+    SkipGenerator(node);
+    return Values{};
+  });
+}
+
+}  // namespace runnel

@@ -1,0 +1,13 @@
+// What fourier.cc shares with the lowerings that build its ops.
+#pragma once
+
+#include "graph/define.h"
+
+namespace runnel {
+
+inline constexpr int64_t kWholeAxis = -1;
+
+// Transforms the first `length` elements along an axis; for "real_inverse", the bins of as many.
+Value Fourier(std::string_view kind, Value x, int64_t axis, int64_t length = kWholeAxis);
+
+}  // namespace runnel
