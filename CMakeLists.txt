@@ -30,7 +30,9 @@ add_library(runnel_settings INTERFACE)
 target_include_directories(runnel_settings INTERFACE include src)
 target_compile_definitions(runnel_settings INTERFACE
   # Highway's kernels are built for AVX-512, AVX2, NEON and one portable fallback.
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
+  # With Highway's forced inlining, clang takes a quarter of an hour to add the sanitizers' checks to one file.
+  "$<$<CONFIG:Sanitized>:always_inline=unused;flatten=unused>")
 target_compile_options(runnel_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -fno-math-errno -fno-semantic-interposition
   # A graph's product and sum round separately. Kernels that may fuse them say so.
@@ -49,12 +51,17 @@ list(FILTER library_sources EXCLUDE REGEX src/distributed/mpi/)
 add_library(runnel_objects OBJECT ${library_sources})
 target_link_libraries(runnel_objects PUBLIC runnel_settings runnel_protos runnel_dependencies)
 runnel_unite(runnel_objects)
+target_precompile_headers(runnel_objects PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <mutex> <numeric>
+  <set> <thread> <absl/strings/str_format.h> <absl/strings/str_join.h> <absl/strings/str_split.h> <tsl/robin_map.h>
+  include/runnel/extend/device.h include/runnel/extend/status.h)
 # Eigen's decompositions would take a seventh of the build at -O2, and their inner products are vectorised by hand.
 # Lowerings run once for each node, and only call the builder.
-foreach(unit ops_linalg frontends_tensorflow_lowerings)
-  set_source_files_properties(${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src_${unit}_cxx.cxx
-    PROPERTIES COMPILE_OPTIONS -O1)
-endforeach()
+set(unit ${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src)
+set_source_files_properties(${unit}_ops_linalg_cxx.cxx ${unit}_frontends_tensorflow_lowerings_cxx.cxx
+  PROPERTIES COMPILE_OPTIONS -O1)
+# GCC merges the identical code of two InlinedVector types there, and then checks one against the other's size.
+set_source_files_properties(${unit}_devices_cpu_vector_cxx.cxx
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)
 # Exp is a long chain of dependent instructions. These make GCC interleave those of several vectors.
 set_source_files_properties(src/devices/cpu/vector/rows.cc
   PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

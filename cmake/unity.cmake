@@ -7,10 +7,7 @@ function(runnel_unite target)
     get_filename_component(source ${source} ABSOLUTE)
     # Highway includes such a file again for each instruction set.
     file(STRINGS ${source} is_multiplied REGEX "hwy/foreach_target.h")
-    if(is_multiplied)
-      # With Highway's forced inlining, clang takes a quarter of an hour to add the sanitizers' checks to one file.
-      set_source_files_properties(${source} PROPERTIES COMPILE_DEFINITIONS "$<$<CONFIG:Sanitized>:always_inline=unused;flatten=unused>")
-    else()
+    if(NOT is_multiplied)
       get_filename_component(folder ${source} DIRECTORY)
       file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
       # Lowerings are many small files.

@@ -33,6 +33,7 @@ std::vector<Replacement> FindComposites(const Graph& graph, FunctionRef<bool(OpI
       // All its values have the input's shape, and a plain Shape of that leaves the input free to be fused.
       Node of_input = graph.nodes[id];
       of_input.inputs = match->inputs;
+      of_input.outputs.clear();
       found.push_back({{id}, {{id, 0}}, std::move(of_input)});
     }
   };
