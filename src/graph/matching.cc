@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtypes.h"
 #include "core/hash_map.h"
 #include "core/shapes.h"
 
@@ -151,6 +152,12 @@ std::optional<Axes> PermutationOf(const Graph& graph, const Node& transpose) {
   // The op has checked that it is a permutation.
   for (int64_t& axis : order) axis += axis < 0 ? rank : 0;
   return order;
+}
+
+bool SumsNarrowFactors(const op::MatMul& product, DType factors) {
+  if (product.accumulator == DType::kFloat32) return kHalves.contains(factors);
+  return product.accumulator == DType::kInt32 &&
+         (DType::kInt8 | DType::kUInt8 | DType::kInt16).contains(factors);
 }
 
 bool HasConstantWeights(const Graph& graph, const Node& product) {

@@ -97,6 +97,8 @@ constexpr const char* kWords<ScatterKind> = "set add mul div max min";
 template <>
 constexpr const char* kWords<PoolKind> = "max average";
 template <>
+constexpr const char* kWords<SolveKind> = "general lower upper tridiagonal";
+template <>
 constexpr const char* kWords<op::Activation::Kind> = "sigmoid tanh erf erfc leaky_relu swish hard_swish gelu";
 template <>
 constexpr const char* kWords<op::Activation::Function> = "clamp leak sigmoid tanh erf erfc";

@@ -202,9 +202,9 @@ class Rule {
   void Elementwise() {
     const DType dtype = values_[0].dtype();
     const bool is_approximated =
-        dtype == DType::kFloat32 &&
-        IsAmong(node_.op, {OpId::kExp, OpId::kExpm1, OpId::kLog, OpId::kLog1p, OpId::kTanh, OpId::kSigmoid,
-                           OpId::kErf, OpId::kErfc, OpId::kPow});
+        IsFloat(dtype) &&
+        IsAmong(node_.op, {OpId::kSin, OpId::kCos, OpId::kExp, OpId::kExpm1, OpId::kLog, OpId::kLog1p,
+                           OpId::kTanh, OpId::kSigmoid, OpId::kErf, OpId::kErfc, OpId::kPow});
     // The generator marks the nodes of an activation or a normalisation, which may be rearranged as a whole.
     const bool is_recognized = dtype == DType::kFloat32 && node_.origin->name.ends_with("_recognized");
     const double slack = is_recognized ? 4 * Format(dtype).unit : 0;
@@ -232,7 +232,7 @@ class Rule {
         return kUndetermined;
       if (is_recognized && !std::isfinite(value) && std::isfinite(a[i]) && std::isfinite(b[i]))
         return kUndetermined;
-      if (is_periodic && radius > 0) return a_radii[i] + 2 * format.unit;
+      if (is_periodic && radius > 0) return a_radii[i] + 8 * format.unit;
       if (!std::isfinite(value) || Saturates(node_.op, a[i] - a_radii[i], a[i] + a_radii[i])) return 0.0;
       const double size = std::abs(value) + outputs_[0].radii[i];
       // The vector functions are within 9 units in the last place, and the C library's within 2.

@@ -10,13 +10,13 @@ import functools
 import re
 import sys
 
-from sweep import Sweep, np, tf  # isort: skip
+from sweep import REALISTIC, Sweep, np, tf  # isort: skip
 
 import keras
 from keras import layers
 
 rng = np.random.default_rng(0)
-BATCH = 3
+BATCH = 192 if REALISTIC else 3
 # Base classes, and wrappers of other frameworks' models.
 NOT_EXPORTED = {"Layer", "Wrapper", "InputLayer", "FlaxLayer", "JaxLayer", "TorchModuleWrapper"}
 # The smallest member of each family, and the least image size that it takes.
@@ -47,7 +47,7 @@ def integers(*shape, high=9):
 
 
 def strings(*rows):
-    return np.array([[word.encode() for word in row] for row in rows], dtype=object)
+    return np.array([[word.encode() for word in row] for row in rows] * (BATCH // len(rows)), dtype=object)
 
 
 class Case:
@@ -81,7 +81,8 @@ def randomize(layer):
 class Application(Case):
     def __init__(self, name, size):
         # A random network amplifies rounding errors with every layer.
-        super().__init__(None, floats(size, size, 3, low=0, high=255), tolerance=1e-3)
+        images = rng.uniform(0, 255, (1, 224, 224, 3) if REALISTIC else (BATCH, size, size, 3)).astype(np.float32)
+        super().__init__(None, images, tolerance=1e-3)
         self.name = name
 
     def prepare(self):
@@ -95,7 +96,8 @@ class Application(Case):
                 layer.beta.assign_add(np.ones(layer.beta.shape, np.float32))  # Centred rectifiers make a deep network chaotic.
             elif isinstance(layer, layers.Dropout):
                 layer.rate = 0.0
-        self.layer(np.concatenate([self.inputs[0], *(floats(*shape, low=0, high=255) for _ in range(3))]), training=True)
+        others = rng.uniform(0, 255, (3 * len(self.inputs[0]), *shape)).astype(np.float32)
+        self.layer(np.concatenate([self.inputs[0], others]), training=True)
 
 
 def core_layers():
@@ -304,7 +306,7 @@ def export(case, folder):
     serve = archive.add_endpoint("serving_default", lambda *xs: {f"y{i}": y for i, y in enumerate(tf.nest.flatten(case(*xs)))}, specs)
     archive.write_out(str(folder), verbose=False)
     outputs = {key: y.numpy() for key, y in serve(*case.inputs).items()}
-    if isinstance(case, Application):
+    if isinstance(case, Application) and not REALISTIC:
         assert outputs["y0"].std(axis=0).mean() > 0.01 * np.abs(outputs["y0"]).mean(), "the answer hardly depends on the image"
     return {spec.name: x for spec, x in zip(specs, case.inputs)}, outputs, case.tolerance
 

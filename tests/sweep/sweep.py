@@ -11,7 +11,9 @@ sys.path.insert(0, str(pathlib.Path(__file__).parents[1] / "conformance"))
 
 from reference import encode, np, tf
 
-__all__ = ["Sweep", "np", "tf"]
+__all__ = ["REALISTIC", "Sweep", "np", "tf"]
+
+REALISTIC = "--realistic" in sys.argv  # The sweeps size their models as they are imported.
 
 
 class Sweep:
@@ -19,6 +21,7 @@ class Sweep:
         parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
         parser.add_argument("folder", type=pathlib.Path, metavar="DIR")
         parser.add_argument("-k", default="", metavar="REGEX", help="only cases whose name matches")
+        parser.add_argument("--realistic", action="store_true", help="sizes that are worth timing")
         options = parser.parse_args()
         self.folder, self.pattern, self.status = options.folder, options.k, 0
         self.folder.mkdir(parents=True, exist_ok=True)

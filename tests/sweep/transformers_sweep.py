@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import sys
 
-from sweep import Sweep, np, tf  # isort: skip
+from sweep import REALISTIC, Sweep, np, tf  # isort: skip
 
 import tf_keras
 import transformers as hf
@@ -102,6 +102,32 @@ MODELS = {
 }
 
 
+# The sizes of a small model in use, by the names that the configurations have for them.
+ENLARGED = dict.fromkeys(["hidden_size", "d_model", "n_embd", "emb_dim"], 256)
+ENLARGED |= dict.fromkeys(["intermediate_size", "hidden_dim", "d_ff", "d_inner", "ffn_dim", "encoder_ffn_dim", "decoder_ffn_dim"], 1024)
+ENLARGED |= {"initializer_range": 0.05, "init_std": 0.05, "d_kv": 64, "embedding_size": 256, "intra_bottleneck_size": 128}
+ENLARGED |= {"image_size": 128, "embed_dim": 96, "hidden_sizes": [96, 192], "conv_dim": (128, 128), "conv_channels": 256}
+ENLARGED |= {"attention_window": 32, "max_source_positions": 160}
+# How many times longer each input becomes, along each axis.
+STRETCHES = {"input_ids": (1, 8), "input_values": (1, 16), "pixel_values": (1, 1, 4, 4)}
+
+
+def enlarged_settings(settings):
+    return {key: enlarged_settings(value) if isinstance(value, dict) else ENLARGED.get(key, value) for key, value in settings.items()}
+
+
+def enlarged(entry):
+    feeds = dict(entry.feeds)
+    for key, x in entry.feeds.items():
+        if key == "input_features":
+            feeds[key] = np.tile(x, (1, 1, 16) if x.shape[1] < x.shape[2] else (1, 16, 1))
+        elif key == "attention_mask":
+            feeds[key] = x.repeat(8 if "input_ids" in feeds else 16, axis=1)
+        for axis, count in enumerate(STRETCHES.get(key, ())):
+            feeds[key] = feeds[key].repeat(count, axis)
+    return dataclasses.replace(entry, settings=enlarged_settings(entry.settings), feeds=feeds)
+
+
 def export(entry, folder):
     model_class = getattr(hf, f"TF{entry.kind}")
     model = model_class(model_class.config_class(**entry.settings))
@@ -129,7 +155,7 @@ def main():
     sweep = Sweep(__doc__)
     tf_keras.utils.set_random_seed(0)
     for name, entry in MODELS.items():
-        sweep.add("transformers", name, functools.partial(export, entry))
+        sweep.add("transformers", name, functools.partial(export, enlarged(entry) if REALISTIC else entry))
     return sweep.status
 
 

@@ -41,6 +41,7 @@ class RUNNEL_API NodeGroup {
  public:
   explicit NodeGroup(const UseIndex& uses) : uses_(&uses) {}
 
+  const UseIndex& uses() const { return *uses_; }
   const Graph& graph() const { return uses_->graph(); }
   const Node& node(int id) const { return uses_->node(id); }
   const Shape& shape(Edge edge) const { return graph().type(edge).shape; }
@@ -93,5 +94,8 @@ RUNNEL_API std::optional<Axes> PermutationOf(const Graph& graph, const Node& tra
 
 // Whether a MatMul is a dense layer: plain rows times one constant matrix.
 RUNNEL_API bool HasConstantWeights(const Graph& graph, const Node& product);
+// Whether it sums 16-bit floats as float32, or integers that fit int16 as int32. With a constant matrix of
+// those, it stays narrow even after the pass "widen".
+RUNNEL_API bool SumsNarrowFactors(const op::MatMul& product, DType factors);
 
 }  // namespace runnel

@@ -73,6 +73,7 @@ inline constexpr OpTraits kDivision = {
     .widens = true, .elementwise = true, .numeric = true, .failure = Failure::kOnIntegers};
 inline constexpr OpTraits kExactElementwise = {
     .elementwise = true, .numeric = true, .failure = Failure::kOnBroadcast};
+inline constexpr OpTraits kDecomposition = {.slow = true};
 inline constexpr OpTraits kComposite = {.composite = true};
 
 inline constexpr OpTraits kDeviceProgram = {.device_only = true};

@@ -74,6 +74,9 @@ using Axes = std::vector<int64_t>;
 // On bool, kMax is "any" and kMin is "all".
 enum class ReduceKind : uint8_t { kSum, kMean, kProd, kMax, kMin, kLogSumExp };
 enum class ScatterKind : uint8_t { kSet, kAdd, kMul, kDiv, kMax, kMin };
+// The middle two read only that triangle. For the last, the matrix's rows are the diagonals above, on and
+// below.
+enum class SolveKind : uint8_t { kGeneral, kLower, kUpper, kTridiagonal };
 enum class PoolKind : uint8_t { kMax, kAverage };
 
 // Lists a struct's fields, by which it is compared and printed.
@@ -260,6 +263,12 @@ struct MaxPoolGrad {
 struct MaxPoolArgmax {
   PoolWindow pool;
   RUNNEL_OP_FIELDS(MaxPoolArgmax, pool)
+};
+
+// Inputs: a and b, whose leading axes broadcast. Gives x with a x = b.
+struct Solve {
+  SolveKind kind;
+  RUNNEL_OP_FIELDS(Solve, kind)
 };
 
 // ---- Shapes and data movement.

@@ -35,10 +35,12 @@ class CpuDevice final : public Device {
     for (int id = 0; id < claims.size(); ++id) {
       if (claims.node(id).op.traits().composite && !claims.is_taken(id)) return claims.Release();
     }
-    cpu::ClaimReductions(claims);
+    cpu::ClaimMagnitudes(claims);
+    cpu::ClaimSegments(claims);
     cpu::ClaimTransposes(claims);
     cpu::ClaimScalars(claims);
     cpu::ClaimElementwise(claims);
+    cpu::ClaimReductions(claims);
     return claims.Release();
   }
 

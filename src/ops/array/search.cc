@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/environment.h"
-#include "core/hash_map.h"
+#include "absl/hash/hash.h"
+#include "core/row_index.h"
 #include "graph/define.h"
 #include "ops/array/parts.h"
 #include "ops/array/rules.h"
@@ -46,17 +46,17 @@ struct WhereOp {
 };
 
 // Numbers `count` keys in the order in which they first appear.
-absl::StatusOr<Tensor> NumberKeys(Context& context, int64_t count,
-                                  FunctionRef<std::string_view(int64_t)> key) {
+template <class Key>
+absl::StatusOr<Tensor> NumberKeys(Context& context, int64_t count, Key key) {
   ASSIGN_OR_RETURN(Tensor ids, context.Allocate(DType::kInt64, {count}));
-  HashMap<std::string_view, int64_t> seen;
+  int64_t* const numbers = ids.mutable_data<int64_t>();
+  RowIndex firsts;
+  RETURN_IF_ERROR(firsts.Reserve(context, count));
   for (int64_t i = 0; i < count; ++i) {
-    if (seen.size() == seen.bucket_count() / 2) {
-      RETURN_IF_ERROR(
-          context.environment().allocator().CheckRoom(4 * seen.bucket_count() * sizeof(*seen.begin())));
-    }
-    ids.mutable_data<int64_t>()[i] =
-        seen.try_emplace(key(i), static_cast<int64_t>(seen.size())).first->second;
+    const auto own = key(i);
+    const int64_t first =
+        firsts.Insert(absl::Hash<decltype(key(i))>()(own), i, [&](int64_t row) { return key(row) == own; });
+    numbers[i] = first == i ? firsts.size() - 1 : numbers[first];
   }
   return ids;
 }
@@ -92,7 +92,11 @@ struct DistinctOp {
   static absl::Status Run(Context& context, const Tensor& x, Tensor& firsts, Tensor& ids, Tensor& counts) {
     RETURN_IF_ERROR(RequireRankAtLeast(x.shape(), 1, "the input"));
     ASSIGN_OR_RETURN(ids, KeysOf(context, x));
-    if (x.dtype() != DType::kString || x.rank() > 1) {
+    if (x.dtype() != DType::kString && x.rank() == 1) {
+      const Tensor keys = std::move(ids);
+      ASSIGN_OR_RETURN(ids,
+                       NumberKeys(context, x.dim(0), [&](int64_t i) { return keys.data<int64_t>()[i]; }));
+    } else if (x.rank() > 1) {
       const Tensor keys = std::move(ids);
       const size_t bytes = SizeOfAxes(x.shape(), 1, x.rank()) * sizeof(int64_t);
       ASSIGN_OR_RETURN(ids, NumberKeys(context, x.dim(0), [&](int64_t i) {

@@ -62,14 +62,14 @@ bool Survives(Candidate& candidate, std::span<const Candidate> chosen, const Cri
   return true;
 }
 
-// The chosen among `count` boxes, best first. Their scores lie `stride` apart.
+// The chosen among `count` boxes, best first.
 absl::StatusOr<std::vector<Candidate>> Suppress(Context& context, const float* scores, int64_t count,
-                                                int64_t stride, const Criteria& criteria, Overlap overlap) {
+                                                const Criteria& criteria, Overlap overlap) {
   if (count > std::numeric_limits<int32_t>::max()) return Invalid(count, " boxes are too many");
   RETURN_IF_ERROR(CheckScratch(context, 2.0 * sizeof(Candidate) * static_cast<double>(count)));
   std::vector<Candidate> passing, chosen;
   for (int32_t i = 0; i < count; ++i) {
-    if (scores[i * stride] > criteria.min_score) passing.push_back({scores[i * stride], i});
+    if (scores[i] > criteria.min_score) passing.push_back({scores[i], i});
   }
   std::priority_queue<Candidate> queue({}, std::move(passing));
   while (!queue.empty() && chosen.size() < criteria.limit) {
@@ -120,7 +120,7 @@ class NonMaxSuppression {
                              : IntersectionOverUnion(table + 4 * a, table + 4 * b);
     };
     ASSIGN_OR_RETURN(const std::vector<Candidate> chosen,
-                     Suppress(context, scores.data<float>(), scores.size(), 1, criteria, overlap));
+                     Suppress(context, scores.data<float>(), scores.size(), criteria, overlap));
 
     const Shape shape = {pads_ ? criteria.limit : std::ssize(chosen)};
     ASSIGN_OR_RETURN(indices, context.Zeros(DType::kInt32, shape));
@@ -216,47 +216,86 @@ struct CombinedNonMaxSuppression {
     for (Tensor& output : outputs)
       std::fill_n(output.mutable_bytes().data(), output.bytes().size(), std::byte{0});
     if (scores.size() == 0) return absl::OkStatus();
-    for (int64_t image = 0; image < scores.dim(0); ++image) {
-      ASSIGN_OR_RETURN(std::vector<Detection> found,
-                       Detect(context, RowOf(boxes, image), RowOf(scores, image), criteria));
-      std::stable_sort(found.begin(), found.end(),
-                       [](const auto& a, const auto& b) { return a.score > b.score; });
-      found.resize(std::min(std::ssize(found), outputs[0].dim(1)));
-      Write(found, image, outputs);
-    }
-    return absl::OkStatus();
+    const int64_t images = scores.dim(0);
+    constexpr double kNanosecondsAScore = 2;
+    const auto detect = [&](int64_t begin, int64_t end) -> absl::Status {
+      for (int64_t image = begin; image < end; ++image) {
+        ASSIGN_OR_RETURN(
+            const std::vector<Detection> found,
+            Detect(context, RowOf(boxes, image), RowOf(scores, image), criteria, outputs[0].dim(1)));
+        Write(found, image, outputs);
+      }
+      return absl::OkStatus();
+    };
+    return ParallelRanges(context, images, kNanosecondsAScore * static_cast<double>(RowOf(scores, 0).size()),
+                          detect);
   }
 
   struct Detection {
     float score = 0;
     int64_t label = 0;
     const float* box = nullptr;
+
+    // Boxes lie in memory in the order of their indices.
+    bool Precedes(const Detection& other) const {
+      return score != other.score ? score > other.score
+                                  : std::pair(label, box) < std::pair(other.label, other.box);
+    }
   };
 
+  // The `count` first candidates that come after `last`, in order.
+  static std::vector<Detection> NextCandidates(const Tensor& boxes, const Tensor& scores, float min_score,
+                                               const Detection* last, int64_t count,
+                                               FunctionRef<bool(int64_t label)> is_open) {
+    const int64_t classes = scores.dim(1), variants = boxes.dim(1);
+    const auto precedes = [](const Detection& a, const Detection& b) { return a.Precedes(b); };
+    const std::span<const float> values = scores.values<float>();
+    std::vector<Detection> best;
+    float bar = min_score;  // A lower score cannot be among them.
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      if (!(values[i] >= bar) || values[i] == min_score) continue;
+      const int64_t label = i % classes;
+      const Detection one{values[i], label, boxes.data<float>() + 4 * (variants == 1 ? i / classes : i)};
+      if ((last != nullptr && !last->Precedes(one)) || !is_open(label)) continue;
+      best.push_back(one);
+      if (std::ssize(best) < 2 * count) continue;
+      std::nth_element(best.begin(), best.begin() + count - 1, best.end(), precedes);
+      best.resize(count);
+      bar = best.back().score;
+    }
+    std::sort(best.begin(), best.end(), precedes);
+    best.resize(std::min(std::ssize(best), count));
+    return best;
+  }
+
+  // Goes through the candidates of all classes together, best first, so it can stop when it has `wanted`.
+  // That is usually within the first few, so they are sorted in batches that grow.
   static absl::StatusOr<std::vector<Detection>> Detect(Context& context, const Tensor& boxes,
-                                                       const Tensor& scores, const Criteria& criteria) {
-    const int64_t count = scores.dim(0), classes = scores.dim(1), variants = boxes.dim(1);
-    const auto box_of = [&](int64_t index, int64_t label) {
-      return boxes.data<float>() + 4 * (index * variants + (variants == 1 ? 0 : label));
-    };
-    const double most = static_cast<double>(classes) * static_cast<double>(std::min(count, criteria.limit));
-    RETURN_IF_ERROR(CheckScratch(context, most * (sizeof(Candidate) + 2 * sizeof(Detection))));
-    std::vector<std::vector<Candidate>> chosen(classes);
-    const auto suppress = [&](int64_t begin, int64_t end) -> absl::Status {
-      for (int64_t label = begin; label < end; ++label) {
-        const auto overlap = [&](int64_t a, int64_t b) {
-          return IntersectionOverUnion(box_of(a, label), box_of(b, label));
+                                                       const Tensor& scores, const Criteria& criteria,
+                                                       int64_t wanted) {
+    constexpr int64_t kGrowth = 8;
+    RETURN_IF_ERROR(
+        CheckScratch(context, sizeof(std::vector<const float*>) * static_cast<double>(scores.dim(1))));
+    std::vector<std::vector<const float*>> chosen(scores.dim(1));
+    const auto is_open = [&](int64_t label) { return std::ssize(chosen[label]) < criteria.limit; };
+    std::vector<Detection> found, batch;
+    for (int64_t count = std::min(2 * wanted, scores.size()); std::ssize(found) < wanted; count *= kGrowth) {
+      RETURN_IF_ERROR(CheckScratch(
+          context, 4.0 * sizeof(Detection) * static_cast<double>(std::min(count, scores.size()))));
+      batch = NextCandidates(boxes, scores, criteria.min_score, batch.empty() ? nullptr : &batch.back(),
+                             count, is_open);
+      for (const Detection& one : batch) {
+        RETURN_IF_ERROR(context.CheckInterrupt());
+        std::vector<const float*>& rivals = chosen[one.label];
+        const auto spares = [&](const float* box) {
+          return IntersectionOverUnion(one.box, box) <= criteria.max_overlap;
         };
-        ASSIGN_OR_RETURN(chosen[label],
-                         Suppress(context, scores.data<float>() + label, count, classes, criteria, overlap));
+        if (!is_open(one.label) || !std::all_of(rivals.rbegin(), rivals.rend(), spares)) continue;
+        rivals.push_back(one.box);
+        found.push_back(one);
+        if (std::ssize(found) == wanted) break;
       }
-      return absl::OkStatus();
-    };
-    RETURN_IF_ERROR(ParallelRanges(context, classes, 10 * static_cast<double>(count), suppress));
-    std::vector<Detection> found;
-    for (int64_t label = 0; label < classes; ++label) {
-      for (const Candidate& one : chosen[label])
-        found.push_back({one.score, label, box_of(one.index, label)});
+      if (std::ssize(batch) < count) break;
     }
     return found;
   }

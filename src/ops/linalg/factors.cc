@@ -94,7 +94,8 @@ struct QrOp {
     const Value dq = backward.cotangent(0) + TimesAdjoint(Split(a, -1, 2, sizes)[1], dr[1]);
     const Value half = LowerHalf(TimesAdjoint(r, dr[0]) - AdjointTimes(dq, q));
     const Value da_times_r = dq + MatMul(q, half + Adjoint(half));
-    backward.Add(0, Concat({Adjoint(Solve("upper", r, Adjoint(da_times_r))), MatMul(q, dr[1])}, -1));
+    backward.Add(0,
+                 Concat({Adjoint(Solve(SolveKind::kUpper, r, Adjoint(da_times_r))), MatMul(q, dr[1])}, -1));
   }
 };
 
@@ -142,7 +143,7 @@ struct EigenOp {
         turns = turns - MatMul(AdjointTimes(v, v), Cast(Real(turns), v.dtype()) * IdentityFor(v));
       middle = middle + Conj(ReciprocalGaps(backward.output(0))) * turns;
     }
-    if (!hermitian) return backward.Add(0, Solve("general", Adjoint(v), TimesAdjoint(middle, v)));
+    if (!hermitian) return backward.Add(0, Solve(SolveKind::kGeneral, Adjoint(v), TimesAdjoint(middle, v)));
     const Value da = MatMul(v, TimesAdjoint(middle, v));
     backward.Add(0, LowerHalf(da + Adjoint(da)));
   }
@@ -231,13 +232,13 @@ struct MatrixLogOp : SquareOp<MatrixLogOp, Logarithm, DType::kComplex128> {};
 
 }  // namespace
 
-Value CholeskyFactor(Value a) { return ApplyHost("Cholesky", {a}); }
+Value CholeskyFactor(Value a) { return Apply(OpId::kCholesky, {a}); }
 Values SingularFactors(Value a) {
   return a.builder().AddHost("Svd", {a}, {{"vectors", true}, {"full", false}});
 }
 
 Value CholeskyGrad(Value factor, Value dfactor) {
-  const Value inverse = Solve("lower", factor, IdentityFor(factor));
+  const Value inverse = Solve(SolveKind::kLower, factor, IdentityFor(factor));
   const Value half = MatMul(AdjointTimes(inverse, LowerHalf(AdjointTimes(factor, dfactor))), inverse);
   return (half + Adjoint(half)) / 2;
 }
@@ -248,7 +249,7 @@ Values Eigen(Value a, bool hermitian, bool vectors, bool real) {
 
 void RegisterFactorOps(OpRegistry& ops) {
   constexpr OpTraits kSlow = {.slow = true};
-  ops.Private<CholeskyOp>("Cholesky", kSlow);
+  ops.Core<CholeskyOp>(OpId::kCholesky);
   ops.Private<LuOp>("Lu", kSlow);
   ops.Private<QrOp>("Qr", kSlow);
   ops.Private<EigenOp>("Eigen", kSlow);

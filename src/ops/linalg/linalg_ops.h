@@ -21,9 +21,8 @@ absl::Status ForEachMatrix(Context& context, Inputs inputs, Outputs outputs,
 
 // ---- Building blocks. Ranks must be known.
 
-// x with a x = b. Attribute "kind" is "general"; "lower" or "upper" to read only that triangle of a; or
-// "tridiagonal", where a's rows are the diagonals above, on and below the main one.
-Value Solve(std::string_view kind, Value a, Value b);
+// x with a x = b.
+Value Solve(SolveKind kind, Value a, Value b);
 Value Inverse(Value a);
 Value CholeskyFactor(Value a);
 // The singular values in a's dtype, then u and v.

@@ -52,13 +52,13 @@ absl::Status SolveTridiagonal(Given given, Results results) {
 }
 
 struct SolveOp {
-  enum Kind : uint8_t { kGeneral, kLower, kUpper, kTridiagonal };
-  Kind kind;
+  using enum SolveKind;
+  SolveKind kind;
 
   static SolveOp Parse(NodeSpec& node) {
     node.Expect(0, kPrecise);
     node.ExpectSame(1, 0);
-    return {static_cast<Kind>(node.Choice("kind", {"general", "lower", "upper", "tridiagonal"}))};
+    return {node.As<op::Solve>().kind};
   }
 
   absl::StatusOr<Shape> Infer(const Shape& a, const Shape& b) const {
@@ -75,13 +75,14 @@ struct SolveOp {
 
   absl::Status Run(Context& context, const Tensor& a, const Tensor& b, Tensor& x) const {
     constexpr std::array kSolvers = {SolveGeneral, SolveLower, SolveUpper, SolveTridiagonal};
-    return ForEachMatrix(context, std::array{a, b}, {&x, 1}, kSolvers[kind]);
+    return ForEachMatrix(context, std::array{a, b}, {&x, 1}, kSolvers[static_cast<int>(kind)]);
   }
 
   static Values TridiagonalGrad(Value diagonals, Value x, Value dy) {
     const Values rows = Split(Conj(diagonals), -2, 3);
-    const Value db = Solve(
-        "tridiagonal", Concat({Shifted(rows[2], -1, true), rows[1], Shifted(rows[0], -1, false)}, -2), dy);
+    const Value db =
+        Solve(SolveKind::kTridiagonal,
+              Concat({Shifted(rows[2], -1, true), rows[1], Shifted(rows[0], -1, false)}, -2), dy);
     Values drows;
     for (const Value neighbours : {Shifted(x, -2, true), x, Shifted(x, -2, false)})
       drows.push_back(Reduce(ReduceKind::kSum, db * Conj(neighbours), {-1}));
@@ -89,7 +90,10 @@ struct SolveOp {
   }
 
   Values DenseGrad(Value a, Value x, Value dy) const {
-    const Value db = Solve(kind == kGeneral ? "general" : kind == kLower ? "upper" : "lower", Adjoint(a), dy);
+    const Value db = Solve(kind == kGeneral ? SolveKind::kGeneral
+                           : kind == kLower ? SolveKind::kUpper
+                                            : SolveKind::kLower,
+                           Adjoint(a), dy);
     const Value da = -TimesAdjoint(db, x);
     return {kind == kGeneral ? da : kind == kLower ? LowerTriangle(da) : UpperTriangle(da), db};
   }
@@ -129,8 +133,8 @@ struct LogDeterminantOp {
 
 }  // namespace
 
-Value Solve(std::string_view kind, Value a, Value b) { return ApplyHost("Solve", {a, b}, {{"kind", kind}}); }
-Value Inverse(Value a) { return Solve("general", a, IdentityFor(a)); }
+Value Solve(SolveKind kind, Value a, Value b) { return Apply(op::Solve{kind}, {a, b}); }
+Value Inverse(Value a) { return Solve(SolveKind::kGeneral, a, IdentityFor(a)); }
 
 Value Shifted(Value x, int axis, bool earlier) {
   axis += x.rank();
@@ -143,7 +147,7 @@ Value Shifted(Value x, int axis, bool earlier) {
 }
 
 void RegisterSolveOps(OpRegistry& ops) {
-  ops.Private<SolveOp>("Solve", {.slow = true});
+  ops.Core<SolveOp>(OpId::kSolve);
   ops.Private<LogDeterminantOp>("LogDeterminant", {.slow = true});
 }
 

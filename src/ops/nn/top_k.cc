@@ -44,6 +44,9 @@ class Selection {
     if (std::ssize(entries_) == Capacity(k_)) Thin();
   }
 
+  // The index of an offer that k others are at least as good as, or -1.
+  int64_t bar_index() const { return has_bar_ ? entries_[k_ - 1].index : -1; }
+
   // Best first. At least k must have been offered.
   std::span<const Entry> Finish() {
     Thin();
@@ -70,8 +73,26 @@ class Selection {
   bool has_bar_ = false;
 };
 
-// The core op TopIndices(x, k) gives the int64 positions of the k largest in each row, largest first; or,
-// with the attribute "smallest", of the smallest.
+// Soon nearly every block has nothing above the bar, which a vector loop can tell.
+template <bool kSmallest, class T>
+void OfferRow(const T* values, int64_t count, Selection& selection) {
+  constexpr int64_t kBlock = 32;
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t end = std::min(first + kBlock, count), bar_index = selection.bar_index();
+    const T bar = values[std::max<int64_t>(bar_index, 0)];
+    const auto loses = [bar](T x) { return kSmallest ? x >= bar : x <= bar; };
+    if (bar_index >= 0 && end - first == kBlock) {
+      int losers = 0;
+      for (int64_t i = 0; i < kBlock; ++i) losers += loses(values[first + i]) ? 1 : 0;
+      if (losers == kBlock) continue;
+    }
+    for (int64_t i = first; i < end; ++i) {
+      if (bar_index < 0 || !loses(values[i]))
+        selection.Offer(kSmallest ? ~SortKey(values[i]) : SortKey(values[i]), i);
+    }
+  }
+}
+
 struct TopIndices {
   bool smallest;
 
@@ -97,7 +118,6 @@ struct TopIndices {
   absl::Status Run(Context& context, const Tensor& x, const Tensor& /*k*/, Tensor& indices) const {
     if (indices.size() == 0) return absl::OkStatus();
     const int64_t columns = x.shape().back(), k = indices.shape().back();
-    const uint64_t flip = smallest ? UINT64_MAX : 0;
     const double row_cost = 2 * static_cast<double>(columns) + 50 * static_cast<double>(k);
     return ParallelRanges(
         context, indices.size() / k, row_cost, [&](int64_t begin, int64_t end) -> absl::Status {
@@ -109,8 +129,8 @@ struct TopIndices {
             RETURN_IF_ERROR(context.CheckInterrupt());
             selection.Reset();
             RETURN_IF_ERROR(Dispatch<kReal>(x.dtype(), [&]<class T>() {
-              const T* values = x.data<T>() + row * columns;
-              for (int64_t i = 0; i < columns; ++i) selection.Offer(SortKey(values[i]) ^ flip, i);
+              (smallest ? OfferRow<true, T> : OfferRow<false, T>)(x.data<T>() + row * columns, columns,
+                                                                  selection);
             }));
             int64_t* to = indices.mutable_data<int64_t>() + row * k;
             for (const Selection::Entry& entry : selection.Finish()) *to++ = entry.index;

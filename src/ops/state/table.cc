@@ -1,10 +1,13 @@
 #include "ops/state/table.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <mutex>
 
+#include "absl/hash/hash.h"
+#include "absl/types/span.h"
 #include "core/elements.h"
-#include "core/environment.h"
 #include "ops/text/hashes.h"
 
 namespace runnel {
@@ -31,12 +34,7 @@ Table::Table(Spec spec)
     : spec_(std::move(spec)),
       key_size_(spec_.key_shape.num_elements()),
       value_size_(spec_.value_shape.num_elements()),
-      initialized_(spec_.form != Form::kStatic) {
-  std::string scratch;
-  for (const Tensor& key : {spec_.empty_key, spec_.deleted_key}) {
-    if (key.has_value()) reserved_.emplace_back(KeyAt(key, 0, scratch));
-  }
-}
+      initialized_(spec_.form != Form::kStatic) {}
 
 bool Table::initialized() const {
   std::shared_lock lock(mutex_);
@@ -45,24 +43,44 @@ bool Table::initialized() const {
 
 int64_t Table::size() const {
   std::shared_lock lock(mutex_);
-  return std::ssize(contents_.rows);
+  return contents_.rows.size();
 }
 
-std::string_view Table::KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const {
-  if (keys.dtype() != DType::kString) {
-    const size_t bytes = key_size_ * ElementSize(keys.dtype());
-    return {keys.data<char>() + index * bytes, bytes};
-  }
-  if (key_size_ == 1) return keys.data<std::string>()[index];
-  scratch.clear();
-  for (const std::string& part : keys.values<std::string>().subspan(index * key_size_, key_size_)) {
-    scratch += Cat(part.size(), ':', part);
-  }
-  return scratch;
+size_t Table::HashOf(const Tensor& keys, int64_t index) const {
+  if (keys.dtype() == DType::kString)
+    return absl::Hash<absl::Span<const std::string>>()(
+        {keys.data<std::string>() + index * key_size_, static_cast<size_t>(key_size_)});
+  const size_t bytes = key_size_ * ElementSize(keys.dtype());
+  return absl::Hash<std::string_view>()({keys.data<char>() + index * bytes, bytes});
 }
 
-bool Table::IsReserved(std::string_view key) const {
-  return std::find(reserved_.begin(), reserved_.end(), key) != reserved_.end();
+bool Table::AreEqual(const Tensor& keys, int64_t index, const Tensor& others, int64_t other) const {
+  if (keys.dtype() == DType::kString) {
+    const std::string* const key = keys.data<std::string>() + index * key_size_;
+    return std::equal(key, key + key_size_, others.data<std::string>() + other * key_size_);
+  }
+  const size_t bytes = key_size_ * ElementSize(keys.dtype());
+  return std::memcmp(keys.data<char>() + index * bytes, others.data<char>() + other * bytes, bytes) == 0;
+}
+
+bool Table::IsReserved(const Tensor& keys, int64_t index) const {
+  const auto is = [&](const Tensor& reserved) {
+    return reserved.has_value() && AreEqual(keys, index, reserved, 0);
+  };
+  return is(spec_.empty_key) || is(spec_.deleted_key);
+}
+
+absl::Status Table::ForEachKey(const Context& context, const Tensor& keys, int64_t count,
+                               const RowIndex& rows, FunctionRef<absl::Status(int64_t, size_t)> visit) const {
+  constexpr int64_t kBatch = 32;  // About as many loads as a core can have in flight.
+  std::array<size_t, kBatch> hashes;
+  for (int64_t first = 0; first < count; first += kBatch) {
+    if (first > 0 && first % kRowsPerPoll == 0) RETURN_IF_ERROR(context.CheckInterrupt());
+    const int64_t size = std::min(kBatch, count - first);
+    for (int64_t i = 0; i < size; ++i) rows.Prefetch(hashes[i] = HashOf(keys, first + i));
+    for (int64_t i = 0; i < size; ++i) RETURN_IF_ERROR(visit(first + i, hashes[i]));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Shape> Table::ValuesShape(const Shape& keys) const {
@@ -84,9 +102,8 @@ absl::StatusOr<int64_t> Table::CountKeys(const Tensor& keys) const {
 }
 
 absl::Status Table::CheckUsable(const Tensor& keys, int64_t count) const {
-  std::string scratch;
-  for (int64_t i = 0; i < count && !reserved_.empty(); ++i) {
-    if (IsReserved(KeyAt(keys, i, scratch))) {
+  for (int64_t i = 0; i < count && spec_.form == Form::kDense; ++i) {
+    if (IsReserved(keys, i)) {
       return Invalid("key ", i, " is the one that marks empty or deleted buckets of table ", spec_.name);
     }
   }
@@ -114,33 +131,31 @@ absl::StatusOr<Tensor> Table::Find(Context& context, const Tensor& keys, const T
   ASSIGN_OR_RETURN(Tensor values, context.Allocate(spec_.value_dtype, shape));
   std::shared_lock lock(mutex_);
   if (!initialized_) return FailedPrecondition("table ", spec_.name, " is used before it is initialized");
-  std::string scratch;
-  for (int64_t i = 0; i < count; ++i) {
-    if (i % kRowsPerPoll == kRowsPerPoll - 1) RETURN_IF_ERROR(context.CheckInterrupt());
-    if (const auto found = contents_.rows.find(KeyAt(keys, i, scratch)); found != contents_.rows.end()) {
-      CopyRow(contents_.values, found->second, values, i, value_size_);
+  RETURN_IF_ERROR(ForEachKey(context, keys, count, contents_.rows, [&](int64_t i, size_t hash) {
+    const int64_t row =
+        contents_.rows.Find(hash, [&](int64_t held) { return AreEqual(keys, i, contents_.keys, held); });
+    if (row != RowIndex::kAbsent) {
+      CopyRow(contents_.values, row, values, i, value_size_);
     } else {
       // A static table reads only the first default, as TensorFlow's does.
       CopyRow(defaults, default_for_each && spec_.form != Form::kStatic ? i : 0, values, i, value_size_);
     }
-  }
+    return absl::OkStatus();
+  }));
   return values;
 }
 
 absl::Status Table::Reserve(Context& context, int64_t count, Contents& contents) const {
-  const int64_t used = std::ssize(contents.rows);
+  const int64_t used = contents.rows.size();
   if (contents.keys.has_value() && used + count <= contents.keys.dim(0)) return absl::OkStatus();
   const int64_t room = std::max(used + count, 2 * used);
   ASSIGN_OR_RETURN(Tensor keys, context.Allocate(spec_.key_dtype, {room, key_size_}));
   ASSIGN_OR_RETURN(Tensor values, context.Allocate(spec_.value_dtype, {room, value_size_}));
-  Reservation slots;
-  RETURN_IF_ERROR(slots.Add(context.environment().allocator(), 4 * room * sizeof(*contents.rows.begin())));
+  RETURN_IF_ERROR(contents.rows.Reserve(context, room));
   if (used > 0) {
     CopyElements(contents.keys, 0, keys, 0, used * key_size_);
     CopyElements(contents.values, 0, values, 0, used * value_size_);
   }
-  contents.rows.reserve(room);
-  contents.slots = std::move(slots);
   contents.keys = std::move(keys);
   contents.values = std::move(values);
   return absl::OkStatus();
@@ -149,23 +164,41 @@ absl::Status Table::Reserve(Context& context, int64_t count, Contents& contents)
 absl::Status Table::Add(Context& context, const Tensor& keys, const Tensor& values, int64_t count,
                         Contents& contents) const {
   RETURN_IF_ERROR(Reserve(context, count, contents));
-  std::string scratch;
-  for (int64_t i = 0; i < count; ++i) {
-    if (i % kRowsPerPoll == kRowsPerPoll - 1) RETURN_IF_ERROR(context.CheckInterrupt());
-    const std::string_view key = KeyAt(keys, i, scratch);
-    if (IsReserved(key)) continue;
-    const auto [entry, is_new] = contents.rows.try_emplace(std::string(key), std::ssize(contents.rows));
-    const int64_t row = entry->second;
-    if (is_new) {
-      CopyRow(keys, i, contents.keys, row, key_size_);
-    } else if (spec_.form == Form::kStatic && !Identical(contents.values.View({}, row), values.View({}, i))) {
+  return ForEachKey(context, keys, count, contents.rows, [&](int64_t i, size_t hash) {
+    if (IsReserved(keys, i)) return absl::OkStatus();
+    const int64_t next = contents.rows.size();
+    const int64_t row =
+        contents.rows.Find(hash, [&](int64_t held) { return AreEqual(keys, i, contents.keys, held); });
+    if (row == RowIndex::kAbsent) {
+      CopyRow(keys, i, contents.keys, next, key_size_);
+      CopyRow(values, i, contents.values, next, value_size_);
+      // Last, since copying a string can fail.
+      contents.rows.Insert(hash, next, [](int64_t) { return false; });
+      return absl::OkStatus();
+    }
+    if (spec_.form == Form::kStatic && !Identical(contents.values.View({}, row), values.View({}, i))) {
       return FailedPrecondition(
           "table ", spec_.name, " is given both ", Summarize(contents.values.View({}, row), 1), " and ",
           Summarize(values.View({}, i), 1), " for the key ", Summarize(keys.View({}, i), 1));
     }
     CopyRow(values, i, contents.values, row, value_size_);
-  }
-  return absl::OkStatus();
+    return absl::OkStatus();
+  });
+}
+
+// A static table never changes, so tensors that nothing else holds can be its own, unless a key repeats.
+absl::StatusOr<bool> Table::Adopt(Context& context, const Tensor& keys, const Tensor& values, int64_t count,
+                                  Contents& contents) const {
+  if (spec_.form != Form::kStatic || !keys.is_exclusive() || !values.is_exclusive()) return false;
+  RowIndex rows;
+  RETURN_IF_ERROR(rows.Reserve(context, count));
+  RETURN_IF_ERROR(ForEachKey(context, keys, count, rows, [&](int64_t i, size_t hash) {
+    rows.Insert(hash, i, [&](int64_t held) { return AreEqual(keys, i, keys, held); });
+    return absl::OkStatus();
+  }));
+  if (rows.size() != count) return false;
+  contents = {std::move(rows), keys, values};
+  return true;
 }
 
 absl::Status Table::Insert(Context& context, const Tensor& keys, const Tensor& values) {
@@ -183,18 +216,20 @@ absl::Status Table::Remove(const Tensor& keys) {
   ASSIGN_OR_RETURN(const int64_t count, CountKeys(keys));
   RETURN_IF_ERROR(CheckUsable(keys, count));
   std::unique_lock lock(mutex_);
-  std::string scratch;
   for (int64_t i = 0; i < count; ++i) {
-    const auto removed = contents_.rows.find(KeyAt(keys, i, scratch));
-    if (removed == contents_.rows.end()) continue;
-    const int64_t gap = removed->second;
-    contents_.rows.erase(removed);
-    const int64_t last = std::ssize(contents_.rows);
+    const size_t hash = HashOf(keys, i);
+    const int64_t gap =
+        contents_.rows.Find(hash, [&](int64_t held) { return AreEqual(keys, i, contents_.keys, held); });
+    if (gap == RowIndex::kAbsent) continue;
+    contents_.rows.Erase(hash, gap);
+    const int64_t last = contents_.rows.size();
     if (gap == last) continue;
     // The last row fills the gap.
     CopyRow(contents_.keys, last, contents_.keys, gap, key_size_);
     CopyRow(contents_.values, last, contents_.values, gap, value_size_);
-    contents_.rows.at(KeyAt(contents_.keys, last, scratch)) = gap;
+    const size_t moved = HashOf(contents_.keys, gap);
+    contents_.rows.Erase(moved, last);
+    contents_.rows.Insert(moved, gap, [](int64_t) { return false; });
   }
   return absl::OkStatus();
 }
@@ -207,12 +242,13 @@ absl::Status Table::Import(Context& context, const Tensor& keys, const Tensor& v
   std::unique_lock lock(mutex_);
   if (spec_.form == Form::kStatic && initialized_) {
     // TensorFlow compares no more than this.
-    if (count == imported_count_ || count == std::ssize(contents_.rows)) return absl::OkStatus();
+    if (count == imported_count_ || count == contents_.rows.size()) return absl::OkStatus();
     return FailedPrecondition("table ", spec_.name, " is initialized with ", count, " keys, but already has ",
                               contents_.rows.size());
   }
   Contents imported;
-  RETURN_IF_ERROR(Add(context, keys, values, count, imported));
+  ASSIGN_OR_RETURN(const bool is_adopted, Adopt(context, keys, values, count, imported));
+  if (!is_adopted) RETURN_IF_ERROR(Add(context, keys, values, count, imported));
   contents_ = std::move(imported);
   initialized_ = true;
   imported_count_ = count;
@@ -224,7 +260,7 @@ absl::Status Table::Export(Context& context, Tensor& keys, Tensor& values) const
   if (!initialized_)
     return absl::AbortedError(Cat("table ", spec_.name, " is exported before it is initialized"));
   if (spec_.form == Form::kDense) return ExportBuckets(context, keys, values);
-  const int64_t count = std::ssize(contents_.rows);
+  const int64_t count = contents_.rows.size();
   ASSIGN_OR_RETURN(keys, context.Allocate(spec_.key_dtype, {count}));
   ASSIGN_OR_RETURN(values, context.Allocate(spec_.value_dtype, Concatenate({count}, spec_.value_shape)));
   if (count == 0) return absl::OkStatus();
@@ -235,7 +271,7 @@ absl::Status Table::Export(Context& context, Tensor& keys, Tensor& values) const
 
 // TensorFlow restores the buckets as they are, so each key must lie where its probing finds it.
 absl::Status Table::ExportBuckets(Context& context, Tensor& keys, Tensor& values) const {
-  const int64_t count = std::ssize(contents_.rows);
+  const int64_t count = contents_.rows.size();
   int64_t buckets = spec_.least_buckets;
   while (buckets < INT64_MAX / 2 && double(count) > double(buckets) * spec_.max_load) buckets *= 2;
   ASSIGN_OR_RETURN(keys, context.Allocate(spec_.key_dtype, {buckets, key_size_}));

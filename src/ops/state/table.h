@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/allocator.h"
-#include "core/hash_map.h"
+#include "core/row_index.h"
 #include "ops/state/resources.h"
 
 namespace runnel {
@@ -58,15 +57,19 @@ class Table : public Destructible {
  private:
   // Each key has a row in the two tensors, which have room to grow.
   struct Contents {
-    HashMap<std::string, int64_t> rows;  // By the bytes of the key.
+    RowIndex rows;
     Tensor keys;
     Tensor values;
-    Reservation slots;  // Of `rows`.
   };
 
-  // The bytes that stand for one of `keys`, which may lie in `scratch`.
-  std::string_view KeyAt(const Tensor& keys, int64_t index, std::string& scratch) const;
-  bool IsReserved(std::string_view key) const;
+  size_t HashOf(const Tensor& keys, int64_t index) const;
+  bool AreEqual(const Tensor& keys, int64_t index, const Tensor& others, int64_t other) const;
+  bool IsReserved(const Tensor& keys, int64_t index) const;
+  // Calls visit(index, hash) for each key, while the slots of the next ones are being fetched.
+  absl::Status ForEachKey(const Context& context, const Tensor& keys, int64_t count, const RowIndex& rows,
+                          FunctionRef<absl::Status(int64_t, size_t)> visit) const;
+  absl::StatusOr<bool> Adopt(Context& context, const Tensor& keys, const Tensor& values, int64_t count,
+                             Contents& contents) const;
   // How many keys the tensor holds, or why it holds none of this table's.
   absl::StatusOr<int64_t> CountKeys(const Tensor& keys) const;
   absl::Status CheckUsable(const Tensor& keys, int64_t count) const;
@@ -80,7 +83,6 @@ class Table : public Destructible {
   const Spec spec_;
   const int64_t key_size_;  // These two are in elements.
   const int64_t value_size_;
-  std::vector<std::string> reserved_;
 
   mutable std::shared_mutex mutex_;
   Contents contents_;

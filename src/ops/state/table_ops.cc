@@ -184,6 +184,7 @@ struct InitializeFromTextFile {
       if (status.ok()) status = ReadField(line, number, value_column, values);
       if (!status.ok()) return Within(Cat("line ", number + 1), status);
     }
+    std::string().swap(text);  // Its memory is then free for the index.
     return table.Import(context, keys, values);
   }
 

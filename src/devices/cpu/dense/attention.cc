@@ -99,7 +99,7 @@ class Attention final : public FastPath {
         Multiply(Product::Of(block, panels, scores, keys.columns));
       }
       for (size_t position = 0; position <= steps->size(); ++position) {
-        if (position == softmax_position_) SoftmaxRows(scores, rows, keys.columns, scores);
+        if (position == softmax_position_) SoftmaxRows({rows, keys.columns}, scores, scores);
         if (position == steps->size()) break;
         const BoundStep& step = (*steps)[position];
         AdjustScores(step.adjustment, step.operand->At<float>(*batch, index, first),

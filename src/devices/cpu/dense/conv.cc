@@ -6,6 +6,7 @@
 #include "core/status.h"
 #include "devices/cpu/dense/bfloat16.h"
 #include "devices/cpu/dense/matchers.h"
+#include "devices/cpu/dense/row_parts.h"
 #include "devices/cpu/dense/tasks.h"
 
 namespace runnel::cpu::dense {
@@ -37,6 +38,14 @@ bool HasTaps(const Fusion& fusion, const Node& conv, int64_t taps) {
   return true;
 }
 
+// Such a Conv is a dense layer on each pixel, which can read the parts where they lie.
+bool IsPointwiseOfParts(const Fusion& fusion, const Node& conv) {
+  const Tensor* filter = fusion.constant(conv.inputs[1]);
+  return filter != nullptr && filter->size() > 0 && HasTaps(fusion, conv, 1) && GroupsOf(fusion, conv) == 1 &&
+         !SlidingWindow(conv.As<op::Conv>()->window).has_explicit_padding() &&
+         fusion.shape(conv.inputs[0]).rank() == filter->rank() && RowParts::IsJoined(fusion, conv.inputs[0]);
+}
+
 // The Conv that alone reads `image`, perhaps through a Pad that it absorbs, or -1.
 int NextConv(const Fusion& fusion, const ConvLayer& layer) {
   const Edge image = layer.output;
@@ -61,16 +70,9 @@ class Convolution final : public FastPath {
     RETURN_IF_ERROR(layer_.epilogue.Prepare(context, inputs, conv->OutputShape(), conv->matrix.rows, output,
                                             conv->epilogue));
     if (!output.has_value()) return absl::OkStatus();
-    float* out = output.mutable_data<float>();
     const bool in_pairs =
         conv->groups == 1 && layer_.filter.is_constant() && MultipliesPairs(context, conv->sweep.channels);
-    // Pairs halve the multiplications, which only the larger tiles better.
-    if (const int side = WinogradTileSide(*conv); side > (in_pairs ? 2 : 0)) {
-      const absl::StatusOr<bool> is_done = RunWinograd(context, *conv, side, images, out);
-      if (!is_done.ok() || *is_done) return is_done.status();
-    }
-    ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, *conv, images, in_pairs));
-    return direct.Run(context, out);
+    return Convolve(context, *conv, images, output.mutable_data<float>(), in_pairs);
   }
 
  private:
@@ -170,7 +172,24 @@ absl::Status DirectConv::Run(const Context& context, float* out) const {
   });
 }
 
+absl::Status Convolve(Context& context, const BoundConv& conv, const Tensor& images, float* out,
+                      bool in_pairs) {
+  // Pairs halve the multiplications, which only the larger tiles better.
+  if (const int side = WinogradTileSide(conv); side > (in_pairs ? 2 : 0)) {
+    const absl::StatusOr<bool> is_done = RunWinograd(context, conv, side, images, out);
+    if (!is_done.ok() || *is_done) return is_done.status();
+  }
+  ASSIGN_OR_RETURN(const DirectConv direct, DirectConv::Prepare(context, conv, images, in_pairs));
+  return direct.Run(context, out);
+}
+
 void ClaimConv(Fusion fusion, WeightCache& cache, int node) {
+  if (IsPointwiseOfParts(fusion, fusion.node(node))) {
+    fusion.Take(node);
+    fusion.AddLabel("conv");
+    fusion.AddProducts(fusion.shape({node, 0}), DimOrUnknown(fusion.shape(fusion.node(node).inputs[1]), -2));
+    return ClaimLinear(fusion, cache, node, /*transposed=*/false);
+  }
   ConvLayer layer = ConvLayer::Match(fusion, cache, node);
   const int input = fusion.AddInput(layer.image);
   std::optional<ConvLayer> expand, project;

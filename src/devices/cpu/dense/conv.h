@@ -60,6 +60,10 @@ class DirectConv {
   Tensor packed_;
 };
 
+// By Winograd's method where that is quicker, and otherwise directly.
+absl::Status Convolve(Context& context, const BoundConv& conv, const Tensor& images, float* out,
+                      bool in_pairs = false);
+
 // Packs the filter with each group's panels after those of the one before, and returns the first group's.
 absl::StatusOr<Panels> PackFilter(Context& context, const BoundConv& conv, Tensor& holder);
 

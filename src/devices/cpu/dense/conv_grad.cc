@@ -4,11 +4,13 @@
 
 #include "core/elements.h"
 #include "core/status.h"
+#include "devices/cpu/dense/conv.h"
 #include "devices/cpu/dense/epilogue_plan.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/dense/window.h"
 #include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/transpose_tile.h"
 
 namespace runnel::cpu::dense {
 namespace {
@@ -107,11 +109,46 @@ class TransposedConv final : public FastPath {
     RETURN_IF_ERROR(
         epilogue_.Prepare(context, inputs, shape, filter.size() / sweep->channels, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
-    return Compute(context, *sweep, filter, dy, *epilogue, output.mutable_data<float>());
+    float* const out = output.mutable_data<float>();
+    return IsPlainConvolution(*sweep) ? ComputeFlipped(context, *sweep, filter, dy, *epilogue, out)
+                                      : Compute(context, *sweep, filter, dy, *epilogue, out);
   }
 
  private:
   using PhaseTaps = std::vector<std::vector<int64_t>>;
+
+  // It follows from the window and the filter alone, so a constant filter is always packed in one way.
+  static bool IsPlainConvolution(const Sweep& sweep) {
+    const auto fits = [](const Axis& axis) {
+      return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.before < axis.taps;
+    };
+    return sweep.rank == 2 && fits(sweep.height()) && fits(sweep.width());
+  }
+
+  // With a stride of 1, it is the convolution of dy with the filter's taps reversed and each transposed.
+  absl::Status ComputeFlipped(Context& context, const Sweep& forward, const Tensor& filter, const Tensor& dy,
+                              const Epilogue& epilogue, float* out) const {
+    const int64_t outputs = dy.shape().back(), channels = forward.channels, taps = forward.taps();
+    Tensor holder;
+    ASSIGN_OR_RETURN(const float* flipped,
+                     filter_.Packed(context, Weights::kFlippedForm, filter.size(), holder, [&](float* to) {
+                       for (int64_t tap = 0; tap < taps; ++tap) {
+                         TransposeTile(filter.data<float>() + tap * channels * outputs, outputs, channels,
+                                       outputs, to + (taps - 1 - tap) * channels * outputs, channels);
+                       }
+                       return absl::OkStatus();
+                     }));
+    Sweep backward = forward;
+    backward.channels = outputs;
+    for (Axis& axis : backward.axes) {
+      std::swap(axis.input, axis.output);
+      axis.before = axis.taps - 1 - axis.before;
+    }
+    return Convolve(
+        context,
+        {&filter_, Matrix::RowMajor(flipped, taps * outputs, channels), backward, 1, channels, epilogue}, dy,
+        out);
+  }
 
   // Each phase is a matrix with the transposes of its taps one below the other. A row of zeros follows.
   absl::Status Pack(const Context& context, const Tensor& filter, const Panels& one_tap,
@@ -284,7 +321,7 @@ void ClaimConvInputGrad(Fusion fusion, WeightCache& cache, int node) {
   for (const int input : {0, 2}) fusion.AddInput(inputs[input]);
   EpiloguePlan epilogue = MatchEpilogue(fusion, output, {.weights = fusion.constant(inputs[1])});
   Weights filter = Weights::Match(fusion, cache, inputs[1], std::move(epilogue.weight_scale),
-                                  Cat("phases of ", window.strides, window.dilations));
+                                  Cat("phases of ", window.strides, window.dilations, window.pads));
   fusion.Commit(output, std::make_unique<TransposedConv>(window, std::move(epilogue), std::move(filter)));
 }
 

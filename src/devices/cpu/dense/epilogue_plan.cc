@@ -42,7 +42,7 @@ absl::Status EpiloguePlan::Prepare(Context& context, std::span<Tensor> inputs, c
   if (fresh.has_value()) {
     output = std::move(fresh);
   } else {
-    ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, shape));
+    ASSIGN_OR_RETURN(output, context.Allocate(dtype, shape));
   }
   return absl::OkStatus();
 }

@@ -30,6 +30,7 @@ struct EpiloguePlan {
   absl::Status Prepare(Context& context, std::span<Tensor> inputs, const Shape& result, int64_t depth,
                        Tensor& output, Epilogue& epilogue) const;
 
+  DType dtype = DType::kFloat32;  // With any other, the plan is empty.
   int64_t columns = Shape::kUnknown;
   std::vector<float> weight_scale;  // A factor for each column, for the weights to absorb; or empty.
   std::vector<ColumnStep> steps;

@@ -65,7 +65,8 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
   strip.b = b.data + b.OffsetOf(panel);
   strip.b_stride = b.StrideOf(panel);
   strip.panel_stride = b.OffsetOf(1);
-  strip.out = product.out + column;
+  const int64_t offset = column * b.tiles->words;
+  strip.out = product.out + offset;
   strip.width = b.WidthOf(panel) * flat.panels;
   strip.partial = false;
 
@@ -86,7 +87,7 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
                     std::min(runs_at_once, runs.count - run)};
       strip.steps = last ? epilogue.steps.At(column) : ColumnSteps();
       strip.bias = last && epilogue.bias ? epilogue.bias + column : nullptr;
-      strip.residual = last && epilogue.residual ? epilogue.residual + column : nullptr;
+      strip.residual = last && epilogue.residual ? epilogue.residual + offset : nullptr;
       strip.bounds = last ? epilogue.nonlinearity.bounds : Bounds();
       if (flat.kernel) {
         RunOneTile(flat.kernel, strip);
@@ -107,8 +108,7 @@ int64_t BlockRows(const Panels& b) {
 
 }  // namespace
 
-Panels Panels::Layout(int64_t depth, int64_t columns) {
-  const TileSet& tiles = Tiles();
+Panels Panels::Layout(int64_t depth, int64_t columns, const TileSet& tiles) {
   const int64_t vectors = tiles.VectorsIn(columns);
   int64_t count = CeilDiv(vectors, tiles.vectors);
   // Panels of three vectors are as fast as those of four, and an even number of them shares out better.
@@ -121,11 +121,12 @@ Panels Panels::Layout(int64_t depth, int64_t columns) {
           .count = count};
 }
 
-Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed) {
+Panels Panels::ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed,
+                          const TileSet& tiles) {
   // Rows that lie far apart crowd each other out of the cache, which matters once they are read again.
   constexpr int64_t kNearStride = 128;
-  Panels panels = Layout(b.rows, b.columns);
-  if (b.column_stride == 1 && b.row_stride > 0 && panels.tiles->Padded(b.columns) == b.columns &&
+  Panels panels = Layout(b.rows, b.columns, tiles);
+  if (b.column_stride == tiles.words && b.row_stride > 0 && tiles.Padded(b.columns) == b.columns &&
       (b.row_stride <= kNearStride || left_rows <= TileSet::kMaxRows)) {
     panels.data = b.data;
     panels.row_stride = b.row_stride;
@@ -215,8 +216,8 @@ Product Product::Of(const Matrix& a, const Panels& b, float* out, int64_t out_st
 }
 
 Product Product::Slice(int64_t begin, int64_t end) const {
-  const int64_t column = begin * b.width;
-  return {a, a_rows, runs, b.Slice(begin, end), out + column, out_rows, epilogue.At(column, column)};
+  const int64_t column = begin * b.width, offset = column * b.tiles->words;
+  return {a, a_rows, runs, b.Slice(begin, end), out + offset, out_rows, epilogue.At(column, offset)};
 }
 
 void MultiplyRows(const Product& product, const RowList& rows) {
@@ -283,7 +284,7 @@ absl::Status Multiply(const Context& context, const Product& product) {
   // layer to layer; ranges of panels spare it reading all the weights, which counts when the rows are few.
   // The wider the vectors, the more rows it takes to hide that reading.
   constexpr int64_t kTasksEach = 8;  // Enough for an idle thread to find one to take over.
-  const int64_t rows_each = product.b.tiles->lanes > 8 ? 90 : 48;
+  const int64_t rows_each = product.b.tiles->lanes * product.b.tiles->words > 8 ? 90 : 48;
   const bool by_rows = rows >= rows_each * threads || rows > product.b.columns || panels < threads;
   int64_t row_parts = CeilDiv(rows, BlockRows(product.b));
   if (by_rows || panels % threads != 0) {

@@ -1,4 +1,4 @@
-// Products of float32 matrices. No size may be zero.
+// Products of matrices, of float32 unless their tiles say otherwise. No size may be zero.
 #pragma once
 
 #include <algorithm>
@@ -25,15 +25,18 @@ struct Panels {
   int64_t row_stride = 0;  // Of a row-major matrix that is read where it lies. Zero for packed panels.
 
   // The layout of a packed matrix, without its data.
-  static Panels Layout(int64_t depth, int64_t columns);
+  static Panels Layout(int64_t depth, int64_t columns, const TileSet& tiles = Tiles());
   // `b` itself where the tiles read it well, and otherwise `b` packed into `space`, of Layout().size()
   // floats.
-  static Panels ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed = false);
+  static Panels ViewOrPack(const Matrix& b, int64_t left_rows, float* space, bool already_packed = false,
+                           const TileSet& tiles = Tiles());
 
-  int64_t size() const { return depth * tiles->Padded(columns); }
+  int64_t size() const { return depth * tiles->Padded(columns) * tiles->words; }
   int64_t WidthOf(int64_t panel) const { return std::min(width, columns - panel * width); }
-  int64_t StrideOf(int64_t panel) const { return row_stride ? row_stride : tiles->Padded(WidthOf(panel)); }
-  int64_t OffsetOf(int64_t panel) const { return panel * width * (row_stride ? 1 : depth); }
+  int64_t StrideOf(int64_t panel) const {
+    return row_stride ? row_stride : tiles->Padded(WidthOf(panel)) * tiles->words;
+  }
+  int64_t OffsetOf(int64_t panel) const { return panel * width * tiles->words * (row_stride ? 1 : depth); }
   // Panels [begin, end) as a matrix of their own.
   Panels Slice(int64_t begin, int64_t end) const;
   // Writes one panel of `b` into the packed matrix at `packed`. `scale` is as for PackedMatrix.

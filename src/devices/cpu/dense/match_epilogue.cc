@@ -236,6 +236,8 @@ bool EpilogueMatcher::MatchActivation(Edge edge) {
 }  // namespace
 
 EpiloguePlan MatchEpilogue(Fusion& fusion, Edge& result, const EpilogueOptions& options) {
+  if (const DType dtype = fusion.graph().type(result).dtype; dtype != DType::kFloat32)
+    return {.dtype = dtype};
   EpilogueMatcher matcher(fusion, result);
   return matcher.Run(options);
 }

@@ -28,12 +28,22 @@ Matrix Strided::MatrixAt(const float* data) const {
   return {data, shape[last - 1], shape[last], strides[last - 1], strides[last]};
 }
 
-bool Strided::is_row_major() const { return strides == Strided(shape, {}).strides; }
+bool Strided::is_row_major(int64_t words) const {
+  const Dims plain = Strided(shape, {}).strides;
+  return std::equal(strides.begin(), strides.end(), plain.begin(),
+                    [&](int64_t a, int64_t b) { return a == b * words; });
+}
+
+Operand Operand::Take(Fusion& fusion, Edge edge, bool transposed) {
+  MatrixLayout layout = fusion.TakeTransposes(edge, transposed);
+  return {fusion.AddInput(edge), std::move(layout)};
+}
 
 std::optional<Strided> Operand::Layout(std::span<const Tensor> inputs) const {
   const Tensor& tensor = inputs[input];
   if (tensor.rank() < 2 || tensor.size() == 0) return std::nullopt;
   Strided layout(tensor.shape(), matrix.order);
+  for (int64_t& stride : layout.strides) stride *= WordsIn(tensor.dtype());
   if (matrix.transposed) {
     const int last = tensor.rank() - 1;
     std::swap(layout.shape[last - 1], layout.shape[last]);

@@ -11,6 +11,8 @@
 
 namespace runnel::cpu::dense {
 
+inline int64_t WordsIn(DType dtype) { return dtype == DType::kFloat64 ? 2 : 1; }
+
 // A tensor's axes in another order. An axis of size 1 has stride 0, and so broadcasts.
 struct Strided {
   // `order` is a permutation of the axes, or empty for their own order.
@@ -20,7 +22,7 @@ struct Strided {
   int64_t OffsetOf(const Shape& batch, int64_t index) const;
   // The last two axes.
   Matrix MatrixAt(const float* data) const;
-  bool is_row_major() const;
+  bool is_row_major(int64_t words) const;
   Shape batch() const { return SubShape(shape, 0, shape.rank() - 2); }
 
   Shape shape;
@@ -29,8 +31,11 @@ struct Strided {
 
 // One of a kernel's inputs, as an operand of a product.
 struct Operand {
+  // Takes the Transposes before `edge`, and adds what they read as an input.
+  static Operand Take(Fusion& fusion, Edge edge, bool transposed);
+
   const float* data(std::span<const Tensor> inputs) const { return inputs[input].data<float>(); }
-  // Nothing unless it is a batch of matrices with elements.
+  // Its strides count words. Nothing unless it is a batch of matrices with elements.
   std::optional<Strided> Layout(std::span<const Tensor> inputs) const;
 
   int input;

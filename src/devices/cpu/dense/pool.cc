@@ -1,4 +1,4 @@
-// Max and average pooling.
+// Max and average pooling, and the gradient of the first.
 #include <algorithm>
 #include <limits>
 
@@ -86,6 +86,38 @@ void PoolLine(const Sweep& shared, bool is_max, bool zeros, int64_t line, const 
   }
 }
 
+// Adds each window's cotangent to its first maximum, for one image. `dx` starts as zeros.
+void SpreadToMaxima(const Sweep& shared, const float* x, const float* dy, float* dx) {
+  const Sweep sweep = shared;  // No store can change a copy.
+  const int64_t channels = sweep.channels;
+  for (int64_t pixel = 0; pixel < sweep.height().output * sweep.width().output; ++pixel, dy += channels) {
+    const Covered ys(sweep.height(), pixel / sweep.width().output),
+        xs(sweep.width(), pixel % sweep.width().output);
+    for (int64_t c = 0; c < channels; c += kLanes) {
+      const int64_t count = channels - c;
+      const auto for_each_input = [&](auto visit) HWY_ATTR {
+        Vector number = hn::Zero(kFloats);
+        for (int64_t y = ys.begin; y < ys.end; ++y) {
+          for (int64_t i = xs.begin; i < xs.end; ++i, number = hn::Add(number, hn::Set(kFloats, 1)))
+            visit((y * sweep.width().input + i) * channels + c, number);
+        }
+      };
+      Vector best = LoadUpTo(x + (ys.begin * sweep.width().input + xs.begin) * channels + c, count);
+      Vector winner = hn::Zero(kFloats);
+      for_each_input([&](int64_t offset, Vector number) HWY_ATTR {
+        const Vector value = LoadUpTo(x + offset, count);
+        winner = hn::IfThenElse(hn::Gt(value, best), number, winner);
+        best = hn::IfThenElse(hn::Gt(value, best), value, best);
+      });
+      const Vector share = LoadUpTo(dy + c, count);
+      for_each_input([&](int64_t offset, Vector number) HWY_ATTR {
+        StoreUpTo(hn::Add(LoadUpTo(dx + offset, count), hn::IfThenElseZero(hn::Eq(winner, number), share)),
+                  dx + offset, count);
+      });
+    }
+  }
+}
+
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -93,6 +125,7 @@ HWY_AFTER_NAMESPACE();
 namespace runnel::cpu::dense {
 
 HWY_EXPORT(PoolLine);
+HWY_EXPORT(SpreadToMaxima);
 
 namespace {
 
@@ -121,7 +154,44 @@ class Pooling final : public FastPath {
   bool is_max_;
 };
 
+class MaxPoolGradient final : public FastPath {
+ public:
+  explicit MaxPoolGradient(const PoolWindow& pool) : window_(pool.window), sizes_(pool.sizes) {}
+
+  absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
+    constexpr int64_t kMostTaps = 1 << 24;  // They are counted in a float.
+    const Tensor &x = inputs[0], &dy = inputs[1];
+    const std::optional<Sweep> sweep = window_.Over(x.shape(), sizes_);
+    if (!sweep || sweep->taps() > kMostTaps || sweep->OutputShape(sweep->channels) != dy.shape())
+      return absl::OkStatus();
+    ASSIGN_OR_RETURN(output, context.Allocate(DType::kFloat32, x.shape()));
+    const int threads = ThreadsFor(
+        context, 2 * kFlopsPerLoad * static_cast<double>(dy.size()) * static_cast<double>(sweep->taps()));
+    // Windows overlap, so one thread takes a whole image.
+    return RunTasks(context, threads, sweep->batch, [&](int64_t image) {
+      const int64_t size = x.size() / sweep->batch;
+      float* const dx = output.mutable_data<float>() + image * size;
+      std::fill_n(dx, size, 0.0F);
+      HWY_DYNAMIC_DISPATCH(SpreadToMaxima)
+      (*sweep, x.data<float>() + image * size, dy.data<float>() + image * (dy.size() / sweep->batch), dx);
+    });
+  }
+
+ private:
+  SlidingWindow window_;
+  std::vector<int64_t> sizes_;
+};
+
 }  // namespace
+
+void ClaimMaxPoolGrad(Fusion fusion, int node) {
+  const PoolWindow& pool = fusion.node(node).As<op::MaxPoolGrad>()->pool;
+  if (pool.sizes.size() > 2) return;  // With three axes, all that nearly tie get the cotangent.
+  fusion.Take(node);
+  for (const Edge input : fusion.node(node).inputs) fusion.AddInput(input);
+  fusion.AddLabel("max_pool_grad");
+  fusion.Commit({node, 0}, std::make_unique<MaxPoolGradient>(pool));
+}
 
 void ClaimPool(Fusion fusion, int node) {
   fusion.Take(node);

@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>  // Before every per-target header.
 
 #include "devices/cpu/dense/lanes-inl.h"
+#include "devices/cpu/vector/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::cpu::dense::HWY_NAMESPACE {
@@ -40,10 +41,32 @@ HWY_INLINE void PrefetchToWrite(const float* address) {
 #endif
 }
 
-enum class Factors { kFloats, kPairs };
+enum class Factors { kFloats, kPairs, kDoubles, kIntegers, kIntegerPairs };
 
 template <Factors kFactors>
-HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
+using ElementOf = std::conditional_t<kFactors <= Factors::kPairs, float,
+                                     std::conditional_t<kFactors == Factors::kDoubles, double, uint32_t>>;
+template <Factors kFactors>
+using SumOf = hn::Vec<hn::ScalableTag<ElementOf<kFactors>>>;
+
+// a.low * b.low + a.high * b.high, for the signed halves of each lane.
+template <class V>
+HWY_INLINE V SumOfPairProducts(V a, V b) {
+#if HWY_TARGET <= HWY_AVX3
+  return V{_mm512_madd_epi16(a.raw, b.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return V{_mm256_madd_epi16(a.raw, b.raw)};
+#else
+  const hn::DFromV<V> d;
+  const auto high = [d](V x) HWY_ATTR {
+    return hn::BitCast(d, hn::ShiftRight<16>(hn::BitCast(hn::RebindToSigned<decltype(d)>(), x)));
+  };
+  return hn::Add(hn::Mul(high(a), high(b)), hn::Mul(high(hn::ShiftLeft<16>(a)), high(hn::ShiftLeft<16>(b))));
+#endif
+}
+
+template <Factors kFactors, class V>
+HWY_INLINE V AddProduct(V a, V b, V sum) {
 #if HWY_TARGET <= HWY_AVX3
   if constexpr (kFactors == Factors::kPairs) {
     // Its intrinsic would need a target of its own, which Highway 1.0 lacks.
@@ -51,11 +74,20 @@ HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
     return sum;
   }
 #endif
-  return hn::MulAdd(a, b, sum);
+  if constexpr (kFactors == Factors::kIntegers) {
+    return hn::Add(hn::Mul(a, b), sum);
+  } else if constexpr (kFactors == Factors::kIntegerPairs) {
+    return hn::Add(SumOfPairProducts(a, b), sum);
+  } else {
+    return hn::MulAdd(a, b, sum);
+  }
 }
 
 template <Factors kFactors, int kRows, int kVectors>
-HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
+HWY_INLINE void Accumulate(Strip& strip, SumOf<kFactors> (&sums)[kRows][kVectors]) {
+  using T = ElementOf<kFactors>;
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kVectorWords = hn::MaxLanes(d) * sizeof(T) / sizeof(float);
   // A flat tile's vectors lie in several panels.
   constexpr int kPanelVectors = kVectors % kWidestPanel == 0 ? kWidestPanel : kVectors;
   const float* b = strip.b;
@@ -72,18 +104,18 @@ HWY_INLINE void Accumulate(Strip& strip, Vector (&sums)[kRows][kVectors]) {
     int64_t k = strip.runs.offsets[run];
     const float* const end = b + strip.runs.length * b_stride;
     do {
-      Vector panel[kVectors];
+      SumOf<kFactors> panel[kVectors];
       HWY_UNROLL(8)
       for (int v = 0; v < kVectors; ++v) {
-        const int64_t start = v / kPanelVectors * panel_stride, column = v % kPanelVectors * kLanes;
-        panel[v] = hn::LoadU(kFloats, b + start + column);
+        const int64_t start = v / kPanelVectors * panel_stride, column = v % kPanelVectors * kVectorWords;
+        panel[v] = hn::LoadU(d, reinterpret_cast<const T*>(b + start + column));
         // One prefetch for each two cache lines, since the processor fetches a line's neighbour with it.
         if (column == 0) Prefetch(prefetch + start * sizeof(float));
         if (column == 2 * kLineFloats) Prefetch(prefetch + start * sizeof(float) + 64);
       }
       HWY_UNROLL(8)
       for (int r = 0; r < kRows; ++r) {
-        const Vector a = hn::Set(kFloats, rows[r][k]);
+        const auto a = hn::Set(d, *reinterpret_cast<const T*>(rows[r] + k));
         HWY_UNROLL(8)
         for (int v = 0; v < kVectors; ++v) sums[r][v] = AddProduct<kFactors>(a, panel[v], sums[r][v]);
       }
@@ -139,12 +171,33 @@ HWY_INLINE void Finish(const Strip& strip, Vector (&sums)[kRows][kVectors]) {
   }
 }
 
+// Finish, for the elements that have no epilogue but a residual. It is called once for each row, to stay
+// short.
+template <class T>
+HWY_NOINLINE void FinishRow(const Strip& strip, int64_t offset, const T* sums) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kStep = hn::MaxLanes(d);
+  T* const out = reinterpret_cast<T*>(strip.out + offset);
+  const T* const residual = strip.residual ? reinterpret_cast<const T*>(strip.residual + offset) : nullptr;
+  const bool partial = strip.partial;
+  for (int64_t i = 0, width = strip.width; i < width; i += kStep) {
+    const auto load = [&](const T* from) HWY_ATTR {
+      return i + kStep <= width ? hn::LoadU(d, from + i) : math::lanes::LoadFirst(width - i, from + i);
+    };
+    auto total = hn::LoadU(d, sums + i);
+    if (partial) total = hn::Add(total, load(out));
+    if (residual != nullptr) total = hn::Add(total, load(residual));
+    i + kStep <= width ? hn::StoreU(total, d, out + i) : math::lanes::StoreFirst(width - i, total, out + i);
+  }
+}
+
 template <Factors kFactors, int kRows, int kVectors>
 void MultiplyTiles(Strip& strip, int64_t tiles) {
   for (; tiles > 0; --tiles) {
-    Vector sums[kRows][kVectors];
+    const hn::ScalableTag<ElementOf<kFactors>> d;
+    SumOf<kFactors> sums[kRows][kVectors];
     HWY_UNROLL(32)
-    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(d);
     // The rows of a tile lie far apart, and may have to come from another core or from memory.
     const float* const ahead = strip.residual ? strip.residual : strip.out;
     HWY_UNROLL(8)
@@ -154,7 +207,16 @@ void MultiplyTiles(Strip& strip, int64_t tiles) {
       for (int column = 0; column < kVectors * kLanes; column += kLineFloats) PrefetchToWrite(row + column);
     }
     Accumulate<kFactors>(strip, sums);
-    Finish(strip, sums);
+    if constexpr (kFactors <= Factors::kPairs) {
+      Finish(strip, sums);
+    } else {
+      constexpr int64_t kStep = hn::MaxLanes(d);
+      HWY_ALIGN ElementOf<kFactors> stored[kRows * kVectors * kStep];
+      HWY_UNROLL(32)
+      for (int i = 0; i < kRows * kVectors; ++i)
+        hn::Store(sums[i / kVectors][i % kVectors], d, stored + i * kStep);
+      for (int r = 0; r < kRows; ++r) FinishRow(strip, strip.out_rows[r], stored + r * kVectors * kStep);
+    }
     strip.a_rows += kRows;
     strip.out_rows += kRows;
   }
@@ -242,21 +304,40 @@ void PackPanel(const Matrix& matrix, const float* scale, float* panel) {
   }
 }
 
+void PackDoubles(const Matrix& b, const float* /*scale*/, float* panel) {
+  constexpr int64_t kStep = math::lanes::kLanesOf<double>, kWords = sizeof(double) / sizeof(float);
+  const int64_t width = (b.columns + kStep - 1) / kStep * kStep;
+  auto* to = reinterpret_cast<double*>(panel);
+  for (int64_t row = 0; row < b.rows; ++row, to += width) {
+    const auto* from = reinterpret_cast<const double*>(b.data + row * b.row_stride);
+    int64_t column = 0;
+    for (; b.column_stride == kWords && column + kStep <= b.columns; column += kStep)
+      math::lanes::Store(math::lanes::Load(from + column), to + column);
+    if (column < width) math::lanes::Store(math::lanes::Splat<double>(0), to + width - kStep);
+    for (; column < b.columns; ++column) to[column] = from[column * b.column_stride / kWords];
+  }
+}
+
 template <Factors kFactors>
 const TileSet* TilesOf() {
   constexpr std::make_integer_sequence<int, TileSet::kMaxRows> kRows;
   static constexpr TileSet kTiles = {
-      .lanes = kLanes,
+      .lanes = math::lanes::kLanesOf<ElementOf<kFactors>>,
+      .words = sizeof(ElementOf<kFactors>) / sizeof(float),
       .vectors = kWidestPanel,
       .rows = kTileRows,
       .kernels = {KernelsFor<kFactors, 1>(kRows), KernelsFor<kFactors, 2>(kRows),
                   KernelsFor<kFactors, 3>(kRows), KernelsFor<kFactors, 4>(kRows)},
       .flat = {FlatTile<kFactors, 1>(), FlatTile<kFactors, 2>()},
-      .pack = PackPanel};
+      .pack = kFactors == Factors::kDoubles ? PackDoubles : PackPanel};
   return &kTiles;
 }
 
-const TileSet* TargetTiles() { return TilesOf<Factors::kFloats>(); }
+const TileSet* TargetTiles(DType factors) {
+  if (factors == DType::kFloat32) return TilesOf<Factors::kFloats>();
+  if (factors == DType::kFloat64) return TilesOf<Factors::kDoubles>();
+  return factors == DType::kInt32 ? TilesOf<Factors::kIntegers>() : TilesOf<Factors::kIntegerPairs>();
+}
 
 const TileSet* TargetPairTiles() {
 #if HWY_TARGET <= HWY_AVX3
@@ -274,7 +355,8 @@ namespace runnel::cpu::dense {
 HWY_EXPORT(TargetTiles);
 HWY_EXPORT(TargetPairTiles);
 
-const TileSet& Tiles() { return *HWY_DYNAMIC_DISPATCH(TargetTiles)(); }
+const TileSet& TilesFor(DType factors) { return *HWY_DYNAMIC_DISPATCH(TargetTiles)(factors); }
+const TileSet& Tiles() { return TilesFor(DType::kFloat32); }
 const TileSet* PairTiles() { return HWY_DYNAMIC_DISPATCH(TargetPairTiles)(); }
 
 }  // namespace runnel::cpu::dense

@@ -1,4 +1,7 @@
 // The register tiles at the centre of every product and convolution.
+//
+// They also multiply other elements than float32, of which a float64 takes two 4-byte words. So sizes count
+// elements, while offsets and strides count words, and a `float*` is just the address of one.
 #pragma once
 
 #include <array>
@@ -16,6 +19,10 @@ struct Matrix {
 
   static Matrix RowMajor(const float* data, int64_t rows, int64_t columns) {
     return {data, rows, columns, columns, 1};
+  }
+  // The same layout of elements that take that many words.
+  Matrix OfWords(int64_t words) const {
+    return {data, rows, columns, row_stride * words, column_stride * words};
   }
   Matrix Transposed() const { return {data, columns, rows, column_stride, row_stride}; }
   Matrix Moved(int64_t offset) const { return {data + offset, rows, columns, row_stride, column_stride}; }
@@ -74,12 +81,13 @@ struct TileSet {
   };
 
   int64_t lanes;
+  int64_t words;                                                  // In an element.
   int64_t vectors;                                                // In the widest panel.
   std::array<int, kMaxVectors> rows;                              // In the tallest tile, by vectors - 1.
   std::array<std::array<Kernel, kMaxRows>, kMaxVectors> kernels;  // By vectors - 1 and rows - 1.
   std::array<Flat, 2> flat;                                       // By rows - 1.
   // Writes the rows of `b` one after another, each filled up to whole vectors with zeros. `scale` has a
-  // factor for each column, or is null.
+  // factor for each column of float32, or is null.
   void (*pack)(const Matrix& b, const float* scale, float* panel);
 
   // `lanes` is a power of two.
@@ -92,5 +100,8 @@ const TileSet& Tiles();
 // The same tiles for elements that each hold two bfloat16 factors, or null where the processor has no
 // instruction for that.
 const TileSet* PairTiles();
+// For float32, float64 and int32; and for int16, in elements that each hold two factors and give an int32. Of
+// an epilogue, only float32 has more than the residual.
+const TileSet& TilesFor(DType factors);
 
 }  // namespace runnel::cpu::dense

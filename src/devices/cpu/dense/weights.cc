@@ -26,8 +26,8 @@ std::shared_ptr<PackedForms> WeightCache::Find(const Tensor& constant, const std
   const void* address = constant.data<float>();
   for (auto [entry, end] = entries_.equal_range(address); entry != end; ++entry) {
     std::shared_ptr<PackedForms> forms = entry->second.lock();
-    if (forms && forms->constant.shape() == constant.shape() && forms->scale == scale &&
-        forms->layout == layout) {
+    if (forms && forms->constant.shape() == constant.shape() && forms->constant.dtype() == constant.dtype() &&
+        forms->scale == scale && forms->layout == layout) {
       return forms;
     }
   }

@@ -41,7 +41,8 @@ class Weights {
   // Form 0 is the plain one, and forms 1 and 2 are Winograd's transforms.
   static constexpr int kPairedForm = 3;
   static constexpr int kSurveyForm = 4;
-  static constexpr int kForms = 5;
+  static constexpr int kFlippedForm = 5;
+  static constexpr int kForms = 6;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/shapes.h"
 
@@ -97,7 +98,13 @@ bool CellCompiler::Carry(Edge next, Field state) {
 }
 
 bool CellCompiler::Compile() {
-  const auto takes = [&](const Node& node) { return VectorProgram::Takes(graph_, node); };
+  // A record holds only float32 numbers, to which other dtypes were converted.
+  const auto takes = [&](const Node& node) {
+    constexpr DTypeSet kAsTheyAre = DType::kFloat32 | DType::kBool;
+    if (VectorProgram::LaneBytesFor(graph_, node) != sizeof(float)) return false;
+    return node.op == OpId::kCast ? node.outputs[0].dtype == DType::kFloat32
+                                  : kAsTheyAre.contains(graph_.type(node.inputs.back()).dtype);
+  };
   const auto joins = [](const Node& a, const Node& b) {
     return WidthOf(a.outputs[0]) == WidthOf(b.outputs[0]);
   };

@@ -2,7 +2,7 @@
 #include "core/shapes.h"
 #include "devices/cpu/recurrent/cell.h"
 #include "devices/cpu/recurrent/scan.h"
-#include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/convert.h"
 
 namespace runnel::cpu::recurrent {
 
@@ -40,7 +40,7 @@ std::optional<Layer> CompileLayer(const Graph& graph, int id, dense::WeightCache
     } else {
       const TensorType& sequence = graph.type(node.inputs[input]);
       const int64_t width = MergeDims(sequence.shape[2], DimOrUnknown(cell.type({arg, 0}).shape, 1));
-      if (!kWidenable.contains(sequence.dtype) || !compiler.DefineItem({arg, 0}, sources[input], width))
+      if (!kInLanes.contains(sequence.dtype) || !compiler.DefineItem({arg, 0}, sources[input], width))
         return std::nullopt;
     }
   }

@@ -7,10 +7,15 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/tasks.h"
-#include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/convert.h"
 
 namespace runnel::cpu::recurrent {
 namespace {
+
+void CopyAsFloats(const Tensor& from, int64_t first, int64_t count, float* to) {
+  Convert(from.dtype(), from.data<std::byte>() + first * ElementSize(from.dtype()), DType::kFloat32, to,
+          count);
+}
 
 bool Fits(const Setting& setting, const Tensor& value, int64_t batch) {
   if (value.shape() == Shape{batch, setting.field.width}) return true;
@@ -113,8 +118,7 @@ absl::Status Runner::Start(int64_t chunk) {
     const Tensor& value = setting.source.Get(inputs_);
     const int64_t width = setting.field.width;
     for (int64_t row = 0; row < extent_.batch; ++row) {
-      Widen(value.dtype(), value.data<std::byte>(), value.size() == width ? 0 : row * width, width,
-            At(row, setting.field.offset));
+      CopyAsFloats(value, value.size() == width ? 0 : row * width, width, At(row, setting.field.offset));
     }
   }
   return absl::OkStatus();
@@ -186,8 +190,7 @@ void Runner::RunSteps(Rows rows) {
       const Tensor& from = feed.factor ? ahead_[index] : feed.sequence.Get(inputs_);
       const int64_t first = (feed.factor ? time - time_ : time) * extent_.batch;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        Widen(from.dtype(), from.data<std::byte>(), (first + row) * feed.field.width, feed.field.width,
-              At(row, feed.field.offset));
+        CopyAsFloats(from, (first + row) * feed.field.width, feed.field.width, At(row, feed.field.offset));
       }
     }
     for (const Step& step : scan_.steps) std::visit([&](const auto& work) { Do(work, rows); }, step);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
-#include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/convert.h"
 
 namespace runnel::cpu {
 
-Broadcaster::Broadcaster(const float* data, const Shape& shape, const Shape& full) : data_(data) {
+Broadcaster::Broadcaster(const Tensor& values, const Shape& full)
+    : data_(values.data<std::byte>()), element_bytes_(static_cast<int64_t>(ElementSize(values.dtype()))) {
+  const Shape& shape = values.shape();
   int64_t stride = 1;
   int64_t covered = 1;
   for (int back = 1; back <= full.rank(); ++back) {
@@ -26,19 +28,19 @@ Broadcaster::Broadcaster(const float* data, const Shape& shape, const Shape& ful
   }
 }
 
-const float* Broadcaster::At(int64_t position) const {
-  const float* element = data_;
+const std::byte* Broadcaster::At(int64_t position) const {
+  const std::byte* element = data_;
   for (size_t axis = 0; position > 0 && axis < sizes_.size(); position /= sizes_[axis++]) {
-    element += position % sizes_[axis] * strides_[axis];
+    element += position % sizes_[axis] * strides_[axis] * element_bytes_;
   }
   return element;
 }
 
-const float* Broadcaster::Find(int64_t position, int64_t count) const {
+const std::byte* Broadcaster::Find(int64_t position, int64_t count) const {
   return strides_[0] != 0 && position % sizes_[0] + count <= sizes_[0] ? At(position) : nullptr;
 }
 
-void Broadcaster::Read(int64_t position, int64_t count, float* buffer) const {
+void Broadcaster::Read(int64_t position, int64_t count, std::byte* buffer) const {
   const int64_t length = sizes_[0];
   while (count > 0) {
     const int64_t column = position % length;
@@ -46,9 +48,9 @@ void Broadcaster::Read(int64_t position, int64_t count, float* buffer) const {
     // Whole rows as far as the second axis goes, or else a part of one.
     const int64_t run = std::min(count, length - column);
     const int64_t rows = run == length ? std::min(count / length, sizes_[1] - row) : 1;
-    ExpandRows(At(position), strides_[1], strides_[0] == 0, rows, run, buffer);
+    ExpandRows(element_bytes_, At(position), strides_[1], strides_[0] == 0, rows, run, buffer);
     position += rows * run;
-    buffer += rows * run;
+    buffer += rows * run * element_bytes_;
     count -= rows * run;
   }
 }

@@ -1,6 +1,6 @@
-// Fused elementwise groups: one pass over memory, whatever the number of ops.
+// Fused elementwise groups: one pass over memory, whatever the number of ops. A group that only a reduction
+// reads is computed piece by piece for it, and never stored.
 #include <algorithm>
-#include <array>
 #include <map>
 #include <optional>
 #include <set>
@@ -8,130 +8,18 @@
 #include "absl/container/inlined_vector.h"
 #include "core/shapes.h"
 #include "core/status.h"
-#include "devices/cpu/vector/broadcast.h"
 #include "devices/cpu/vector/groups.h"
 #include "devices/cpu/vector/matchers.h"
-#include "devices/cpu/vector/program.h"
-#include "devices/cpu/vector/rows.h"
+#include "devices/cpu/vector/reducer.h"
 #include "devices/cpu/vector/unfused.h"
+#include "devices/cpu/vector/walker.h"
 
 namespace runnel::cpu {
 namespace {
 
-constexpr int64_t kMaxTile = 1024;  // In elements, so that a few buffers fit in the nearest cache.
-// Room for the most operands at the smallest tile.
-constexpr int64_t kStagingFloats = VectorProgram::kMaxOperands * (2 * kGranule + kMaxLanes);
-
-// An input, as the program is to see it.
-struct Source {
-  enum class Kind : uint8_t { kWhole, kSingle, kBroadcast };
-  Kind kind;
-  DType dtype;
-  const void* data;
-  const Broadcaster* broadcaster = nullptr;
-};
-
-struct Sink {
-  DType dtype;
-  void* data;
-};
-
-// Runs a program over a range of positions, a tile at a time. An operand that is not plain float32 memory
-// passes through a buffer that stays in the first-level cache, and so does the ragged end of the range.
-class TileWalker {
- public:
-  TileWalker(const VectorProgram& program, std::span<const Source> sources, std::span<const Sink> sinks)
-      : frame_(program), sources_(sources), sinks_(sinks), tile_(kMaxTile) {
-    while ((std::ssize(sources) + std::ssize(sinks)) * BufferSize() > kStagingFloats) tile_ /= 2;
-  }
-
-  void Run(int64_t begin, int64_t end) {
-    several_tiles_ = end - begin > tile_;
-    for (size_t index = 0; index < sources_.size(); ++index) Prepare(index);
-    while (begin < end) {
-      const int64_t left = end - begin;
-      const int64_t count = left < kGranule ? left : std::min(tile_, left / kGranule * kGranule);
-      RunTile(begin, count);
-      begin += count;
-    }
-  }
-
- private:
-  int64_t BufferSize() const { return 2 * tile_ + kMaxLanes; }
-  float* Buffer(size_t operand) { return &staging_[operand * BufferSize()]; }
-  bool IsPeriodic(const Source& source) const {
-    return several_tiles_ && source.broadcaster->period() <= tile_;
-  }
-
-  // Fills the buffers that serve every tile. A short pattern is laid out once, and read from any phase.
-  void Prepare(size_t index) {
-    const Source& source = sources_[index];
-    float* buffer = Buffer(index);
-    if (source.kind == Source::Kind::kSingle) {
-      float value = 0;
-      Widen(source.dtype, source.data, 0, 1, &value);
-      ExpandRows(&value, 0, /*repeat=*/true, 1, kMaxLanes, buffer);
-      frame_.Bind(index, Operand::Splat(buffer));
-    } else if (source.kind == Source::Kind::kBroadcast && IsPeriodic(source)) {
-      source.broadcaster->Read(0, source.broadcaster->period() + tile_, buffer);
-    }
-  }
-
-  const float* Fetch(const Source& source, int64_t position, int64_t count, float* buffer) const {
-    if (source.kind == Source::Kind::kBroadcast) {
-      if (IsPeriodic(source)) return buffer + position % source.broadcaster->period();
-      if (const float* found = source.broadcaster->Find(position, RoundUpToGranule(count))) return found;
-      source.broadcaster->Read(position, RoundUpToGranule(count), buffer);
-      return buffer;
-    }
-    if (source.dtype == DType::kFloat32) {
-      const float* data = static_cast<const float*>(source.data) + position;
-      if (count >= kGranule) return data;
-      PadToGranule(data, count, buffer);
-      return buffer;
-    }
-    // Stale bytes could be subnormal numbers, which are slow.
-    if (count < kGranule) std::fill_n(buffer, kGranule, 0.0F);
-    Widen(source.dtype, source.data, position, count, buffer);
-    return buffer;
-  }
-
-  void RunTile(int64_t position, int64_t count) {
-    size_t operand = 0;
-    for (const Source& source : sources_) {
-      if (source.kind != Source::Kind::kSingle) {
-        frame_.Bind(operand, Operand::Array(Fetch(source, position, count, Buffer(operand))));
-      }
-      ++operand;
-    }
-    for (const Sink& sink : sinks_) {
-      const bool direct = sink.dtype == DType::kFloat32 && count >= kGranule;
-      frame_.Bind(operand,
-                  Operand::Array(direct ? static_cast<float*>(sink.data) + position : Buffer(operand)));
-      ++operand;
-    }
-    frame_.Run(count);
-    operand = sources_.size();
-    for (const Sink& sink : sinks_) {
-      if (sink.dtype == DType::kBool) {
-        NarrowToBool(Buffer(operand), count, static_cast<bool*>(sink.data) + position);
-      } else if (count < kGranule) {
-        std::copy_n(Buffer(operand), count, static_cast<float*>(sink.data) + position);
-      }
-      ++operand;
-    }
-  }
-
-  VectorProgram::Frame frame_;
-  std::span<const Source> sources_;
-  std::span<const Sink> sinks_;
-  int64_t tile_;
-  bool several_tiles_ = false;
-  alignas(64) std::array<float, kStagingFloats> staging_;
-};
-
-// For each output, the inputs that it is computed from.
-std::vector<std::vector<int>> InputsOfOutputs(const Graph& graph, const Cluster& cluster) {
+// For each value, the cluster's inputs that it is computed from.
+std::vector<std::vector<int>> InputsOf(const Graph& graph, const Cluster& cluster,
+                                       std::span<const Edge> values) {
   std::map<int64_t, std::set<int>> reached;
   for (int index = 0; index < std::ssize(cluster.inputs); ++index)
     reached[KeyOf(cluster.inputs[index])] = {index};
@@ -142,8 +30,8 @@ std::vector<std::vector<int>> InputsOfOutputs(const Graph& graph, const Cluster&
     }
   }
   std::vector<std::vector<int>> lists;
-  for (Edge output : cluster.outputs) {
-    const std::set<int>& inputs = reached[KeyOf(output)];
+  for (Edge value : values) {
+    const std::set<int>& inputs = reached[KeyOf(value)];
     lists.emplace_back(inputs.begin(), inputs.end());
   }
   return lists;
@@ -151,20 +39,24 @@ std::vector<std::vector<int>> InputsOfOutputs(const Graph& graph, const Cluster&
 
 class ElementwiseKernel final : public Kernel {
  public:
-  ElementwiseKernel(const Graph& graph, const Cluster& cluster, VectorProgram program)
-      : program_(std::move(program)), shape_(graph.type(cluster.outputs[0]).shape) {
-    for (Edge output : cluster.outputs) dtypes_.push_back(graph.type(output).dtype);
+  // `values` are the program's outputs. With a reducer, that reads the one value and gives the cluster's
+  // output.
+  ElementwiseKernel(const Graph& graph, const Cluster& cluster, std::span<const Edge> values,
+                    VectorProgram program, std::optional<Reducer> reducer)
+      : program_(std::move(program)), reducer_(std::move(reducer)), shape_(graph.type(values[0]).shape) {
+    for (Edge value : values) dtypes_.push_back(graph.type(value).dtype);
     const auto is_static = [&](Edge edge) { return graph.type(edge).shape.is_static(); };
     if (shape_.is_static() && std::all_of(cluster.inputs.begin(), cluster.inputs.end(), is_static)) return;
     shape_ = Shape(Dims(std::max(shape_.rank(), 0), 1));
-    inputs_of_outputs_ = InputsOfOutputs(graph, cluster);
+    inputs_of_outputs_ = InputsOf(graph, cluster, values);
     unfused_.emplace(graph, cluster);
   }
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     if (!unfused_) return RunFused(context, shape_, inputs, outputs);
     const std::optional<Shape> shape = CommonShape(inputs);
-    return shape ? RunFused(context, *shape, inputs, outputs) : unfused_->Run(context, inputs, outputs);
+    return shape && (!reducer_ || shape->num_elements() > 0) ? RunFused(context, *shape, inputs, outputs)
+                                                             : unfused_->Run(context, inputs, outputs);
   }
 
  private:
@@ -199,68 +91,89 @@ class ElementwiseKernel final : public Kernel {
 
   absl::Status RunFused(Context& context, const Shape& shape, std::span<Tensor> inputs,
                         std::span<Tensor> outputs) const {
-    absl::InlinedVector<Sink, 4> sinks;
+    if (reducer_) return Reduce(context, shape, inputs, outputs[0]);
+    absl::InlinedVector<BoundProgram::Sink, 4> sinks;
     for (int index = 0; index < std::ssize(outputs); ++index) {
       ASSIGN_OR_RETURN(outputs[index], MakeOutput(context, shape, index, inputs));
       sinks.push_back({dtypes_[index], outputs[index].mutable_data<std::byte>()});
     }
     const int64_t size = outputs[0].size();
     if (size == 0) return absl::OkStatus();
-
-    absl::InlinedVector<Source, 8> sources;
-    absl::InlinedVector<Broadcaster, 2> broadcasters;
-    for (Tensor& input : inputs) {
-      if (input.size() == size || input.size() == 1) {
-        const Source::Kind kind = input.size() == 1 ? Source::Kind::kSingle : Source::Kind::kWhole;
-        sources.push_back({kind, input.dtype(), input.data<std::byte>()});
-        continue;
-      }
-      if (input.dtype() != DType::kFloat32) {
-        ASSIGN_OR_RETURN(Tensor wide, context.Allocate(DType::kFloat32, input.shape()));
-        Widen(input.dtype(), input.data<std::byte>(), 0, input.size(), wide.mutable_data<float>());
-        input = std::move(wide);
-      }
-      broadcasters.reserve(inputs.size());
-      broadcasters.emplace_back(input.data<float>(), input.shape(), shape);
-      sources.push_back({Source::Kind::kBroadcast, DType::kFloat32, nullptr, &broadcasters.back()});
-    }
-
-    const auto run_tiles = [&](int64_t begin, int64_t end) {
-      TileWalker(program_, sources, sinks).Run(begin * kMaxTile, std::min(end * kMaxTile, size));
-    };
-    if (size <= kMaxTile) {
-      run_tiles(0, 1);
+    BoundProgram bound(program_);
+    RETURN_IF_ERROR(bound.Bind(context, shape, inputs));
+    constexpr int64_t kTile = BoundProgram::kMaxTile;
+    if (size <= kTile) {
+      bound.Run(0, size, sinks);
     } else {
-      constexpr double kNanosecondsToMove = 0.06;
-      const double each = program_.nanoseconds() + kNanosecondsToMove * (inputs.size() + outputs.size());
-      context.ParallelFor(CeilDiv(size, kMaxTile), each * kMaxTile, run_tiles);
+      context.ParallelFor(CeilDiv(size, kTile), bound.nanoseconds() * kTile, [&](int64_t begin, int64_t end) {
+        bound.Run(begin * kTile, std::min(end * kTile, size), sinks);
+      });
     }
     return absl::OkStatus();
   }
 
+  absl::Status Reduce(Context& context, const Shape& shape, std::span<Tensor> inputs, Tensor& output) const {
+    BoundProgram bound(program_);
+    RETURN_IF_ERROR(bound.Bind(context, shape, inputs));
+    const auto compute = [&](int64_t begin, int64_t end, std::byte* to) {
+      const BoundProgram::Sink sink = {dtypes_[0], to};
+      bound.Run(begin, end, {&sink, 1}, begin);
+    };
+    ASSIGN_OR_RETURN(output, reducer_->Run(context, shape, {compute, bound.nanoseconds()}));
+    return absl::OkStatus();
+  }
+
   VectorProgram program_;
+  std::optional<Reducer> reducer_;
   std::vector<DType> dtypes_;
-  Shape shape_;  // Of the outputs when all is static. Otherwise ones, which give the least rank.
+  Shape shape_;  // Of the values when all is static. Otherwise ones, which give the least rank.
   std::vector<std::vector<int>> inputs_of_outputs_;
   std::optional<Unfused> unfused_;
 };
+
+bool IsSmall(const Shape& shape, int64_t limit) { return shape.is_static() && shape.num_elements() < limit; }
+
+// The Reduce that alone reads a group's one value, or -1. A value that fits in the cache gains nothing.
+int SoleReduction(const Claims& claims, std::span<const Edge> values) {
+  constexpr int64_t kCachedElements = 16 << 10;
+  if (values.size() != 1 || IsSmall(claims.graph().type(values[0]).shape, kCachedElements)) return -1;
+  const int user = NodeGroup(claims).SoleUser(values[0]);
+  return user >= 0 && claims.node(user).op == OpId::kReduce ? user : -1;
+}
 
 }  // namespace
 
 void ClaimElementwise(Claims& claims) {
   const Graph& graph = claims.graph();
-  const auto takes = [&](const Node& node) { return VectorProgram::Takes(graph, node); };
+  const auto takes = [&](const Node& node) {
+    // Arithmetic on shapes is quicker on the portable kernels.
+    if (node.outputs.empty() ||
+        (kIndices.contains(node.outputs[0].dtype) && IsSmall(node.outputs[0].shape, kGranule)))
+      return false;
+    return VectorProgram::LaneBytesFor(graph, node) > 0;
+  };
   // A smaller value is computed once on its own, rather than at every position that it is broadcast to.
-  const auto joins = [](const Node& a, const Node& b) { return a.outputs[0].shape == b.outputs[0].shape; };
+  const auto joins = [&](const Node& a, const Node& b) {
+    return a.outputs[0].shape == b.outputs[0].shape &&
+           VectorProgram::LaneBytesFor(graph, a) == VectorProgram::LaneBytesFor(graph, b);
+  };
   for (std::vector<int>& nodes : FindGroups(claims, {takes, joins, VectorProgram::kMaxNodes})) {
-    Cluster cluster{.nodes = std::move(nodes), .label = "elementwise"};
-    cluster.outputs = claims.OutputsOf(cluster.nodes);
-    if (cluster.outputs.empty()) continue;
-    VectorProgram program(graph, cluster.nodes, cluster.outputs);
-    cluster.inputs = program.inputs();
-    const int64_t size = std::max<int64_t>(graph.type(cluster.outputs[0]).shape.num_elements(), 0);
-    cluster.flops = static_cast<double>(size) * static_cast<double>(cluster.nodes.size());
-    cluster.kernel = std::make_shared<ElementwiseKernel>(graph, cluster, std::move(program));
+    const std::vector<Edge> values = claims.OutputsOf(nodes);
+    if (values.empty()) continue;
+    VectorProgram program(graph, nodes, values);
+    const int64_t size = std::max<int64_t>(graph.type(values[0]).shape.num_elements(), 0);
+    const double flops = static_cast<double>(size) * static_cast<double>(nodes.size());
+    Cluster cluster{std::move(nodes), program.inputs(), values, nullptr, "elementwise", flops};
+    const int reduction = SoleReduction(claims, values);
+    std::optional<Reducer> reducer =
+        reduction < 0 ? std::nullopt : Reducer::Of(graph, graph.nodes[reduction]);
+    if (reducer) {
+      cluster.nodes.push_back(reduction);
+      cluster.outputs = {{reduction, 0}};
+      cluster.label += "+reduce";
+    }
+    cluster.kernel =
+        std::make_shared<ElementwiseKernel>(graph, cluster, values, std::move(program), std::move(reducer));
     claims.Add(std::move(cluster));
   }
 }

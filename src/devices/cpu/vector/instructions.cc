@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "devices/cpu/vector/instructions.cc"
 #include <hwy/foreach_target.h>  // Before every per-target header.
 
-#include "devices/cpu/vector/lanes-inl.h"
+#include "devices/cpu/vector/vector_ops-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace runnel::cpu::HWY_NAMESPACE {
@@ -15,85 +15,25 @@ namespace {
 
 using namespace lanes;  // NOLINT(google-build-using-namespace)
 
-HWY_INLINE Floats Truth(hn::Mask<Tag> mask) { return hn::IfThenElseZero(mask, Splat(1)); }
-HWY_INLINE Floats Falsehood(hn::Mask<Tag> mask) { return hn::IfThenZeroElse(mask, Splat(1)); }
-
-HWY_INLINE Floats Sign(Floats x) {
-  return hn::IfThenElse(hn::Gt(hn::Abs(x), Splat(0)), hn::CopySign(Splat(1), x), hn::Abs(x));
-}
-
-// Adding 2^23 leaves no bits for a fraction. Highway's fallback for Round errs just below a half.
-HWY_INLINE Floats RoundToEven(Floats x) {
-  const Floats magnitude = hn::Abs(x);
-  const Floats limit = Splat(0x1p23F);
-  return hn::IfThenElse(hn::Lt(magnitude, limit), hn::CopySign(hn::Sub(hn::Add(magnitude, limit), limit), x),
-                        x);
-}
-
-// The elementwise ops that have vector code, each with its rough cycles for one vector.
-template <OpId>
-struct VectorOp {
-  static constexpr int kCycles = 0;
-};
-
-#define RUNNEL_VECTOR_OP(name, cycles, arity, commutes, ...)                                    \
-  template <>                                                                                   \
-  struct VectorOp<OpId::k##name> {                                                              \
-    static constexpr int kCycles = cycles, kArity = arity;                                      \
-    static constexpr bool kCommutes = commutes;                                                 \
-    static HWY_INLINE Floats Apply(Floats x, [[maybe_unused]] Floats a) { return __VA_ARGS__; } \
-  }
-#define RUNNEL_UNARY(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 1, true, __VA_ARGS__)
-#define RUNNEL_BINARY(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 2, false, __VA_ARGS__)
-#define RUNNEL_COMMUTATIVE(name, cycles, ...) RUNNEL_VECTOR_OP(name, cycles, 2, true, __VA_ARGS__)
-
-RUNNEL_COMMUTATIVE(Add, 1, hn::Add(x, a));
-RUNNEL_BINARY(Sub, 1, hn::Sub(x, a));
-RUNNEL_COMMUTATIVE(Mul, 1, hn::Mul(x, a));
-RUNNEL_BINARY(Div, 6, hn::Div(x, a));
-RUNNEL_BINARY(Maximum, 2, Maximum(x, a));
-RUNNEL_BINARY(Minimum, 2, Minimum(x, a));
-RUNNEL_COMMUTATIVE(Equal, 1, Truth(hn::Eq(x, a)));
-RUNNEL_COMMUTATIVE(NotEqual, 1, Falsehood(hn::Eq(x, a)));
-RUNNEL_BINARY(Less, 1, Truth(hn::Lt(x, a)));
-RUNNEL_BINARY(LessEqual, 1, Truth(hn::Le(x, a)));
-RUNNEL_COMMUTATIVE(And, 1, hn::And(x, a));
-RUNNEL_COMMUTATIVE(Or, 1, hn::Or(x, a));
-RUNNEL_COMMUTATIVE(Xor, 1, hn::Xor(x, a));
-RUNNEL_UNARY(Neg, 1, hn::Neg(x));
-RUNNEL_UNARY(Abs, 1, hn::AndNot(Splat(-0.0F), x));
-RUNNEL_UNARY(Sign, 1, Sign(x));
-RUNNEL_UNARY(Not, 1, hn::Xor(x, Splat(1)));
-RUNNEL_UNARY(IsNan, 1, Truth(hn::IsNaN(x)));
-RUNNEL_UNARY(IsFinite, 1, Truth(hn::IsFinite(x)));
-RUNNEL_UNARY(Floor, 1, hn::CopySign(hn::Floor(x), x));
-RUNNEL_UNARY(Ceil, 1, hn::CopySign(hn::Ceil(x), x));
-RUNNEL_UNARY(Round, 1, RoundToEven(x));
-RUNNEL_UNARY(Sqrt, 9, SquareRoot(kTag, x));
-RUNNEL_UNARY(Rsqrt, 15, hn::Div(Splat(1), SquareRoot(kTag, x)));
-RUNNEL_UNARY(Exp, 10, Exp(kTag, x));
-RUNNEL_UNARY(Expm1, 16, Expm1(kTag, x));
-RUNNEL_UNARY(Log, 18, Log(kTag, x));
-RUNNEL_UNARY(Log1p, 24, Log1p(kTag, x));
-RUNNEL_UNARY(Tanh, 12, Tanh(kTag, x));
-RUNNEL_UNARY(Sigmoid, 14, Sigmoid(kTag, x));
-RUNNEL_UNARY(Erf, 14, Erf(kTag, x));
-RUNNEL_UNARY(Erfc, 24, Erfc(kTag, x));
+// They come before the reductions in ops.def.
+constexpr std::make_index_sequence<static_cast<size_t>(OpId::kReduce)> kElementwiseOps;
 
 // Each instruction is a function that jumps to the next, with the accumulator as its arguments. The calling
 // convention thus keeps that in registers, which a compiler left with one large switch does not.
-template <class... Accumulator>
+template <class T, class... Accumulator>
 class Machine {
  public:
+  using Vector = VectorOf<T>;
+  static constexpr int64_t kLanes = kLanesOf<T>;
   static constexpr int kVectors = sizeof...(Accumulator);
   static constexpr int64_t kBlock = kVectors * kLanes;
-  static_assert(kLanes <= kMaxLanes && kBlock <= kMaxBlock);
+  static_assert(kBlock * sizeof(T) <= kBlockBytes);
 
   static void Run(std::span<const Instruction> code, const Operand* operands, uint32_t begin, uint32_t end) {
     Step steps[kMaxInstructions + 1];
     Decode(code, operands, steps);
     for (uint32_t position = begin; position < end; position += kBlock) {
-      steps->handler(steps, position, Accumulator(Splat(0))...);
+      steps->handler(steps, position, Accumulator(Splat<T>(0))...);
     }
   }
 
@@ -125,15 +65,15 @@ class Machine {
   }
 
   static HWY_INLINE bool Repeats(const Operand& operand) { return operand.vector_mask == 0; }
-  static HWY_INLINE float* BlockOf(const Operand& operand, uint32_t position) {
-    return operand.data + (position & operand.position_mask);
+  static HWY_INLINE T* BlockOf(const Operand& operand, uint32_t position) {
+    return static_cast<T*>(operand.data) + (position & operand.position_mask);
   }
 
   // A block touches memory in bursts, with long pauses that the processor's own prefetching does not use.
-  static HWY_INLINE void PrefetchLater(const float* block) {
+  static HWY_INLINE void PrefetchLater(const T* block) {
     constexpr uintptr_t kBytesAhead = 2048, kLine = 64;
     HWY_UNROLL(8)
-    for (uintptr_t offset = 0; offset < kBlock * sizeof(float); offset += kLine) {
+    for (uintptr_t offset = 0; offset < kBlock * sizeof(T); offset += kLine) {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may be past the end of any object.
       __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(block) + kBytesAhead + offset));
     }
@@ -142,48 +82,56 @@ class Machine {
   static void Stop(const Step* /*step*/, uint32_t /*position*/, Accumulator... /*x*/) {}
 
   static void StoreAndStop(const Step* step, uint32_t position, Accumulator... x) {
-    float* to = BlockOf(step->a, position);
+    T* to = BlockOf(step->a, position);
     PrefetchLater(to);
     ((Store(x, to), to += kLanes), ...);
   }
 
   static void SetAsideAndLoad(const Step* step, uint32_t position, Accumulator... x) {
-    const float* from = BlockOf(step->a, position);
-    float* to = step->b->data;
+    const T* from = BlockOf(step->a, position);
+    T* to = static_cast<T*>(step->b->data);
     PrefetchLater(from);
     ((Store(x, to), to += kLanes, x = Load(from), from += kLanes), ...);
     step[1].handler(step + 1, position, x...);
   }
 
-  template <Opcode kOpcode, bool kRepeats, OpId kOp = OpId::kArg>
+  // `Code` is a VectorOp, for kApply and kApplySwapped.
+  template <Opcode kOpcode, bool kRepeats, class Code = void, class Element = T>
   static void Execute(const Step* step, uint32_t position, Accumulator... x) {
-    float* const a = kRepeats ? step->a.data : BlockOf(step->a, position);
+    T* const a = kRepeats ? static_cast<T*>(step->a.data) : BlockOf(step->a, position);
     if constexpr (kOpcode <= Opcode::kStore && !kRepeats) PrefetchLater(a);
     int64_t offset = -kLanes;
-    ((x = Apply<kOpcode, kRepeats, kOp>(x, a, *step->b, position, offset += kLanes)), ...);
+    ((x = hn::BitCast(TagOf<T>(),
+                      Apply<kOpcode, kRepeats, Code, Element>(x, a, *step->b, position, offset += kLanes))),
+     ...);
     step[1].handler(step + 1, position, x...);
   }
 
   // `offset` is the place of x in its block.
-  template <Opcode kOpcode, bool kRepeats, OpId kOp>
-  static HWY_INLINE Floats Apply(Floats x, float* a, const Operand& b, uint32_t position, int64_t offset) {
+  template <Opcode kOpcode, bool kRepeats, class Code, class Element>
+  static HWY_INLINE auto Apply(Vector x, T* a, const Operand& b, uint32_t position, int64_t offset) {
     if constexpr (!kRepeats) a += offset;
+    const TagOf<Element> d;
     if constexpr (kOpcode == Opcode::kLoad) {
       return Load(a);
     } else if constexpr (kOpcode == Opcode::kStore) {
       Store(x, a);
       return x;
     } else if constexpr (kOpcode == Opcode::kSelect) {
-      return hn::IfThenElse(hn::Eq(x, Splat(0)), Load(BlockOf(b, position) + (offset & b.vector_mask)),
+      return hn::IfThenElse(hn::Eq(x, Splat<T>(0)), Load(BlockOf(b, position) + (offset & b.vector_mask)),
                             Load(a));
     } else if constexpr (kOpcode == Opcode::kSquare) {
       return hn::Mul(x, x);
     } else if constexpr (kOpcode == Opcode::kCube) {
       return hn::Mul(hn::Mul(x, x), x);
-    } else if constexpr (VectorOp<kOp>::kArity == 1) {
-      return VectorOp<kOp>::Apply(x, x);
+    } else if constexpr (kOpcode < Opcode::kApply) {
+      return Converted<kOpcode>(x);
+    } else if constexpr (Code::kArity == 1) {
+      return Code::Apply(hn::BitCast(d, x), hn::BitCast(d, x));
+    } else if constexpr (kOpcode == Opcode::kApply) {
+      return Code::Apply(hn::BitCast(d, x), hn::BitCast(d, Load(a)));
     } else {
-      return kOpcode == Opcode::kApply ? VectorOp<kOp>::Apply(x, Load(a)) : VectorOp<kOp>::Apply(Load(a), x);
+      return Code::Apply(hn::BitCast(d, Load(a)), hn::BitCast(d, x));
     }
   }
 
@@ -191,55 +139,75 @@ class Machine {
   using Handlers = std::array<Handler, 2>;
 
   // An instruction that reads no operand needs only one.
-  template <Opcode kOpcode, bool kReads, OpId kOp = OpId::kArg>
-  static constexpr Handlers kHandlers = {Execute<kOpcode, !kReads, kOp>, Execute<kOpcode, true, kOp>};
+  template <Opcode kOpcode, bool kReads, class... Code>
+  static constexpr Handlers HandlersFor() {
+    return {Execute<kOpcode, !kReads, Code...>, Execute<kOpcode, true, Code...>};
+  }
 
   // For kApply and kApplySwapped.
-  template <OpId kOp>
+  template <OpId kOp, bool kOnIntegers>
   static constexpr std::array<Handlers, 2> ApplyHandlers() {
-    using Code = VectorOp<kOp>;
-    if constexpr (Code::kCycles == 0) {
-      return {};
+    using Code = VectorOp<kOp, kOnIntegers>;
+    using Element = std::conditional_t<kOnIntegers, hwy::MakeSigned<T>, T>;
+    if constexpr (kHasVectorCode<T, kOp, kOnIntegers>) {
+      constexpr Opcode kSwapped = Code::kCommutes ? Opcode::kApply : Opcode::kApplySwapped;
+      return {HandlersFor<Opcode::kApply, Code::kArity == 2, Code, Element>(),
+              HandlersFor<kSwapped, Code::kArity == 2, Code, Element>()};
     } else {
-      return {kHandlers<Opcode::kApply, Code::kArity == 2, kOp>,
-              kHandlers < Code::kCommutes ? Opcode::kApply : Opcode::kApplySwapped, Code::kArity == 2,
-              kOp > };
+      return {};
     }
   }
 
+  template <bool kOnIntegers, size_t... kAt>
+  static constexpr auto HandlersByOp(std::index_sequence<kAt...> /*ops*/) {
+    return std::array{ApplyHandlers<kAllOps[kAt], kOnIntegers>()...};
+  }
+
   template <size_t... kAt>
-  static constexpr auto AllApplyHandlers(std::index_sequence<kAt...> /*ops*/) {
-    return std::array{ApplyHandlers<kAllOps[kAt]>()...};
+  static constexpr auto HandlersByOpcode(std::index_sequence<kAt...> /*opcodes*/) {
+    return std::array{
+        HandlersFor<static_cast<Opcode>(kAt), (static_cast<Opcode>(kAt) <= Opcode::kSelect)>()...};
   }
 
   static HWY_INLINE const Handlers& HandlersOf(Instruction instruction) {
-    static constexpr auto kByOp = AllApplyHandlers(std::make_index_sequence<std::size(kAllOps)>());
-    static constexpr Handlers kByOpcode[] = {
-        kHandlers<Opcode::kLoad, true>, kHandlers<Opcode::kStore, true>, kHandlers<Opcode::kSelect, true>,
-        kHandlers<Opcode::kSquare, false>, kHandlers<Opcode::kCube, false>};
+    static constexpr std::array kByOp = {HandlersByOp<false>(kElementwiseOps),
+                                         HandlersByOp<true>(kElementwiseOps)};
+    static constexpr auto kByOpcode =
+        HandlersByOpcode(std::make_index_sequence<static_cast<int>(Opcode::kApply)>());
     if (instruction.opcode < Opcode::kApply) return kByOpcode[static_cast<int>(instruction.opcode)];
-    return kByOp[static_cast<int>(instruction.op)][instruction.opcode == Opcode::kApplySwapped];
+    return kByOp[instruction.on_integers][static_cast<int>(instruction.op)]
+                [instruction.opcode == Opcode::kApplySwapped];
   }
 };
 
-using Narrow = Machine<Floats, Floats>;
-using Wide = std::conditional_t<kLanes == 1, Narrow,
-                                Machine<Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats>>;
+using Doubles = VectorOf<double>;
+using Narrow = Machine<float, Floats, Floats>;
+using Wide =
+    std::conditional_t<kLanes == 1, Narrow,
+                       Machine<float, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats>>;
+using OfEightBytes = std::conditional_t<kLanes == 1, Machine<double, Doubles, Doubles>,
+                                        Machine<double, Doubles, Doubles, Doubles, Doubles>>;
+
+template <class T, bool kOnIntegers, size_t... kAt>
+int CyclesAmong(OpId op, std::index_sequence<kAt...> /*ops*/) {
+  static constexpr std::array kCycles = {
+      kHasVectorCode<T, kAllOps[kAt], kOnIntegers> ? VectorOp<kAllOps[kAt], kOnIntegers>::kCycles : 0 ...};
+  return static_cast<size_t>(op) < kCycles.size() ? kCycles[static_cast<size_t>(op)] : 0;
+}
 
 }  // namespace
 
-template <size_t... kAt>
-constexpr auto AllCycles(std::index_sequence<kAt...> /*ops*/) {
-  return std::array{VectorOp<kAllOps[kAt]>::kCycles...};
+int CyclesOf(OpId op, DType lanes) {
+  if (lanes == DType::kFloat32) return CyclesAmong<float, false>(op, kElementwiseOps);
+  // The series of float64 are twice as long.
+  if (lanes == DType::kFloat64) return 2 * CyclesAmong<double, false>(op, kElementwiseOps);
+  return CyclesAmong<float, true>(op, kElementwiseOps);
 }
 
-int CyclesOf(OpId op) {
-  static constexpr auto kCycles = AllCycles(std::make_index_sequence<std::size(kAllOps)>());
-  return kCycles[static_cast<int>(op)];
-}
-
-void InterpretBlocks(std::span<const Instruction> code, const Operand* operands, int64_t count) {
-  static_assert(kGranule % Narrow::kBlock == 0);
+void InterpretBlocks(int64_t lane_bytes, std::span<const Instruction> code, const Operand* operands,
+                     int64_t count) {
+  static_assert(kGranule % Narrow::kBlock == 0 && kGranule % OfEightBytes::kBlock == 0);
+  if (lane_bytes == sizeof(double)) return OfEightBytes::Run(code, operands, 0, count);
   const int64_t whole = RoundUpToGranule(count) / Wide::kBlock * Wide::kBlock;
   if (whole > 0) Wide::Run(code, operands, 0, whole);
   if (whole < count) Narrow::Run(code, operands, whole, count);
@@ -254,10 +222,11 @@ namespace runnel::cpu {
 HWY_EXPORT(CyclesOf);
 HWY_EXPORT(InterpretBlocks);
 
-int CyclesToApply(OpId op) { return HWY_DYNAMIC_DISPATCH(CyclesOf)(op); }
+int CyclesToApply(OpId op, DType lanes) { return HWY_DYNAMIC_DISPATCH(CyclesOf)(op, lanes); }
 
-void Interpret(std::span<const Instruction> code, const Operand* operands, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(InterpretBlocks)(code, operands, count);
+void Interpret(int64_t lane_bytes, std::span<const Instruction> code, const Operand* operands,
+               int64_t count) {
+  HWY_DYNAMIC_DISPATCH(InterpretBlocks)(lane_bytes, code, operands, count);
 }
 
 }  // namespace runnel::cpu

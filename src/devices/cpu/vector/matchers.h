@@ -1,4 +1,4 @@
-// Claims for float32 work that is bound by memory rather than by multiplication.
+// Claims for work that is bound by memory rather than by multiplication.
 #pragma once
 
 #include "devices/cpu/claims.h"
@@ -12,7 +12,11 @@ void ClaimReductions(Claims& claims);
 
 void ClaimTransposes(Claims& claims);
 
-// Fuses whatever elementwise nodes are left, so it comes last.
+void ClaimMagnitudes(Claims& claims);
+
+void ClaimSegments(Claims& claims);
+
+// Fuses whatever elementwise nodes are left, and any reduction that alone reads a group.
 void ClaimElementwise(Claims& claims);
 
 }  // namespace runnel::cpu

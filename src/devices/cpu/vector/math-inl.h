@@ -42,13 +42,13 @@ HWY_INLINE V AtLeast(V x, V bound) {
 }
 
 template <class D, class V>
-HWY_INLINE V Between(D d, V x, float low, float high) {
+HWY_INLINE V Between(D d, V x, hn::TFromD<D> low, hn::TFromD<D> high) {
   return AtMost(AtLeast(x, hn::Set(d, low)), hn::Set(d, high));
 }
 
 // The coefficients start with the constant term.
 template <class D, class V, class... Rest>
-HWY_INLINE V Polynomial(D d, [[maybe_unused]] V x, float first, Rest... rest) {
+HWY_INLINE V Polynomial(D d, [[maybe_unused]] V x, hn::TFromD<D> first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
     return hn::Set(d, first);
   } else {
@@ -154,17 +154,6 @@ HWY_INLINE V Expm1(D d, V x) {
       Polynomial(d, x, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.0083687352F, 0.00138145592F);
   return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(d, 0.3466F)), hn::Mul(x, series),
                         hn::Sub(Exp(d, x), hn::Set(d, 1.0F)));
-}
-
-// Within 3 ULP.
-template <class D, class V>
-HWY_INLINE V Log1p(D d, V x) {
-  const V one = hn::Set(d, 1.0F);
-  const V sum = hn::Add(x, one);
-  // The quotient makes up for the rounding of the sum.
-  const V y = hn::Mul(Log(d, sum), hn::Div(x, hn::Sub(sum, one)));
-  return hn::IfThenElse(
-      hn::Or(hn::Eq(sum, one), hn::Eq(x, hn::Set(d, std::numeric_limits<float>::infinity()))), x, y);
 }
 
 // Within 7 ULP, and never outside [-1, 1].

@@ -1,29 +1,21 @@
-// Vector loops over rows of float32, each on the calling thread.
+// Vector loops over rows of floats, each on the calling thread.
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "core/dtypes.h"
 
 namespace runnel::cpu {
 
-inline constexpr DTypeSet kWidenable = DType::kBool | DType::kUInt8 | DType::kInt8 | DType::kInt16 |
-                                       DType::kInt32 | DType::kInt64 | DType::kFloat32;
-
-// Converts elements of a kWidenable dtype, from `offset` on.
-void Widen(DType dtype, const void* from, int64_t offset, int64_t count, float* to);
-// Copies fewer than kGranule floats, and zeros after them to make up that many.
-void PadToGranule(const float* from, int64_t count, float* to);
-// The floats are 0 or 1.
-void NarrowToBool(const float* from, int64_t count, bool* to);
-
-// Writes `rows` runs of `length` floats. Run r starts at from[r * row_step]; it copies from there on, or
-// repeats that one value. May write kMaxLanes floats past the end.
-void ExpandRows(const float* from, int64_t row_step, bool repeat, int64_t rows, int64_t length, float* to);
-
-// In these three, `columns` is positive and y may be x.
-void SoftmaxRows(const float* x, int64_t rows, int64_t columns, float* y);
-void LogSoftmaxRows(const float* x, int64_t rows, int64_t columns, float* y);
+// In these two, `columns` is positive and y may be x. A row's result does not depend on the other rows.
+struct RowSoftmax {
+  int64_t rows;
+  int64_t columns;
+  DType dtype = DType::kFloat32;  // Or float64.
+  bool is_logarithm = false;
+};
+void SoftmaxRows(const RowSoftmax& how, const void* x, void* y);
 
 struct RowNormalization {
   bool centered;  // Whether the mean is taken away first.
@@ -38,13 +30,26 @@ enum class Combiner : uint8_t { kSum, kMax, kMin };
 // A part of a matrix that is not empty, and what to divide each result by.
 struct Reduction {
   Combiner combiner;
-  const float* x;
+  const void* x;
   int64_t rows;
   int64_t columns;
   int64_t stride;
-  float divisor;
+  int64_t divisor;
+  DType dtype = DType::kFloat32;  // Or float64.
 };
-void ReduceEachRow(const Reduction& reduction, float* y);
-void ReduceEachColumn(const Reduction& reduction, float* y);
+void ReduceEachRow(const Reduction& reduction, void* y);
+void ReduceEachColumn(const Reduction& reduction, void* y);
+
+// Rows of a table, by their numbers.
+struct PickedRows {
+  const std::byte* table;
+  int64_t row_bytes;  // A multiple of 4.
+  std::span<const int64_t> rows;
+};
+// Copies them to places that are `stride` bytes apart.
+void CopyRows(const PickedRows& picked, int64_t stride, std::byte* to);
+// Row g of y is `initial` plus, in their order, the picked rows from ends[g - 1] up to ends[g]. ends[-1] is
+// read.
+void SumGroups(const PickedRows& picked, DType dtype, std::span<const int64_t> ends, double initial, void* y);
 
 }  // namespace runnel::cpu

@@ -1,22 +1,23 @@
-// What the kernels with one float32 input and one output share.
+// What the kernels with one input and one output share.
 #pragma once
 
 #include <algorithm>
 #include <memory>
 #include <string_view>
 
+#include "core/dtypes.h"
 #include "devices/cpu/claims.h"
 
 namespace runnel::cpu {
 
 using KernelMaker = std::shared_ptr<const Kernel> (*)(const Graph&, const Node&);
 
-// Makes a cluster of each free float32 node of `op` for which `make` gives a kernel.
-inline void ClaimSingles(Claims& claims, OpId op, std::string_view label, KernelMaker make) {
+// Makes a cluster of each free node of `op` and of those dtypes for which `make` gives a kernel.
+inline void ClaimSingles(Claims& claims, OpId op, std::string_view label, DTypeSet dtypes, KernelMaker make) {
   const Graph& graph = claims.graph();
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {
     const Node& node = graph.nodes[id];
-    if (claims.is_taken(id) || node.op != op || node.outputs[0].dtype != DType::kFloat32) continue;
+    if (claims.is_taken(id) || node.op != op || !dtypes.contains(node.outputs[0].dtype)) continue;
     std::shared_ptr<const Kernel> kernel = make(graph, node);
     if (kernel == nullptr) continue;
     const int64_t size = std::max<int64_t>(graph.type(node.inputs[0]).shape.num_elements(), 0);

@@ -103,7 +103,7 @@ class TransposeKernel final : public Kernel {
 }  // namespace
 
 void ClaimTransposes(Claims& claims) {
-  ClaimSingles(claims, OpId::kTranspose, "transpose", TransposeKernel::Make);
+  ClaimSingles(claims, OpId::kTranspose, "transpose", DType::kFloat32, TransposeKernel::Make);
   // A transposition whose elements nothing reads is then dropped.
   const Graph& graph = claims.graph();
   for (int id = 0; id < std::ssize(graph.nodes); ++id) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/dtypes.h"
 #include "core/elements.h"
 #include "core/status.h"
 #include "support/graphs.h"

@@ -43,6 +43,8 @@ TEST(VectorMath, StaysWithinItsStatedError) {
       {OpId::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }, 3},
       {OpId::kErf, std::erf, 9},
       {OpId::kErfc, std::erfc, 9},
+      {OpId::kSin, std::sin, 3},
+      {OpId::kCos, std::cos, 3},
   };
   std::vector<float> x = kSpecial;
   for (uint64_t bits = 1; bits >> 32 == 0; bits += 65521)
@@ -58,7 +60,7 @@ TEST(VectorMath, StaysWithinItsStatedError) {
     ForEachTarget([&] {
       {
         const FlushSubnormals flush;
-        cpu::Interpret(code, operands, std::ssize(x));
+        cpu::Interpret(sizeof(float), code, operands, std::ssize(x));
       }
       for (size_t i = 0; i < x.size(); ++i) {
         ASSERT_LE(UnitsInLastPlace(Flushed(y[i]), function.exact(Flushed(x[i]))), function.bound)
@@ -78,7 +80,7 @@ TEST(VectorMath, RoundsTheRootOfEverySignificandCorrectly) {
   const cpu::Instruction code[] = {
       {cpu::Opcode::kLoad, 0}, {.opcode = cpu::Opcode::kApply, .op = OpId::kSqrt}, {cpu::Opcode::kStore, 1}};
   ForEachTarget([&] {
-    cpu::Interpret(code, operands, std::ssize(x));
+    cpu::Interpret(sizeof(float), code, operands, std::ssize(x));
     EXPECT_TRUE(y == roots);
   });
 }
@@ -86,13 +88,14 @@ TEST(VectorMath, RoundsTheRootOfEverySignificandCorrectly) {
 TEST(VectorMath, HasEveryElementwiseOpButTheListed) {
   using enum OpId;
   // The first two have opcodes of their own. The rest run on the portable kernels.
-  const std::set<OpId> lacking = {
-      kSelect,    kCast, kPow,   kFloorDiv, kFloorMod, kRem,   kLeftShift, kRightShift, kPopulationCount,
-      kNextAfter, kConj, kReal,  kImag,     kComplex,  kSin,   kCos,       kTan,        kAsin,
-      kAcos,      kAtan, kAtan2, kSinh,     kCosh,     kAsinh, kAcosh,     kAtanh,      kErfinv,
-      kLgamma};
+  const std::set<OpId> lacking = {kSelect,    kCast,       kFloorDiv,        kFloorMod,  kRem,
+                                  kLeftShift, kRightShift, kPopulationCount, kNextAfter, kConj,
+                                  kReal,      kImag,       kComplex,         kTan,       kAsin,
+                                  kAcos,      kAtan,       kAtan2,           kSinh,      kCosh,
+                                  kAsinh,     kAcosh,      kAtanh,           kErfinv,    kLgamma};
   for (const OpId op : kAllOps)
-    EXPECT_EQ(cpu::CyclesToApply(op) > 0, TraitsOf(op).elementwise && !lacking.contains(op)) << NameOf(op);
+    EXPECT_EQ(cpu::CyclesToApply(op, DType::kFloat32) > 0, TraitsOf(op).elementwise && !lacking.contains(op))
+        << NameOf(op);
 }
 
 TEST(Elementwise, SaturatesExactly) {

@@ -11,7 +11,7 @@ Value Regroup(Value x, const Values& split, const Axes& perm, const Values& join
 
 // The blocks' sizes as scalars, one for each spatial axis of `x`.
 struct Blocks {
-  Blocks(Value x, const std::vector<int64_t>& given) : rank(static_cast<int>(given.size())) {
+  Blocks(Value x, const std::vector<int64_t>& given) : rank(static_cast<int>(given.size())), numbers(given) {
     OrThrow(RequireRankAtLeast(x.shape(), rank + 1, "the input"));
     int64_t product = 1;
     for (const int64_t size : given) {
@@ -23,6 +23,7 @@ struct Blocks {
   }
 
   int rank;
+  std::vector<int64_t> numbers;
   Values sizes;
   Value count;
 };
@@ -59,6 +60,63 @@ Value SpaceToBatch(Value input, const Blocks& blocks, Value paddings) {
   return Regroup(x, split, perm, joined);
 }
 
+Value BehindViews(Value x) {
+  while (x.op().traits().view) x = x.inputs()[0];
+  return x;
+}
+
+// The padded images that SpaceToBatch made `batched` of, or null. The shapes must be known.
+Value BeforeSpaceToBatch(Value batched, const Blocks& blocks, const Shape& shape) {
+  const Value transposed = BehindViews(batched);
+  if (transposed.op() != OpId::kTranspose || !transposed.shape().is_static()) return {};
+  const int64_t count = Shape(blocks.numbers).num_elements();
+  Shape split = {shape[0] / count}, whole = split;
+  Axes perm(2 * blocks.rank + 2, 0);
+  for (int i = 0; i < blocks.rank; ++i) {
+    split.push_back(shape[i + 1]);
+    split.push_back(blocks.numbers[i]);
+    whole.push_back(shape[i + 1] * blocks.numbers[i]);
+    perm[i] = 2 * i + 2;
+    perm[blocks.rank + 1 + i] = 2 * i + 1;
+  }
+  perm.back() = 2 * blocks.rank + 1;
+  split.push_back(shape.back());
+  whole.push_back(shape.back());
+  const Value source = transposed.inputs()[0];
+  if (shape[0] % count != 0 || source.shape() != split || transposed.As<op::Transpose>()->perm != perm)
+    return {};
+  return Reshape(source, {whole.begin(), whole.end()});
+}
+
+// TensorFlow spells a dilated convolution as a plain one between SpaceToBatch and BatchToSpace. This gives
+// the dilated one, before cropping, if that is what computes x; and otherwise null.
+Value AsDilatedConv(Value x, const Blocks& blocks) {
+  const Value convolved = BehindViews(x);
+  const auto* conv = convolved.As<op::Conv>();
+  if (conv == nullptr || !x.builder().options().optimize || x.rank() != blocks.rank + 2) return {};
+  const Value images = convolved.inputs()[0], filter = convolved.inputs()[1];
+  const auto is_all = [](const std::vector<int64_t>& values, int64_t value) {
+    return std::count(values.begin(), values.end(), value) == std::ssize(values);
+  };
+  if (conv->window.same || !is_all(conv->window.pads, 0) || !is_all(conv->window.strides, 1) ||
+      !is_all(conv->window.dilations, 1) || images.shape().num_elements() <= 0 ||
+      x.shape().num_elements() <= 0 || !filter.shape().is_static() || images.rank() != filter.rank()) {
+    return {};
+  }
+  // A convolution along one axis is written with another of size 1 before it.
+  const int extra = images.rank() - x.rank();
+  if (extra < 0 || SizeOfAxes(images.shape(), 1, 1 + extra) != 1) return {};
+  const auto without_extra = [&](const Shape& shape) {
+    return Concatenate({shape[0]}, SubShape(shape, 1 + extra));
+  };
+  if (!convolved.shape().is_static() || without_extra(convolved.shape()) != x.shape()) return {};
+  const Value padded = BeforeSpaceToBatch(images, blocks, without_extra(images.shape()));
+  if (!padded) return {};
+  const Shape taps = SubShape(filter.shape(), extra);
+  const Window window = {Axes(blocks.rank, 1), blocks.numbers, false, Axes(2 * blocks.rank, 0)};
+  return Conv(padded, Reshape(filter, {taps.begin(), taps.end()}), window);
+}
+
 Value BatchToSpace(Value x, const Blocks& blocks, Value crops) {
   Values joined = {DimOf(x, 0) / blocks.count};
   Values split = blocks.sizes;
@@ -70,7 +128,8 @@ Value BatchToSpace(Value x, const Blocks& blocks, Value crops) {
     perm.insert(perm.end(), {blocks.rank + 1 + i, i});
   }
   KeepTrailingAxes(x, blocks.rank + 1, split, perm, joined);
-  const Value whole = Regroup(x, split, perm, joined);
+  const Value dilated = AsDilatedConv(x, blocks);
+  const Value whole = dilated ? dilated : Regroup(x, split, perm, joined);
 
   const Value all_crops = ForAllAxes(x, crops, blocks.rank);
   const Value totals = Reduce(ReduceKind::kSum, all_crops, {1});

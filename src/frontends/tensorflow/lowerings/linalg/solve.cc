@@ -22,7 +22,8 @@ Values LowerDeterminant(const SourceNode& node, const Values& inputs) {
 Value Oriented(const SourceNode& node, Value a) { return node.Bool("adjoint") ? Adjoint(a) : a; }
 
 Value TriangularSolve(const SourceNode& node, Value a, Value b) {
-  return Solve(node.Bool("lower") != node.Bool("adjoint") ? "lower" : "upper", Oriented(node, a), b);
+  return Solve(node.Bool("lower") != node.Bool("adjoint") ? SolveKind::kLower : SolveKind::kUpper,
+               Oriented(node, a), b);
 }
 
 Value SameBatch(Value b, Value a) { return EnsureAlike(b, a, {.ignored_axes = 2}); }
@@ -53,7 +54,7 @@ Value SolveRidge(Value gram, Value ridge, Value b) {
   const Value is_finite = IsFinite(Reduce(ReduceKind::kSum, Abs(gram), {-2, -1}, true));
   Check(Not(And(is_finite, IsNan(Real(factor)))),
         "the matrix is rank deficient or ill-conditioned; set fast=False or a larger l2_regularizer");
-  return Solve("upper", Adjoint(factor), Solve("lower", factor, b));
+  return Solve(SolveKind::kUpper, Adjoint(factor), Solve(SolveKind::kLower, factor, b));
 }
 
 // The shortest solution, with the directions that the input's precision cannot resolve left out.
@@ -86,7 +87,7 @@ void AddSolveLowerings(Lowerings& ops) {
     return Values{Inverse(Oriented(node, inputs[0]))};
   });
   LowerPrecisely(ops, "MatrixSolve", true, [](const SourceNode& node, const Values& inputs) {
-    return Values{Solve("general", Oriented(node, inputs[0]), SameBatch(inputs[1], inputs[0]))};
+    return Values{Solve(SolveKind::kGeneral, Oriented(node, inputs[0]), SameBatch(inputs[1], inputs[0]))};
   });
   LowerPrecisely(ops, "MatrixTriangularSolve", true, [](const SourceNode& node, const Values& inputs) {
     return Values{TriangularSolve(node, inputs[0], inputs[1])};
@@ -99,7 +100,7 @@ void AddSolveLowerings(Lowerings& ops) {
   LowerPrecisely(ops, "BandedTriangularSolve", false, LowerBandedSolve);
   LowerPrecisely(ops, "TridiagonalMatMul", false, LowerTridiagonalMatMul);
   LowerPrecisely(ops, "TridiagonalSolve", false, [](const SourceNode& /*node*/, const Values& inputs) {
-    return Values{Solve("tridiagonal", inputs[0], SameBatch(inputs[1], inputs[0]))};
+    return Values{Solve(SolveKind::kTridiagonal, inputs[0], SameBatch(inputs[1], inputs[0]))};
   });
 }
 

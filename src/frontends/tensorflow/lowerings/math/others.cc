@@ -97,6 +97,12 @@ void AddOtherMathLowerings(Lowerings& ops) {
     if (kIntegers.contains(node.input(0).dtype()) && node.input(0).dtype() == node.input(1).dtype() &&
         kIntegers.contains(dtype))
       return Apply(op::MatMul{node.Bool("adj_x"), node.Bool("adj_y"), dtype}, node.inputs());
+    constexpr DTypeSet kBytes = DType::kInt8 | DType::kUInt8;
+    if (kBytes.contains(node.input(0).dtype()) && kBytes.contains(node.input(1).dtype()) &&
+        dtype == DType::kInt32) {
+      return Apply(op::MatMul{node.Bool("adj_x"), node.Bool("adj_y"), dtype},
+                   {Cast(node.input(0), DType::kInt16), Cast(node.input(1), DType::kInt16)});
+    }
     return BatchProduct(node, Cast(node.input(0), dtype), Cast(node.input(1), dtype));
   });
 
