@@ -102,12 +102,14 @@ double Distance(double value, double other, DType dtype) {
 }
 
 // A function whose argument is far enough out gives its limit exactly.
-bool Saturates(const Op& op, double low, double high) {
-  if (op == OpId::kSigmoid) return low > 20 || high < -110;
-  if (op == OpId::kTanh) return low > 12 || high < -12;
+bool Saturates(const Op& op, DType dtype, double low, double high) {
+  const bool is_wide = dtype == DType::kFloat64;
+  const double vanishing = is_wide ? -750 : -110, flat = is_wide ? 20 : 12;
+  if (op == OpId::kSigmoid) return low > (is_wide ? 40 : 20) || high < vanishing;
+  if (op == OpId::kTanh) return low > flat || high < -flat;
   if (op == OpId::kErf) return low > 5 || high < -5;
   if (op == OpId::kErfc) return low > 11 || high < -5;
-  return op == OpId::kExp && high < -110;
+  return op == OpId::kExp && high < vanishing;
 }
 
 class Rule {
@@ -233,7 +235,8 @@ class Rule {
       if (is_recognized && !std::isfinite(value) && std::isfinite(a[i]) && std::isfinite(b[i]))
         return kUndetermined;
       if (is_periodic && radius > 0) return a_radii[i] + 8 * format.unit;
-      if (!std::isfinite(value) || Saturates(node_.op, a[i] - a_radii[i], a[i] + a_radii[i])) return 0.0;
+      if (!std::isfinite(value) || Saturates(node_.op, dtype, a[i] - a_radii[i], a[i] + a_radii[i]))
+        return 0.0;
       const double size = std::abs(value) + outputs_[0].radii[i];
       // The vector functions are within 9 units in the last place, and the C library's within 2.
       if (is_approximated) return 22 * format.unit * size + (underflows ? 4 * format.tiny : 0);

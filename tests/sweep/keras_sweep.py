@@ -185,7 +185,7 @@ def spatial_layers():
 
 
 def sequence_layers():
-    x, memory, mask = floats(5, 6), floats(7, 6), np.arange(5) < np.array([[5], [2], [3]])
+    x, memory, mask = floats(5, 6), floats(7, 6), np.arange(5) < np.array([[5], [2], [3]] * (BATCH // 3))
 
     def masked(layer, x, mask):
         return layer(x, mask=mask)

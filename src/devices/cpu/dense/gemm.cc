@@ -89,10 +89,16 @@ void MultiplyPanels(const Product& product, const RowList& rows, int64_t panel, 
       strip.bias = last && epilogue.bias ? epilogue.bias + column : nullptr;
       strip.residual = last && epilogue.residual ? epilogue.residual + offset : nullptr;
       strip.bounds = last ? epilogue.nonlinearity.bounds : Bounds();
+      if (product.backwards && runs.count == 1 && runs.length <= kBlockDepth) {
+        strip.a += (runs.length - 1) * runs.step;
+        strip.b += (runs.length - 1) * strip.b_stride;
+        strip.runs.step = -runs.step;
+        strip.b_stride = -strip.b_stride;
+      }
       if (flat.kernel) {
         RunOneTile(flat.kernel, strip);
       } else {
-        Tiling(*b.tiles, strip, rows.count, b.row_stride == 0).Run(strip);
+        Tiling(*b.tiles, strip, rows.count, b.row_stride == 0 && !product.backwards).Run(strip);
       }
       strip.b += strip.runs.depth() * strip.b_stride;
       strip.partial = true;
@@ -217,17 +223,21 @@ Product Product::Of(const Matrix& a, const Panels& b, float* out, int64_t out_st
 
 Product Product::Slice(int64_t begin, int64_t end) const {
   const int64_t column = begin * b.width, offset = column * b.tiles->words;
-  return {a, a_rows, runs, b.Slice(begin, end), out + offset, out_rows, epilogue.At(column, offset)};
+  return {a,        a_rows, runs, b.Slice(begin, end), out + offset, out_rows, epilogue.At(column, offset),
+          backwards};
 }
 
 void MultiplyRows(const Product& product, const RowList& rows) {
   const Panels& b = product.b;
   const TileSet::Flat flat = FlatTileFor(b, rows.count);
-  int64_t panel = 0;
-  for (; flat.kernel && (panel + flat.panels) * b.width <= b.columns; panel += flat.panels) {
-    MultiplyPanels(product, rows, panel, flat);
+  // Each piece is a flat tile's panels, or one of those that are left.
+  const int64_t flats = flat.kernel ? b.columns / (flat.panels * b.width) : 0;
+  const int64_t joined = flats * (flat.panels - 1), pieces = b.count - joined;
+  for (int64_t index = 0; index < pieces; ++index) {
+    const int64_t piece = product.backwards ? pieces - 1 - index : index;
+    piece < flats ? MultiplyPanels(product, rows, piece * flat.panels, flat)
+                  : MultiplyPanels(product, rows, piece + joined, {});
   }
-  for (; panel < b.count; ++panel) MultiplyPanels(product, rows, panel, {});
   if (const std::optional<op::Activation>& activation = product.epilogue.nonlinearity.activation) {
     Activate(*activation, product.out, rows.out, rows.count, b.columns);
   }

@@ -87,6 +87,8 @@ struct Product {
   float* out = nullptr;
   Grid out_rows;  // As many as `a_rows`.
   Epilogue epilogue;
+  // Reads `b` from its end. After a product that went forwards, that part is still in the cache.
+  bool backwards = false;
 
   static Product Of(const Matrix& a, const Panels& b, float* out, int64_t out_stride,
                     const Epilogue& epilogue = {});

@@ -26,11 +26,16 @@ class Linear final : public FastPath {
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const int64_t depth = layout_.depth, columns = layout_.columns, words = layout_.tiles->words;
-    ASSIGN_OR_RETURN(const std::optional<BoundRows> a, rows_.Bind(context, inputs));
+    const Tensor* left = rows_.Whole(inputs);
+    std::optional<BoundRows> parts;
+    if (left == nullptr) {
+      ASSIGN_OR_RETURN(parts, rows_.Bind(context, inputs));
+    }
+    if (left != nullptr ? left->size() == 0 : !parts) return absl::OkStatus();
+    Shape shape = left != nullptr ? left->shape() : parts->shape();
     std::optional<Epilogue> epilogue = epilogue_.Bind(inputs, columns);
-    if (!a || a->shape().rank() < weights_.source({}).rank() || a->shape().back() != depth || !epilogue)
+    if (shape.rank() < weights_.source({}).rank() || shape.back() != depth || !epilogue)
       return absl::OkStatus();
-    Shape shape = a->shape();
     shape[shape.rank() - 1] = columns;
     RETURN_IF_ERROR(epilogue_.Prepare(context, inputs, shape, depth, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
@@ -45,13 +50,11 @@ class Linear final : public FastPath {
         return b.Pack(context, matrix_, weights_.scale(), packed);
       }));
     }
-    const Matrix rows = Matrix::RowMajor(nullptr, a->count(), b.depth).OfWords(words);
+    const Matrix rows = Matrix::RowMajor(nullptr, output.size() / columns, b.depth).OfWords(words);
     Product product = Product::Of(rows, b, output.mutable_data<float>(), columns * words, *epilogue);
-    if (!in_pairs && a->whole() == nullptr && SuitsBlocks(context, product))
-      return MultiplyBlocks(context, *a, product);
-    const Tensor* left = a->whole();
-    if (left == nullptr) {
-      ASSIGN_OR_RETURN(holder, a->Assemble(context));
+    if (parts) {
+      if (!in_pairs && SuitsBlocks(context, product)) return MultiplyBlocks(context, *parts, product);
+      ASSIGN_OR_RETURN(holder, parts->Assemble(context));
       left = &holder;
     }
     if (in_pairs) {

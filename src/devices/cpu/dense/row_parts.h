@@ -16,10 +16,6 @@ class BoundRows {
  public:
   const Shape& shape() const { return shape_; }
   int64_t count() const { return count_; }
-  // The operand, if it is just one of the inputs.
-  const Tensor* whole() const {
-    return parts_.size() == 1 && !parts_[0].indices.has_value() ? parts_[0].table : nullptr;
-  }
   // Writes those rows one after another.
   void Copy(int64_t first, int64_t count, std::byte* to) const;
   absl::StatusOr<Tensor> Assemble(const Context& context) const;
@@ -44,6 +40,10 @@ class RowParts {
   static RowParts Match(Fusion& fusion, Edge operand);
   static bool IsJoined(const Fusion& fusion, Edge operand);
 
+  // The operand, if it is just one of the inputs.
+  const Tensor* Whole(std::span<const Tensor> inputs) const {
+    return parts_.size() == 1 && parts_[0].indices < 0 ? &inputs[parts_[0].table] : nullptr;
+  }
   // Nothing for parts that are empty or do not fit, or an index out of range.
   absl::StatusOr<std::optional<BoundRows>> Bind(Context& context, std::span<const Tensor> inputs) const;
 

@@ -245,7 +245,10 @@ class Separable final : public FastPath {
     ASSIGN_OR_RETURN(const Panels panels, PackFilter(context, *bound.project, project_holder));
     Product projection = Product::Of(Matrix::RowMajor(nullptr, depthwise.sweep.pixels(), depthwise.outputs),
                                      panels, out, panels.columns, bound.project->epilogue);
-    if (pipeline.can_project()) return pipeline.Run(context, nullptr, &projection);
+    // Each band reads all the weights again, which is cheap only while they stay in the second-level cache.
+    constexpr int64_t kCachedFloats = 128 << 10;
+    if (pipeline.can_project() && panels.size() <= kCachedFloats)
+      return pipeline.Run(context, nullptr, &projection);
     ASSIGN_OR_RETURN(Tensor wide, context.Allocate(DType::kFloat32, depthwise.OutputShape()));
     RETURN_IF_ERROR(pipeline.Run(context, wide.mutable_data<float>(), nullptr));
     projection.a = wide.data<float>();

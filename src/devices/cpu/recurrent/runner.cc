@@ -13,6 +13,8 @@ namespace runnel::cpu::recurrent {
 namespace {
 
 void CopyAsFloats(const Tensor& from, int64_t first, int64_t count, float* to) {
+  if (from.dtype() == DType::kFloat32)
+    return static_cast<void>(std::copy_n(from.data<float>() + first, count, to));
   Convert(from.dtype(), from.data<std::byte>() + first * ElementSize(from.dtype()), DType::kFloat32, to,
           count);
 }
@@ -193,6 +195,7 @@ void Runner::RunSteps(Rows rows) {
         CopyAsFloats(from, (first + row) * feed.field.width, feed.field.width, At(row, feed.field.offset));
       }
     }
+    rows.is_odd_step = time % 2 == 1;
     for (const Step& step : scan_.steps) std::visit([&](const auto& work) { Do(work, rows); }, step);
     for (size_t index = 0; index < outputs_.size(); ++index) {
       const Result::Kind kind = scan_.results[index].kind;
@@ -216,8 +219,10 @@ void Runner::Do(const CopyStep& step, Rows rows) {
 void Runner::Do(const ProductStep& step, Rows rows) {
   const dense::Matrix left{At(rows.begin, step.from.offset), rows.end - rows.begin, step.from.width,
                            scan_.record_size};
-  Multiply(dense::Product::Of(left, factors_[step.factor], At(rows.begin, step.to.offset), scan_.record_size),
-           rows.shares_products);
+  dense::Product product =
+      dense::Product::Of(left, factors_[step.factor], At(rows.begin, step.to.offset), scan_.record_size);
+  product.backwards = rows.is_odd_step;
+  Multiply(product, rows.shares_products);
 }
 
 void Runner::Do(const ProgramStep& step, Rows rows) {

@@ -45,6 +45,7 @@ class Runner {
     int64_t begin;
     int64_t end;
     bool shares_products = false;  // Among the threads.
+    bool is_odd_step = false;
   };
 
   float* At(int64_t row, int64_t offset) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/vector/rows.cc"
@@ -207,37 +208,45 @@ int64_t SoftmaxOfColumns(const float* x, int64_t rows, int64_t columns, float* y
   return row;
 }
 
-HWY_INLINE float ShortSum(const float* x, int64_t count, ShiftedExp<float> exp) {
-  HWY_ALIGN float powers[kShortSoftmax];
-  for (int64_t i = 0; i < count; i += kLanes)
-    Store(exp(LoadFirst(std::min(count - i, kLanes), x + i)), powers + i);
-  float sum = 0;
-  for (int64_t i = 0; i < count; ++i) sum += powers[i];
-  return sum;
+template <bool kLogarithm>
+void SoftmaxOfShortRows(const float* x, int64_t rows, int64_t columns, float* y) {
+  const int64_t done = SoftmaxOfColumns<kLogarithm>(x, rows, columns, y);
+  for (int64_t start = done * columns; start < rows * columns; start += columns) {
+    const ShiftedExp<float> exp{Splat(Fold<QuickMax>(x + start, columns))};
+    HWY_ALIGN float powers[kShortSoftmax];
+    for (int64_t i = 0; i < columns; i += kLanes)
+      Store(exp(LoadFirst(std::min(columns - i, kLanes), x + start + i)), powers + i);
+    const float sum = std::accumulate(powers, powers + columns, 0.0F);
+    const Floats common = kLogarithm ? Log(kTag, Splat(sum)) : Splat(1 / sum);
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      const int64_t count = std::min(columns - i, kLanes);
+      StoreFirst(count,
+                 kLogarithm ? hn::Sub(hn::Sub(LoadFirst(count, x + start + i), exp.shift), common)
+                            : hn::Mul(Load(powers + i), common),
+                 y + start + i);
+    }
+  }
 }
 
 template <bool kLogarithm, class T>
 void Softmax(const T* x, int64_t rows, int64_t columns, T* y) {
-  constexpr int64_t kStep = kLanesOf<T>;
-  const bool is_short = std::is_same_v<T, float> && columns <= kShortSoftmax;
-  int64_t row = 0;
-  if constexpr (std::is_same_v<T, float>)
-    row = is_short ? SoftmaxOfColumns<kLogarithm>(x, rows, columns, y) : 0;
+  if constexpr (std::is_same_v<T, float>) {
+    if (columns <= kShortSoftmax) return SoftmaxOfShortRows<kLogarithm>(x, rows, columns, y);
+  }
   // The last vector of a row, whole or not, stays in a register.
+  constexpr int64_t kStep = kLanesOf<T>;
   const int64_t whole = (columns - 1) / kStep * kStep, rest = columns - whole;
-  for (x += row * columns, y += row * columns; row < rows; ++row, x += columns, y += columns) {
+  for (int64_t row = 0; row < rows; ++row, x += columns, y += columns) {
     const ShiftedExp<T> exp{Splat<T>(Fold<QuickMax>(x, columns))};
-    T sum = 0;
-    if constexpr (std::is_same_v<T, float>) sum = is_short ? ShortSum(x, columns, exp) : 0;
     if constexpr (kLogarithm) {
-      const VectorOf<T> log_sum = Log(TagOf<T>(), Splat<T>(is_short ? sum : LongSum(x, columns, exp)));
+      const VectorOf<T> log_sum = Log(TagOf<T>(), Splat<T>(LongSum(x, columns, exp)));
       for (int64_t i = 0; i < whole; i += kStep)
         Store(hn::Sub(hn::Sub(Load(x + i), exp.shift), log_sum), y + i);
       StoreFirst(rest, hn::Sub(hn::Sub(LoadFirst(rest, x + whole), exp.shift), log_sum), y + whole);
     } else {
       const VectorOf<T> last = KeepFirst(rest, exp(LoadFirst(rest, x + whole)), Splat<T>(0));
       for (int64_t i = 0; i < whole; i += kStep) Store(exp(Load(x + i)), y + i);
-      const VectorOf<T> factor = Splat<T>(1 / (is_short ? sum : LongSum(y, whole) + Sum::Across(last)));
+      const VectorOf<T> factor = Splat<T>(1 / (LongSum(y, whole) + Sum::Across(last)));
       for (int64_t i = 0; i < whole; i += kStep) Store(hn::Mul(Load(y + i), factor), y + i);
       StoreFirst(rest, hn::Mul(last, factor), y + whole);
     }

@@ -118,6 +118,25 @@ TEST(Solvers, LeaveSingularAndIndefiniteMatricesToThePortableKernels) {
       {a}, {});
 }
 
+TEST(Attention, ALongMaskIsNeverWhole) {
+  constexpr int64_t kLength = 2100;
+  const Recipe recipe = [](Builder& builder, const Values& x) {
+    const Value positions = Range(IntScalar(builder, 0), IntScalar(builder, kLength), IntScalar(builder, 1));
+    const Value causal =
+        ExpandDims(LessEqual(positions - ExpandDims(positions, 1), IntScalar(builder, 0)), 0);
+    const Value mask = And(BroadcastTo(causal, IntsConst(builder, {2, kLength, kLength})), x[1]);
+    return Values{
+        MatMul(Softmax(Select(mask, MatMul(x[0], x[0], false, true), ScalarLike(x[0], -1e9))), x[0])};
+  };
+  const std::vector<Tensor> args = {RandomTensor(kFloat32, {2, kLength, 2}, 1),
+                                    RandomTensor(kBool, {2, kLength, 1}, 2)};
+  const Tensor expected = RunRecipe(recipe, args, {.optimize = false}).value()[0];
+  const absl::StatusOr<std::vector<Tensor>> got =
+      RunRecipe(recipe, args, {.threads = 2, .max_memory = 2 * kLength * kLength});
+  ASSERT_TRUE(got.ok()) << got.status();
+  EXPECT_THAT((*got)[0], TensorNear(expected, 1e-5));
+}
+
 TEST(Pooling, TheGradientGoesToTheFirstMaximum) {
   for (const PoolWindow& pool : {PoolWindow{{2, 2}, {{2, 2}, {1, 1}, false, {0, 0, 0, 0}}},
                                  PoolWindow{{3, 3}, {{2, 1}, {1, 1}, true, {0, 0, 0, 0}}}}) {
