@@ -1,4 +1,5 @@
-/* Opens and closes the drop-in as a plugin host does, beside Runnel's own library: reload DROP_IN LIBRUNNEL MODEL */
+/* Opens and closes the drop-in as a plugin host does, beside Runnel's own library: reload DROP_IN LIBRUNNEL
+ * MODEL */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <unistd.h>

@@ -120,7 +120,8 @@ class BatchTest(unittest.TestCase):
     def test_escape_codes_in_names_are_spelt_out(self):
         graph = self.write("graph.pbtxt", const("NAME", "INT32", "").replace("NAME", r"a\033[2J") + node("b", r"Op\033[2J"))
         name = ["--fetch", "a\033[2J"]
-        for args, status in [(["show"], 0), (["show", "--plan", *name], 0), (["run", *name, "--out", "out"], 0), (["run", "--target=b"], 1)]:
+        passing = [["show"], ["show", "--plan", *name], ["run", *name, "--out", "out"]]
+        for args, status in [*((args, 0) for args in passing), (["run", "--target=b"], 1)]:
             self.assertNotIn("\033", self.finish(self.start(*args, graph), status))
         self.assertEqual([path.name for path in self.out.iterdir()], ["a_u001b[2J.npy"])
 

@@ -239,6 +239,8 @@ class Rule {
         return 0.0;
       const double size = std::abs(value) + outputs_[0].radii[i];
       // The vector functions are within 9 units in the last place, and the C library's within 2.
+      // A radius is itself a float64, and must not underflow.
+      if (is_approximated && size > 0 && size < 0x1p-960) return 22 * format.unit * 0x1p-960;
       if (is_approximated) return 22 * format.unit * size + (underflows ? 4 * format.tiny : 0);
       return is_recognized ? format.tiny : 0;
     });

@@ -97,7 +97,8 @@ def main():
         counts = compare(options, folder)
     exact, bounded = (counts[kind] / max(counts["elements"], 1) for kind in ("exact", "bounded"))
     print(f"differential: {counts['failures']} of {options.graphs} graphs differ")
-    print(f"Of {counts['elements']} elements, {exact:.0%} had to be exact and {bounded:.0%} within a bound; {counts['errors']} runs had to fail")
+    print(f"Of {counts['elements']} elements, {exact:.0%} had to be exact and {bounded:.0%} within a bound")
+    print(f"{counts['errors']} runs had to fail")
     if options.graphs >= ENOUGH_GRAPHS:
         if missed := [label for label in FUSIONS if not counts[f"kernel {label}"]]:
             sys.exit(f"no graph reached {', '.join(missed)}")
