@@ -90,7 +90,7 @@ def time_runner(runner: str, folder: pathlib.Path, callers: int, options: argpar
     else:
         command = [sys.executable, os.path.abspath(__file__), "--peer", runner, options.threads, str(callers), options.seconds]
     output, peak = execute(command, folder)
-    require_close(np.load(folder / f"{runner}.npy"), np.load(folder / "tensorflow.npy"))
+    require_close(np.load(folder / f"{runner}.npy"), np.load(folder / "tensorflow.npy"), folder)
     line = json.loads(output)
     # The calls differ, so their mean stands in for the median.
     return {**line, "median_seconds": 1 / line["runs_per_second"], "peak_mb": peak}

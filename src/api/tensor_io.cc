@@ -9,8 +9,9 @@ namespace {
 
 absl::Status AddDraft(std::string_view name, absl::StatusOr<std::unique_ptr<OutputFile>> draft,
                       std::vector<std::unique_ptr<OutputFile>>& drafts) {
-  if (draft.ok()) drafts.push_back(*std::move(draft));
-  return Within(name, draft.ok() ? absl::OkStatus() : draft.status());
+  if (!draft.ok()) return Within(name, draft.status());
+  drafts.push_back(*std::move(draft));
+  return absl::OkStatus();
 }
 
 }  // namespace

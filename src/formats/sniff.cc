@@ -78,7 +78,7 @@ std::optional<std::string_view> DescribeForeignFile(std::string_view bytes) {
 std::optional<std::string_view> DescribeForeignFile(const InputFile& file) {
   std::array<char, 512> start{};
   const absl::StatusOr<size_t> count = file.Read(0, start);
-  return count.ok() ? DescribeForeignFile({start.data(), *count}) : std::nullopt;
+  return count.ok() ? DescribeForeignFile(std::string_view(start.data(), *count)) : std::nullopt;
 }
 
 }  // namespace runnel

@@ -34,6 +34,7 @@ class System {
     std::string topology;
     std::string cache_folder;  // Empty for none.
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): it misreads the comparison with 0 that this generates.
     auto operator<=>(const Options&) const = default;
   };
 

@@ -5,6 +5,7 @@
 #include "core/hash_map.h"
 #include "frontends/tensorflow/gradient_overrides.h"
 #include "frontends/tensorflow/import.h"
+#include "graph/attr_reader.h"
 #include "graph/core_ops.h"
 #include "ops/host/attr_proto.h"
 #include "ops/host/signature.h"

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "frontends/tensorflow/source_graph.h"
+#include "graph/registry.h"
 #include "ops/data/dataset.h"
 
 namespace runnel {

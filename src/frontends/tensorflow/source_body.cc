@@ -6,6 +6,7 @@
 #include "core/hash_map.h"
 #include "formats/tensor_proto.h"
 #include "frontends/tensorflow/import.h"
+#include "graph/attr_reader.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
 

@@ -2,6 +2,7 @@
 // and each task widens the panel that it multiplies, so a run reads a half or a quarter of the memory.
 #include <algorithm>
 
+#include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/gemm.h"
 #include "devices/cpu/dense/matchers.h"
