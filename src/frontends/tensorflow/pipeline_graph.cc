@@ -1,6 +1,7 @@
 #include "frontends/tensorflow/pipeline_graph.h"
 
 #include "core/environment.h"
+#include "core/limits.h"
 #include "frontends/tensorflow/import.h"
 #include "graph/define.h"
 #include "runnel/proto/graph.pb.h"
