@@ -58,6 +58,7 @@ target_precompile_headers(runnel_objects PRIVATE <algorithm> <cmath> <filesystem
 # Lowerings run once for each node, and only call the builder.
 set(unit ${PROJECT_BINARY_DIR}/CMakeFiles/runnel_objects.dir/Unity/unity_src)
 set_source_files_properties(${unit}_ops_linalg_cxx.cxx ${unit}_frontends_tensorflow_lowerings_cxx.cxx
+  ${unit}_frontends_stablehlo_cxx.cxx
   PROPERTIES COMPILE_OPTIONS -O1)
 # GCC merges the identical code of two InlinedVector types there, and then checks one against the other's size.
 set_source_files_properties(${unit}_devices_cpu_vector_cxx.cxx

@@ -8,6 +8,7 @@
 #include "core/interruption.h"
 #include "core/variable.h"
 #include "executor/callable.h"
+#include "frontends/tensorflow/module_graph.h"
 #include "frontends/tensorflow/saved_model/custom_gradients.h"
 #include "frontends/tensorflow/saved_model/meta_graph.h"
 #include "runnel/proto/graph.pb.h"
@@ -42,6 +43,7 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
     return file.path.empty() ? status : Within(file.path, status);
   };
   auto model = std::make_shared<Impl>();
+  RETURN_IF_ERROR(at_file(WrapModuleInGraph(file)));
   model->file_ = file;
   // First, as its plugins may add ops that the graph uses.
   ASSIGN_OR_RETURN(model->session_, NewSession(WithOwnFilesReadable(file, options)));

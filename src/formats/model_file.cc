@@ -187,6 +187,7 @@ absl::StatusOr<std::string> FileToRead(const std::string& path) {
 
 std::string_view FormatName(ModelFormat format) {
   return format == ModelFormat::kGraphDef    ? "GraphDef"
+         : format == ModelFormat::kStableHlo ? "StableHLO"
          : format == ModelFormat::kMetaGraph ? "MetaGraph"
                                              : "SavedModel";
 }
@@ -194,12 +195,15 @@ std::string_view FormatName(ModelFormat format) {
 absl::StatusOr<ModelFile> ParseModelFile(std::string bytes, std::span<const std::string> tags) {
   RETURN_IF_ERROR(DecodeMarkedText(bytes));
   if (bytes.size() > INT_MAX) return TooLarge();
+  if (std::optional<JaxExport> exported = ParseJaxExport(bytes))
+    return ModelFile{.format = ModelFormat::kStableHlo,
+                     .module = std::make_shared<JaxExport>(*std::move(exported))};
   const bool is_text = LooksLikeText(bytes);
   const std::optional<ModelFormat> format = is_text ? TextFormat(bytes) : BinaryFormat(bytes);
   if (!format) {
     const std::optional<std::string_view> other = DescribeForeignFile(bytes);
     return other ? Invalid("not a model: the file is ", *other)
-                 : Invalid("not a GraphDef, SavedModel or .meta file, or one cut short of its first node");
+                 : Invalid("not a GraphDef, SavedModel, .meta file or export from JAX, or one cut short");
   }
 
   ModelFile file{.format = *format};

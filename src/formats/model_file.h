@@ -1,4 +1,4 @@
-// The three kinds of file that hold a graph, each binary or text, told apart by content.
+// The files that hold a model, told apart by content: TensorFlow's three, each binary or text, and JAX's.
 #pragma once
 
 #include <functional>
@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/input_file.h"
+#include "formats/jax_export.h"
 
 namespace runnel {
 namespace proto {
@@ -16,7 +17,7 @@ class GraphDef;
 class MetaGraphDef;
 }  // namespace proto
 
-enum class ModelFormat { kGraphDef, kMetaGraph, kSavedModel };
+enum class ModelFormat { kGraphDef, kMetaGraph, kSavedModel, kStableHlo };
 std::string_view FormatName(ModelFormat format);
 
 struct ModelFile {
@@ -24,6 +25,9 @@ struct ModelFile {
   std::shared_ptr<const proto::GraphDef> graph;
   std::shared_ptr<const proto::MetaGraphDef> meta;  // Never null: a GraphDef's is empty.
   std::function<std::string()> saved_model_bytes;   // Of a whole SavedModel, to write it again.
+
+  // In place of those, until a front end has built a graph around it.
+  std::shared_ptr<const JaxExport> module;
 
   // The rest is for one that came from a file.
   std::string path;

@@ -42,6 +42,9 @@ class Corpus {
       Add("model", Cat(bytes, kNextFile, checkpoint(path.parent_path() / "variables/variables.index")));
     } else if (suffix == ".pb" || suffix == ".pbtxt" || suffix == ".meta") {
       if (suffix != ".pb" || bytes.size() % 16 == 0) Add("model", bytes);  // A sample of thousands.
+    } else if (suffix == ".jax") {
+      Add("stablehlo", bytes);
+      if (const std::optional<JaxExport> exported = ParseJaxExport(bytes)) Add("stablehlo", exported->module);
     } else if (suffix == ".json") {
       if (bytes.size() < 120) Add("json", bytes);
     } else if (suffix == ".index") {

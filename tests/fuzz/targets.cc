@@ -75,6 +75,27 @@ void FuzzModel(std::string_view input) {
   if (plan.ok()) plan->Explain({}, run).IgnoreError();
 }
 
+void FuzzStableHlo(std::string_view input) {
+  WriteFiles({{"module", input}});
+  const RunOptions run = Briefly();
+  const absl::StatusOr<Model> model = Model::Load("module", {.session = Confined()}, run);
+  if (!model.ok()) return;
+  model->Describe();
+  const absl::StatusOr<Plan> plan = model->Compile({}, run);
+  if (!plan.ok()) return;
+  NamedTensors feeds;
+  for (const TensorInfo& spec : plan->inputs()) {
+    Shape shape = spec.shape.has_rank() ? spec.shape : Shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) shape[axis] = shape[axis] < 0 ? 4 : shape[axis];
+    constexpr int64_t kLargestFeed = 1 << 16;
+    if (shape.num_elements() < 0 || shape.num_elements() > kLargestFeed) return;
+    const absl::StatusOr<Tensor> zeros = Tensor::Zeros(spec.dtype, shape);
+    if (!zeros.ok()) return;
+    feeds.Add(spec.name, *zeros);
+  }
+  plan->Run(feeds, run).IgnoreError();
+}
+
 void FuzzNumPy(std::string_view input) {
   const Allocator::Owner allocator = Allocator::Create(Confined().max_memory);
   TensorFromNpy(input, *allocator).IgnoreError();
@@ -143,6 +164,7 @@ std::span<const Target> Targets() {
                                         {"text", FuzzSpecimen, MutateStrings},
                                         {"state", FuzzSpecimen, MutateState},
                                         {"model", FuzzModel},
+                                        {"stablehlo", FuzzStableHlo},
                                         {"checkpoint", FuzzCheckpoint},
                                         {"records", FuzzRecords},
                                         {"media", FuzzMedia},

@@ -4,6 +4,7 @@
     tests/sweep/keras_sweep.py DIR && tests/conformance/check build/runnel DIR
 
 Weights are random. A model that DIR already holds is kept. Needs the tensorflow-cpu and scipy packages.
+With KERAS_BACKEND=jax and the jax package, the models are exported from JAX, and the answers are XLA's.
 """
 
 import functools
@@ -16,6 +17,7 @@ import keras
 from keras import layers
 
 rng = np.random.default_rng(0)
+FROM_JAX = keras.backend.backend() == "jax"
 BATCH = 192 if REALISTIC else 3
 # Base classes, and wrappers of other frameworks' models.
 NOT_EXPORTED = {"Layer", "Wrapper", "InputLayer", "FlaxLayer", "JaxLayer", "TorchModuleWrapper"}
@@ -62,7 +64,7 @@ class Case:
         return self.call(self.layer, *inputs)
 
     def prepare(self):
-        self(*map(tf.constant, self.inputs))
+        self(*(self.inputs if FROM_JAX else map(tf.constant, self.inputs)))
         randomize(self.layer)
 
 
@@ -315,8 +317,10 @@ def main():
     sweep = Sweep(__doc__)
     keras.utils.set_random_seed(0)
     groups = (core_layers, spatial_layers, sequence_layers, feature_layers, image_layers)
-    layer_cases = [case for group in groups for case in group()] + [reloaded_layer(sweep.folder)]
-    require_every_layer(layer_cases)
+    layer_cases = [case for group in groups for case in group()]
+    if not FROM_JAX:
+        layer_cases.append(reloaded_layer(sweep.folder))
+        require_every_layer(layer_cases)
     for suite, cases in (("layers", layer_cases), ("applications", (Application(*entry) for entry in APPLICATIONS.items()))):
         for case in cases:
             sweep.add(suite, case.name, functools.partial(export, case))

@@ -76,7 +76,6 @@ inline constexpr OpTraits kExactElementwise = {
 inline constexpr OpTraits kDecomposition = {.slow = true};
 inline constexpr OpTraits kComposite = {.composite = true};
 
-inline constexpr OpTraits kDeviceProgram = {.device_only = true};
 inline constexpr OpTraits kDeviceSystem = {.effect = Effect::kWrites, .device_only = true};
 inline constexpr OpTraits kReplicated = {.replicated = true, .device_only = true};
 inline constexpr OpTraits kCheck = {.effect = Effect::kChecks};

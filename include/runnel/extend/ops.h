@@ -560,17 +560,6 @@ struct ShutdownSystem {
   RUNNEL_OP_FIELDS(ShutdownSystem, gives_outcome)
 };
 
-// StableHLO, as text or bytecode, which goes to the device's compiler as it is.
-struct CallModule {
-  std::string module;
-  // Those that it was exported for. With several it takes the index first.
-  std::vector<std::string> platforms;
-  bool checks_platform = true;
-  std::vector<DType> dtypes;  // Of the outputs.
-  std::vector<runnel::Shape> shapes;
-  RUNNEL_OP_FIELDS(CallModule, module, platforms, checks_platform, dtypes, shapes)
-};
-
 }  // namespace op
 
 RUNNEL_API std::string NameOf(op::Activation::Kind kind);

@@ -37,7 +37,6 @@ void RequireForm(const Graph& graph, const Node& node, bool has_deadline) {
   const Rule* rule = AllRules().Find(node.op.id());
   Need(rule != nullptr || (node.effect != Effect::kReads && node.effect != Effect::kWrites), node.op.name(),
        " uses the host's state");
-  Need(node.op != OpId::kCallModule, "an XlaCallModule is a program by itself");
   Need(node.op != OpId::kDeferred, "it is built at run time, and offered to the TPU then");
   const auto require_dtype = [](const TensorType& type) {
     const DType dtype = BufferType(type).dtype;

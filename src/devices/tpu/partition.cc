@@ -68,8 +68,6 @@ class Partitioner {
     for (int id = 0; id < size(); ++id) {
       if (IsSystemOp(graph_.nodes[id].op)) {
         partition.system_nodes.push_back(id);
-      } else if (graph_.nodes[id].op == OpId::kCallModule) {
-        partition.module_nodes.push_back(id);
       } else if (verdicts_[id].kind == Kind::kHost) {
         partition.left.emplace_back(id, verdicts_[id].reason);
       }

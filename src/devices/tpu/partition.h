@@ -24,7 +24,6 @@ struct Group {
 struct Partition {
   std::vector<Group> groups;
   std::vector<int> system_nodes;                  // Those that start and stop the system.
-  std::vector<int> module_nodes;                  // Each XlaCallModule, which is a program by itself.
   std::vector<std::pair<int, std::string>> left;  // The host's nodes, each with the reason.
 };
 

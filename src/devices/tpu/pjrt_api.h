@@ -108,12 +108,6 @@ struct ClientDestroy {
   static constexpr int kSlot = 11;
   void* client;
 };
-struct ClientPlatformName {
-  static constexpr int kSlot = 12;
-  void* client;
-  const char* platform_name;
-  size_t platform_name_size;
-};
 struct ClientAddressableDevices {
   static constexpr int kSlot = 16;
   void* client;

@@ -124,20 +124,11 @@ std::string System::Description() const {
   return Cat(cores_.size(), " x ", kind_, has_chips() ? "" : ", for compiling only,", " through PJRT");
 }
 
-std::string System::Platform() const {
-  const auto use = BeginUse();
-  return platform_;
-}
-
 absl::Status System::Start() {
   std::vector<void*> descriptions;
   if (has_chips()) {
     ASSIGN_OR_RETURN(const auto created, library_.Call(pjrt::ClientCreate{}));
     client_ = created.client;
-    ASSIGN_OR_RETURN(const auto named, library_.Call(pjrt::ClientPlatformName{client_}));
-    platform_.assign(named.platform_name, named.platform_name_size);
-    for (char& letter : platform_)
-      letter = letter >= 'a' && letter <= 'z' ? static_cast<char>(letter - 'a' + 'A') : letter;
     ASSIGN_OR_RETURN(const auto listed, library_.Call(pjrt::ClientAddressableDevices{client_}));
     for (void* device : std::span(listed.addressable_devices, listed.num_addressable_devices)) {
       ASSIGN_OR_RETURN(const auto described, library_.Call(pjrt::DeviceGetDescription{device}));

@@ -47,7 +47,6 @@ class System {
 
   bool has_chips() const { return topology_name_.empty(); }
   std::string Description() const;
-  std::string Platform() const;  // As JAX spells it: "TPU", "CPU" or "CUDA".
 
   // Starts the system, after stopping it if it runs.
   absl::StatusOr<std::vector<Core>> Configure();
@@ -107,7 +106,6 @@ class System {
   Handle topology_;
   std::vector<Core> cores_;
   std::string kind_;
-  std::string platform_ = "TPU";
 
   std::mutex tables_;
   std::map<const Module*, Resident> residents_;

@@ -21,25 +21,6 @@ std::vector<bool> Steady(const Graph& graph, const Cluster& cluster) {
   return steady;
 }
 
-// The program that an XlaCallModule holds.
-absl::StatusOr<Module> HeldModule(const Node& node, const std::string& platform) {
-  const op::CallModule& call = *node.As<op::CallModule>();
-  Module module{.text = call.module, .output_count = static_cast<int>(node.outputs.size())};
-  const auto& platforms = call.platforms;
-  const bool is_listed = std::count(platforms.begin(), platforms.end(), platform) > 0;
-  if (!is_listed && !platforms.empty() && call.checks_platform)
-    return NotFound(NameOf(node), ": its module was exported for ", platforms.front(), ", and not for ",
-                    platform);
-  if (platforms.size() > 1) {
-    const auto index =
-        is_listed ? std::find(platforms.begin(), platforms.end(), platform) - platforms.begin() : 0;
-    module.parameters.push_back({{Tensor::Scalar(static_cast<int32_t>(index))}});
-  }
-  for (int i = 0; i < std::ssize(node.inputs); ++i) module.parameters.push_back({{{}, i}});
-  for (int i = 0; i < module.output_count; ++i) module.results.push_back({i, 0, node.outputs[i]});
-  return module;
-}
-
 class TpuDevice final : public ReportingDevice {
  public:
   // Without a system it can only be listed.
@@ -51,9 +32,7 @@ class TpuDevice final : public ReportingDevice {
     return system_ ? system_->Description()
                    : Cat("through the PJRT library ", library_, ", loaded when this device is chosen");
   }
-  bool Supports(OpId op) const override {
-    return AllRules().Find(op) != nullptr || IsSystemOp(op) || op == OpId::kCallModule;
-  }
+  bool Supports(OpId op) const override { return AllRules().Find(op) != nullptr || IsSystemOp(op); }
 
   absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) override {
     std::vector<Cluster> clusters;
@@ -62,9 +41,6 @@ class TpuDevice final : public ReportingDevice {
     for (Group& group : partition.groups) {
       RETURN_IF_ERROR(context.CheckInterrupt());
       ASSIGN_OR_RETURN(clusters.emplace_back(), MakeCluster(graph, std::move(group)));
-    }
-    for (const int id : partition.module_nodes) {
-      ASSIGN_OR_RETURN(clusters.emplace_back(), MakeModuleCluster(graph, id));
     }
     for (const int id : partition.system_nodes) {
       const Node& node = graph.nodes[id];
@@ -105,18 +81,6 @@ class TpuDevice final : public ReportingDevice {
       cluster.kernel =
           MakeProgramKernel(system_, std::move(module), std::move(group.graph), Steady(graph, cluster));
     }
-    Record(std::move(placement));
-    return cluster;
-  }
-
-  absl::StatusOr<Cluster> MakeModuleCluster(const Graph& graph, int id) {
-    const Node& node = graph.nodes[id];
-    Cluster cluster{.nodes = {id}, .inputs = node.inputs, .label = "a StableHLO module"};
-    for (int i = 0; i < std::ssize(node.outputs); ++i) cluster.outputs.push_back({id, i});
-    Placement placement{NameOf(node), true, cluster.label};
-    ASSIGN_OR_RETURN(Module module, HeldModule(node, system_->Platform()));
-    RETURN_IF_ERROR(CompileIfAhead(module, placement));
-    cluster.kernel = MakeProgramKernel(system_, std::move(module), {}, Steady(graph, cluster));
     Record(std::move(placement));
     return cluster;
   }

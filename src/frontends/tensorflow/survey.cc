@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "core/limits.h"
 #include "core/shapes.h"
+#include "frontends/stablehlo/import.h"
 #include "frontends/tensorflow/import.h"
 #include "frontends/tensorflow/lowering.h"
 #include "frontends/tensorflow/source_body.h"
@@ -54,6 +55,7 @@ class OpCollector {
  public:
   explicit OpCollector(const SourceGraph& source) : source_(source) {}
   const std::set<std::string_view>& ops() const { return ops_; }
+  const std::set<std::string>& missing_in_modules() const { return missing_in_modules_; }
   int64_t inlined_nodes() const { return inlined_nodes_; }
 
   absl::Status Visit(const SourceBody& body, const std::vector<int>& nodes, int depth) {
@@ -62,6 +64,7 @@ class OpCollector {
       const proto::NodeDef& node = *body.nodes()[position].def;
       if (source_.FindFunction(node.op()) == nullptr) {
         ops_.insert(node.op());
+        if (node.op() == "XlaCallModule") RETURN_IF_ERROR(AtNode(node.name(), node.op(), VisitModule(node)));
       } else {
         RETURN_IF_ERROR(VisitFunction(node.op(), depth + 1));
       }
@@ -77,6 +80,20 @@ class OpCollector {
   }
 
  private:
+  absl::Status VisitModule(const proto::NodeDef& node) {
+    std::string_view bytes;
+    stablehlo::CallOptions options;
+    for (const proto::AttrEntry& attr : node.attr()) {
+      if (attr.key() == "module") bytes = attr.value().s();
+      if (attr.key() == "platforms")
+        options.platforms.assign(attr.value().list().s().begin(), attr.value().list().s().end());
+    }
+    ASSIGN_OR_RETURN(const auto module, stablehlo::ReadModule(bytes, nullptr));
+    ASSIGN_OR_RETURN(const std::vector<std::string> missing, stablehlo::FindUnsupported(*module, options));
+    missing_in_modules_.insert(missing.begin(), missing.end());
+    return absl::OkStatus();
+  }
+
   absl::Status VisitFunction(std::string_view name, int depth) {
     if (name.empty()) return absl::OkStatus();
     if (source_.FindFunction(name) == nullptr && FindSignature(name) != nullptr) {
@@ -99,6 +116,7 @@ class OpCollector {
 
   const SourceGraph& source_;
   std::set<std::string_view> ops_;
+  std::set<std::string> missing_in_modules_;
   std::map<std::string_view, std::optional<int64_t>> sizes_;  // Of the functions whose visit has ended.
   int64_t inlined_nodes_ = 0;
 };
@@ -154,6 +172,7 @@ absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, cons
       survey.missing_ops.push_back(Cat(op, " (", lowering->refusal, ")"));
     }
   }
+  for (const std::string& missing : collector.missing_in_modules()) survey.missing_ops.push_back(missing);
   for (int position : survey.nodes) {
     const BodyNode& node = body.nodes()[position];
     if (IsPlaceholder(node.op) && node.inputs.empty()) survey.placeholders.emplace_back(node.name);

@@ -35,6 +35,9 @@ absl::Status HermitianEigen(Given given, Results results);
 // a -> (descending values[, u, v]).
 absl::Status Svd(Given given, Results results);
 
+// a -> (t, u) with a = u t u^H. t is triangular, but for the 2 by 2 blocks of a real matrix's complex
+// eigenvalues.
+absl::Status Schur(Given given, Results results);
 // These take complex128 only. a -> (values[, vectors]), and a -> the principal value of the function.
 absl::Status GeneralEigen(Given given, Results results);
 // The same where the imaginary parts are zero. As in TensorFlow, the values come in the real Schur form's

@@ -228,6 +228,20 @@ struct MatrixRootOp : SquareOp<MatrixRootOp, SquareRoot, DType::kComplex128> {
   }
 };
 
+struct SchurOp {
+  static SchurOp Parse(NodeSpec& node) {
+    DeclareOutputs(node, 2);
+    return {};
+  }
+  static absl::StatusOr<Shapes> Infer(const Shape& a) {
+    RETURN_IF_ERROR(SquareMatrices(a).status());
+    return Shapes{a, a};
+  }
+  static absl::Status Run(Context& context, const Tensor& a, Outputs outputs) {
+    return ForEachMatrix(context, {&a, 1}, outputs, Schur);
+  }
+};
+
 struct MatrixLogOp : SquareOp<MatrixLogOp, Logarithm, DType::kComplex128> {};
 
 }  // namespace
@@ -254,6 +268,7 @@ void RegisterFactorOps(OpRegistry& ops) {
   ops.Private<QrOp>("Qr", kSlow);
   ops.Private<EigenOp>("Eigen", kSlow);
   ops.Private<SvdOp>("Svd", kSlow);
+  ops.Private<SchurOp>("Schur", kSlow);
   ops.Private<MatrixRootOp>("MatrixRoot", kSlow);
   ops.Private<MatrixLogOp>("MatrixLog", kSlow);
 }

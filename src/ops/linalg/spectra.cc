@@ -138,6 +138,18 @@ absl::Status Svd(Given given, Results results) {
   });
 }
 
+absl::Status Schur(Given given, Results results) {
+  const KeepSubnormals gradual;
+  return Dispatch<kPrecise>(given[0].dtype(), [&]<class T>() {
+    using Solver =
+        std::conditional_t<kIsComplex<T>, Eigen::ComplexSchur<Matrix<T>>, Eigen::RealSchur<Matrix<T>>>;
+    const Solver solver(Load<T>(given[0]));
+    Store(solver.matrixT(), results[0]);
+    Store(solver.matrixU(), results[1]);
+    return Converged(solver.info());
+  });
+}
+
 absl::Status GeneralEigen(Given given, Results results) {
   return Decompose<Eigen::ComplexEigenSolver<Matrix<Complex>>>(Load<Complex>(given[0]), results);
 }

@@ -41,23 +41,6 @@ struct ShutdownSystem : DeviceOnly {
   absl::StatusOr<std::vector<Shape>> Infer() const { return std::vector<Shape>(gives_outcome ? 1 : 0); }
 };
 
-struct CallModule : DeviceOnly {
-  std::vector<Shape> shapes;
-
-  static CallModule Parse(NodeSpec& node) {
-    const op::CallModule& call = node.As<op::CallModule>();
-    for (int i = 0; i < node.input_count(); ++i) node.Expect(i, kPlain);
-    node.NoOutputs();
-    for (const DType dtype : call.dtypes) {
-      Require(kPlain.contains(dtype), "a module cannot give a ", dtype);
-      node.Output(dtype);
-    }
-    Require(call.shapes.size() == call.dtypes.size(), "a module needs a shape for each output");
-    return {{}, call.shapes};
-  }
-  absl::StatusOr<std::vector<Shape>> Infer(Operands /*args*/) const { return shapes; }
-};
-
 struct ReplicatedInput : DeviceOnly {
   static absl::StatusOr<Shape> Infer(Operands values) {
     Shape shape = Shape::UnknownRank();
@@ -139,7 +122,6 @@ void RegisterTpuOps(OpRegistry& ops) {
   ops.Core<ReplicaSum>(OpId::kReplicaSum);
   ops.Core<ReplicaExchange>(OpId::kReplicaExchange);
   ops.Core<ReplicaPermute>(OpId::kReplicaPermute);
-  ops.Core<CallModule>(OpId::kCallModule);
 }
 
 }  // namespace runnel

@@ -179,7 +179,8 @@ std::optional<op::Activation> AsActivation(const Formula& formula) {
   return std::nullopt;
 }
 
-// Select(0 < x, x, x * leak), or Maximum(x, x * leak) where that is the same. The kernel computes just that.
+// Select(0 < x, x, x * leak), or with 0 <= x or Maximum(x, x * leak) where that is the same. The kernel
+// computes just that.
 std::optional<op::Activation> MatchLeakyRelu(NodeGroup& group, Edge& x) {
   const std::vector<int> users = group.Users(x);
   const auto user_with = [&](OpId op) {
@@ -187,19 +188,21 @@ std::optional<op::Activation> MatchLeakyRelu(NodeGroup& group, Edge& x) {
                                     [&](int id) { return group.IsFree(id) && group.node(id).op == op; });
     return found == users.end() ? -1 : *found;
   };
-  const int product = user_with(OpId::kMul), test = user_with(OpId::kLess);
+  const int product = user_with(OpId::kMul);
   const int choice = product < 0 ? -1 : group.SoleUser({product, 0});
   if (choice < 0) return std::nullopt;
   const std::vector<Edge>&factors = group.node(product).inputs, &options = group.node(choice).inputs;
   const std::optional<float> leak = group.Scalar(factors[factors[0] == x ? 1 : 0], x);
   if (!leak) return std::nullopt;
+  const bool is_fraction = *leak > 0 && *leak < 1;
+  const int test = std::max(user_with(OpId::kLess), is_fraction ? user_with(OpId::kLessEqual) : -1);
   if (choice == user_with(OpId::kSelect) && test >= 0 && users.size() == 3) {
     if (options != std::vector<Edge>{{test, 0}, x, {product, 0}} || group.SoleUser({test, 0}) != choice ||
         group.Scalar(group.node(test).inputs[0], x) != 0.0F) {
       return std::nullopt;
     }
     group.Take(test);
-  } else if (choice != user_with(OpId::kMaximum) || users.size() != 2 || !(*leak > 0 && *leak < 1)) {
+  } else if (choice != user_with(OpId::kMaximum) || users.size() != 2 || !is_fraction) {
     return std::nullopt;
   }
   group.Take(product);

@@ -36,7 +36,7 @@ add_pjrt_test(tpu_layout Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_
 add_pjrt_test(tpu_through_pjrt tpu_through_pjrt)
 add_pjrt_test(tpu_conformance ${check} ${conformance}/tpu)
 add_pjrt_test(tpu_conformance_sample ${check} ${conformance}/cases "--extra=--device tpu --verify"
-  -k "^(flow|models)/|^(math|array|nn|grad)/[A-Z][a-z]*[dl]/|^math/M[a-z]*/special-values")
+  -k "^(flow|models|jax)/|^(math|array|nn|grad)/[A-Z][a-z]*[dl]/|^math/M[a-z]*/special-values")
 # libtpu is built for x86-64 alone.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   add_libtpu_test(tpu_libtpu_sample ${check} ${conformance}/cases "--extra=--device tpu:v5e:2x2"

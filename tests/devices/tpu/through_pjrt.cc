@@ -331,27 +331,6 @@ TEST_F(Tpu, OutsideCompilationRunsOnTheHostForOneReplica) {
   EXPECT_THAT(Replicate(body), FailsWith(StatusCode::kUnimplemented, "text (AsString)"));
 }
 
-TEST_F(Tpu, PassesAStableHloModuleThrough) {
-  const auto call = [&](std::string_view parameters, std::string_view platforms,
-                        std::string_view shape = "") {
-    const std::string floats = "list { type: DT_FLOAT }";
-    const std::string module = Cat("func.func @main(", parameters, "%x: tensor<f32>) -> tensor<f32> {",
-                                   " %y = stablehlo.negate %x : tensor<f32> return %y : tensor<f32> }");
-    const std::string attrs = AttrText("Tin", floats) + AttrText("Tout", floats) +
-                              AttrText("version", "i: 9") + AttrText("module", Cat("s: '", module, "'")) +
-                              AttrText("platforms", Cat("list { s: ", platforms, " }")) +
-                              AttrText("Sout", Cat("list { shape { ", shape, " } }"));
-    return Step(Parse(Feed("x") + Op("y", "XlaCallModule", {"x"}, attrs)), {"y"}, three_);
-  };
-  EXPECT_THAT(call("", "'CPU'").value().ToVector<float>("y").value(), ElementsAre(-3));
-  EXPECT_THAT(call("%platform: tensor<i32>, ", "['TPU', 'CPU']").value().ToVector<float>("y").value(),
-              ElementsAre(-3));
-  EXPECT_THAT(call("", "'TPU'"), FailsWith(StatusCode::kNotFound, "exported for TPU"));
-  EXPECT_THAT(call("", "'CPU'", "dim { size: 2 }"),
-              FailsWith(StatusCode::kInvalidArgument, "not the declared"));
-  EXPECT_THAT(call("%open: tensor<?xf32>, ", "'CPU'"), FailsWith(StatusCode::kUnimplemented, "polymorphic"));
-}
-
 TEST_F(Tpu, ADeadlineKeepsAnEndlessLoopOnTheHost) {
   const std::string signature = "input_arg { name: 'a' type: DT_FLOAT } output_arg { name: 'b' type: ";
   const Model model =

@@ -5,6 +5,7 @@
 #include "executor/callable.h"
 #include "ops/host/signature.h"
 #include "ops/state/table.h"
+#include "passes/passes.h"
 #include "support/graphs.h"
 
 namespace runnel {
@@ -26,6 +27,31 @@ std::vector<Tensor> Results(const Recipe& recipe, const std::vector<Tensor>& arg
   auto results = RunRecipe(recipe, args);
   EXPECT_TRUE(results.ok()) << results.status();
   return results.value_or(std::vector<Tensor>{});
+}
+
+TEST(Variables, AWriteBackGoesOnlyIfNothingElseAssigns) {
+  const std::shared_ptr<Session> session = MakeSession();
+  Context context(session->environment());
+  const auto graph_of = [&](const Recipe& recipe) { return BuildGraph(context, {}, recipe, {}).value(); };
+  Tensor handle;
+  const GraphPtr assigns = graph_of([&](Builder& builder, const Values& /*args*/) {
+    handle = *NewVariable(builder, "v", IntScalar(builder, 1)).constant();
+    return Values{};
+  });
+  ASSERT_TRUE(context.Compile(*assigns).value()->Run(context, {}, {}).ok());
+  const auto assignments_left = [&](bool changes) {
+    const GraphPtr graph = graph_of([&](Builder& builder, const Values& /*args*/) {
+      const Value variable = builder.Const(handle), first = ReadVariable(variable, DType::kInt64);
+      if (changes) AssignVariable(variable, first + 1);
+      AssignVariable(variable, first);
+      return Values{first};
+    });
+    const GraphPtr frozen = Freeze(graph, /*variables=*/true, context).value();
+    return std::count_if(frozen->nodes.begin(), frozen->nodes.end(),
+                         [](const Node& node) { return node.op == OpId::kAssignVariable; });
+  };
+  EXPECT_EQ(assignments_left(true), 2);
+  EXPECT_EQ(assignments_left(false), 0);
 }
 
 // Takes a step on variables of shape [3, 2], and gives their values. A sparse step names every row, in order.

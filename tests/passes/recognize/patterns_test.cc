@@ -51,6 +51,7 @@ TEST_F(Patterns, ActivationsInTheirUsualSpellings) {
        [](Value x) { return x * (0.5 * (1 + Tanh(0.79788456 * (x + 0.044715 * (x * x * x))))); }},
       {Kind::kHardSwish, [](Value x) { return x * Minimum(Maximum(x + 3, 0), 6) / 6; }},
       {Kind::kLeakyRelu, [](Value x) { return Maximum(x, x * 0.2); }},
+      {Kind::kLeakyRelu, [](Value x) { return Select(GreaterEqual(x, ScalarLike(x, 0)), x, 0.01 * x); }},
   };
   for (const auto& [kind, formula] : spellings)
     EXPECT_THAT(Whole<op::Activation>(formula),
@@ -61,6 +62,9 @@ TEST_F(Patterns, ArithmeticThatOnlyResemblesAnActivationStays) {
   EXPECT_FALSE(Whole<op::Activation>([](Value x) { return x * Sigmoid(x * 3); }));
   EXPECT_FALSE(Whole<op::Activation>([](Value x) { return x * Sigmoid((x + 1e8) - 1e8); }));
   EXPECT_FALSE(Whole<op::Activation>([](Value x) { return Maximum(x, x * 2); }));
+  // At zero, this one's sign is another than that of Select(0 < x, ...).
+  EXPECT_FALSE(
+      Whole<op::Activation>([](Value x) { return Select(GreaterEqual(x, ScalarLike(x, 0)), x, -0.5 * x); }));
   const Recipe exposed = [](Builder&, const Values& x) {
     return Values{x[0] * Sigmoid(x[0]), Sigmoid(x[0])};
   };

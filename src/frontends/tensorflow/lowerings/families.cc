@@ -60,7 +60,9 @@ void AddAllLowerings(Lowerings& ops) {
                          AddOtherStateLowerings,
                          AddExamplesLowerings,
                          AddOtherTextLowerings,
-                         AddTpuLowerings})
+                         AddTpuLowerings,
+                         AddCallModuleLowerings,
+                         AddXlaArrayLowerings})
     add(ops);
 }
 

@@ -95,5 +95,7 @@ void AddOtherTextLowerings(Lowerings& ops);
 
 // tpu/
 void AddTpuLowerings(Lowerings& ops);
+void AddCallModuleLowerings(Lowerings& ops);
+void AddXlaArrayLowerings(Lowerings& ops);
 
 }  // namespace runnel

@@ -22,24 +22,6 @@ Value LowerReverse(SourceNode& node) {
   return Reverse(EnsureShape(node.input(0), shape), axes);
 }
 
-// Pads between the elements as well as around them. A negative padding at an edge cuts.
-Value LowerXlaPad(SourceNode& node) {
-  const Value x = node.input(0);
-  const auto per_axis = [&](int input) { return Reshape(Int64(node.input(input)), ShapeOf(ShapeOf(x))); };
-  const Value low = per_axis(2);
-  const Value high = per_axis(3);
-  const Value steps = per_axis(4) + 1;
-  const Value spread = Maximum((ShapeOf(x) - 1) * steps + 1, 0);
-  const Value size = low + spread + high;
-  Check(And(Greater(steps, ScalarLike(size, 0)), GreaterEqual(size, ScalarLike(size, 0))),
-        "neither the interior padding nor the padded size may be negative");
-  const Value begin = Maximum(low, 0);
-  const Value padded = node.builder().Lower(
-      "TensorStridedSliceUpdate",
-      {Fill(begin + spread + Maximum(high, 0), node.input(1)), begin, begin + spread, steps, x})[0];
-  return Slice(padded, begin - low, size);
-}
-
 }  // namespace
 
 void AddRearrangeLowerings(Lowerings& ops) {
@@ -59,7 +41,6 @@ void AddRearrangeLowerings(Lowerings& ops) {
             {.needs = {.ranks = true}});
   ops.Lower("Pad", [](Value x, Value paddings) { return Pad(x, paddings, ZeroOf(x.builder(), x.dtype())); });
   ops.Lower("PadV2", [](Value x, Value paddings, Value scalar) { return Pad(x, paddings, scalar); });
-  ops.Lower("XlaPad", LowerXlaPad);
 
   const LowerOptions constant_axes = {.needs = {.constants = {1}}};
   ops.Lower(

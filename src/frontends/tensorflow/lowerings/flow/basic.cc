@@ -1,6 +1,7 @@
 // Constants, placeholders, and the ops that compute nothing.
 #include <algorithm>
 
+#include "core/environment.h"
 #include "frontends/tensorflow/lowerings/families.h"
 
 namespace runnel {
@@ -13,9 +14,17 @@ Value LowerPlaceholder(SourceNode& node) {
 }
 
 Value LowerPreventGradient(SourceNode& node) {
-  const auto refuse = [message = node.String("message")](Backward& /*backward*/) {
-    Throw(NotFound("the graph forbids a gradient here: ", message));
-  };
+  const std::string& message = node.String("message");
+  // A module does not show where its function stopped a gradient, or had one of its own.
+  const bool is_unsaved = message.starts_with("The jax2tf-converted function does not support gradients");
+  if (is_unsaved && node.builder().context().environment().options().allow_unsaved_gradients)
+    return node.input(0);
+  const absl::Status refusal =
+      is_unsaved ? NotFound(
+                       "the model was exported from JAX without its gradient; export it with "
+                       "with_gradient=True, or allow unsaved gradients to take that of the ops inside")
+                 : NotFound("the graph forbids a gradient here: ", message);
+  const auto refuse = [refusal](Backward& /*backward*/) { Throw(refusal); };
   return node.builder().WithGradient(node.inputs(), node.inputs(), refuse).front();
 }
 

@@ -59,29 +59,6 @@ Values LowerConfigure(SourceNode& node) {
   return node.builder().Add(op::ConfigureSystem{.gives_topology = true}, {});
 }
 
-Values LowerCallModule(SourceNode& node) {
-  using Strings = std::vector<std::string>;
-  const auto refuse = [](bool holds, const char* what) {
-    if (holds) Throw(Unimplemented("Runnel cannot run a module that ", what));
-  };
-  refuse(
-      node.Bool("has_token_input_output") || !node.Get<std::vector<SourceFunction>>("function_list").empty(),
-      "has effects or calls TensorFlow");
-  // An unknown size aborts libtpu. Bytecode spells out the op with which JAX reads one.
-  const std::string& module = node.String("module");
-  const auto& shapes = node.Get<std::vector<Shape>>("Sout");
-  const bool is_bytecode = module.starts_with("ML\xefR");
-  refuse(!node.Get<Strings>("dim_args_spec").empty() ||
-             module.find(is_bytecode ? "get_dimension_size" : "?") != std::string::npos ||
-             !std::all_of(shapes.begin(), shapes.end(), [](const Shape& shape) { return shape.is_static(); }),
-         "has polymorphic shapes; export it for fixed ones");
-  const auto& disabled = node.Get<Strings>("disabled_checks");
-  const bool checks_platform = std::count(disabled.begin(), disabled.end(), "platform") == 0;
-  return node.builder().Add(
-      op::CallModule{module, node.Get<Strings>("platforms"), checks_platform, node.output_dtypes(), shapes},
-      node.inputs());
-}
-
 Values LowerMetadata(SourceNode& node) {
   if (node.Int("num_cores_per_replica") != 1)
     Throw(Unimplemented("a replica cannot span ", node.Int("num_cores_per_replica"), " cores"));
@@ -115,7 +92,6 @@ void AddTpuLowerings(Lowerings& ops) {
   ops.Lower("ShutdownTPUSystem", [](SourceNode& node) {
     return node.builder().Add(op::ShutdownSystem{.gives_outcome = true}, {});
   });
-  ops.Lower("XlaCallModule", LowerCallModule);
   ops.Lower("TPUReplicateMetadata", LowerMetadata);
   ops.Lower("TPUReplicatedInput", LowerReplicatedInput);
   ops.Lower("TPUReplicatedOutput", LowerReplicatedOutput);

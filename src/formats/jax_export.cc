@@ -1,0 +1,19 @@
+#include "formats/jax_export.h"
+
+#include "formats/flat_buffer.h"
+
+namespace runnel {
+
+std::optional<JaxExport> ParseJaxExport(std::string_view bytes) {
+  constexpr std::string_view kBytecodeMagic = "ML\xefR";
+  constexpr int kPlatformsField = 9, kModuleField = 13;
+  constexpr size_t kMostPlatforms = 16;
+  if (bytes.starts_with(kBytecodeMagic)) return JaxExport{std::string(bytes)};
+  const FlatTable exported = FlatTable::Root(bytes);
+  const std::string_view module = exported.Bytes(kModuleField);
+  const std::vector<std::string_view> platforms = exported.Strings(kPlatformsField);
+  if (!module.starts_with(kBytecodeMagic) || platforms.size() > kMostPlatforms) return std::nullopt;
+  return JaxExport{std::string(module), {platforms.begin(), platforms.end()}};
+}
+
+}  // namespace runnel
