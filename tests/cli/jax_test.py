@@ -40,7 +40,7 @@ class JaxTest(unittest.TestCase):
 
     def test_layers_reach_their_kernels(self):
         for name, kernels in {
-            "jax/keras-cnn/0": ["conv+scale+bias"],
+            "jax/keras-cnn/0": ["conv+relu"],
             "jax/keras-transformer/0": ["attention", "layer-norm"],
             "jax/keras-lstm/0": ["scan"],
             "jax/keras-gru/0": ["scan"],
@@ -56,7 +56,7 @@ class JaxTest(unittest.TestCase):
                 self.assertNotRegex(plan, "While|ReadVariable|AssignVariable")
 
     def test_the_profile_names_scopes(self):
-        self.assertRegex(self.runnel("bench", "--profile", "--seconds", "0.01", *self.lay_out("jax/flax-cnn/0")), "/Conv_0/")
+        self.assertRegex(self.runnel("bench", "--profile", "--seconds", "0.01", *self.lay_out("jax/flax-cnn/0")), "Sequential/layers_3/conv_general")
 
     def test_inputs_keep_their_names_with_open_sizes(self):
         for form in ("fixed", "open"):

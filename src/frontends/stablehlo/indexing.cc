@@ -207,6 +207,14 @@ Array Gathered(const Array& x, const Array& indices, const IndexAxes& axes, cons
   RequireLength(slice_sizes.size(), x.rank(), "the slice's sizes");
   const Addressing at(x, indices, axes, slice_sizes);
   if (at.addressed.empty()) return x.Broadcasted(at.inner, at.sizes);
+  // With open sizes, JAX writes a plain slice so.
+  if (at.HasOneSlice() && axes.operand_batch.empty() &&
+      std::is_sorted(axes.window.begin(), axes.window.end())) {
+    const Sizes index = SplitIntoSizes(indices.Dense());
+    Sizes starts(x.rank(), 0);
+    for (size_t i = 0; i < axes.indexed.size(); ++i) starts[axes.indexed[i]] = index.at(i);
+    return Sliced(x, ClampedStarts(x, starts, slice_sizes), slice_sizes).Reshaped(at.sizes);
+  }
   if (at.addressed.size() > 1)
     return {Gather(Addressing::AsRows(x, at.addressed, at.row_axes), at.RowNumbers()),
             Chain(at.outer, at.inner), at.sizes};

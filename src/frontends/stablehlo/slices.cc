@@ -123,7 +123,11 @@ Array Reversed(const Array& x, const Axes& axes) {
   Axes positions;
   for (const int64_t axis : axes) positions.push_back(x.PositionOf(axis));
   std::erase(positions, kNoAxis);
-  return positions.empty() ? x : Array(Reverse(x.stored(), positions), x.layout(), x.sizes());
+  if (positions.empty()) return x;
+  // A backward layer's output is turned up to three times.
+  const auto* earlier = x.stored().As<op::Reverse>();
+  const bool undoes = earlier != nullptr && earlier->axes == positions;
+  return {undoes ? x.stored().inputs()[0] : Reverse(x.stored(), positions), x.layout(), x.sizes()};
 }
 
 Array Converted(const Array& x, DType dtype) { return {Convert(x.stored(), dtype), x.layout(), x.sizes()}; }
