@@ -98,7 +98,8 @@ double Distance(double value, double other, DType dtype) {
   if (std::isnan(value) || std::isnan(other))
     return std::isnan(value) == std::isnan(other) ? 0 : kUndetermined;
   if (value == other) return std::signbit(value) == std::signbit(other) ? 0 : Format(dtype).tiny;
-  return IsFloat(dtype) ? std::abs(value - other) : kUndetermined;
+  // The difference of two small float64s may itself be flushed to zero.
+  return IsFloat(dtype) ? std::max(std::abs(value - other), 0x1p-1022) : kUndetermined;
 }
 
 // A function whose argument is far enough out gives its limit exactly.
@@ -107,8 +108,8 @@ bool Saturates(const Op& op, DType dtype, double low, double high) {
   const double vanishing = is_wide ? -750 : -110, flat = is_wide ? 20 : 12;
   if (op == OpId::kSigmoid) return low > (is_wide ? 40 : 20) || high < vanishing;
   if (op == OpId::kTanh) return low > flat || high < -flat;
-  if (op == OpId::kErf) return low > 5 || high < -5;
-  if (op == OpId::kErfc) return low > 11 || high < -5;
+  if (op == OpId::kErf) return low > 6 || high < -6;
+  if (op == OpId::kErfc) return low > (is_wide ? 28 : 11) || high < -6;
   return op == OpId::kExp && high < vanishing;
 }
 
