@@ -12,12 +12,9 @@ add_test(NAME example_finetune
 set_tests_properties(example_finetune_clean PROPERTIES FIXTURES_SETUP no_tuned_model)
 set_tests_properties(example_finetune PROPERTIES FIXTURES_REQUIRED no_tuned_model)
 
-find_package(ICU REQUIRED COMPONENTS uc)
 add_executable(embed embed/embed.cc)
-target_link_libraries(embed PRIVATE runnel::runnel ICU::uc)
-# A stand-in for the model gives the tokens back. scripts/pretrained runs the real one.
-add_test(NAME example_embed COMMAND embed echo_ids.pbtxt vocab.txt "Zürich's  CAFÉ!" "東京 unaffable unafford"
-  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests/examples)
-set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "^2 4 5 6 7 8 9 3\n2 10 11 12 13 14 1 3\n$")
+target_link_libraries(embed PRIVATE runnel::runnel)
+add_test(NAME example_embed COMMAND embed ${PROJECT_SOURCE_DIR}/tests/examples/lengths.pbtxt "Zürich" "a cat")
+set_tests_properties(example_embed PROPERTIES PASS_REGULAR_EXPRESSION "^7\n5\n$")
 
 add_subdirectory(plugin)

@@ -37,6 +37,16 @@ inline constexpr int64_t kUnknownCardinality = -2;
 // As a number of parallel calls or a buffer's size: Runnel chooses.
 inline constexpr int64_t kAutotune = -1;
 
+// A component as plain tensors. A pipeline carries a ragged or a sparse one as a variant.
+struct Unpacked {
+  enum class Kind : uint8_t { kDense, kRagged, kSparse };
+
+  Kind kind = Kind::kDense;
+  // The tensor itself; the values and then the row splits, outermost first; or the indices, the values and
+  // the dense shape. That is the order in which TensorFlow makes them a signature's inputs.
+  std::vector<Tensor> parts;
+};
+
 struct ComponentType {
   DType dtype = DType::kInvalid;
   Shape shape = Shape::UnknownRank();
@@ -80,6 +90,7 @@ class RUNNEL_API Iterator {
   absl::StatusOr<std::optional<Element>> Next(const RunOptions& run = {});
 
   std::vector<ComponentType> types() const;
+  absl::StatusOr<Unpacked> Unpack(const Tensor& component) const;
 
   // Its position, with everything that is buffered, as bytes. Any iterator over the same pipeline can go on
   // from them, in any process and with any options. They hold the streams of its functions' random ops, and
@@ -94,6 +105,32 @@ class RUNNEL_API Iterator {
 
  private:
   std::unique_ptr<Impl> impl_;
+};
+
+// Turns an iterator's elements into a plan's feeds, by the rules of BindInputs. A ragged or sparse component
+// fills several inputs, NAME, NAME_1 and so on, and is bound as the first of them.
+class RUNNEL_API Feeder {
+ public:
+  // The iterator must outlive it. Where there is a variant, only the first element shows what fits.
+  static absl::StatusOr<Feeder> Create(std::vector<TensorInfo> inputs, const Iterator& iterator,
+                                       std::vector<InputBinding> bindings = {}, std::string flag = "");
+
+  // One for each input.
+  absl::StatusOr<std::vector<Tensor>> FeedsFrom(const Element& element);
+  // The component that fills each input. Empty until that is known.
+  const std::vector<int>& components() const { return components_; }
+
+ private:
+  Feeder() = default;
+  absl::Status Bind(const Element& first);
+
+  std::vector<TensorInfo> inputs_;
+  const Iterator* iterator_ = nullptr;
+  std::vector<ComponentType> types_;
+  std::vector<InputBinding> bindings_;
+  std::string flag_;
+  std::vector<int> components_;
+  std::vector<int> parts_;  // Of those components, or -1 for one as it is.
 };
 
 // An immutable recipe, and a cheap, thread-safe handle. Its copies share what passes share: a shuffle's

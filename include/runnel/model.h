@@ -187,9 +187,12 @@ class RUNNEL_API Model {
   absl::StatusOr<Plan> CompileGradient(const Request& request, const std::vector<std::string>& wrt,
                                        const RunOptions& run = {}) const;
 
-  // These two read no weights.
+  // These read no weights.
   ModelInfo Describe() const;
   absl::StatusOr<RequestInfo> Describe(const Request& request) const;
+  // Builds the request's graph, and runs nothing. It fails where a node has attributes or dtypes that Runnel
+  // refuses.
+  absl::Status Check(const Request& request, const RunOptions& run = {}) const;
 
   const std::shared_ptr<Impl>& impl() const { return impl_; }  // Runnel's own.
 

@@ -9,11 +9,22 @@
 #include "api/sessions.h"
 #include "api/trace.h"
 #include "core/append_only_list.h"
+#include "core/environment.h"
 #include "executor/plugins.h"
 #include "frontends/tensorflow/lowering.h"
+#include "ops/state/table.h"
 
 namespace runnel {
 namespace {
+
+constexpr const char* kNodeName = "_node";
+
+struct HeldResource final : Object {
+  static constexpr std::string_view kKind = "a custom op's resource";
+  std::string_view kind() const override { return kKind; }
+
+  std::shared_ptr<Resource> resource;
+};
 
 struct Registered {
   CustomOp op;
@@ -45,7 +56,8 @@ auto CatchingExceptions(const Body& body) -> decltype(body()) {
 // Plans trust the types of values, so whatever the user's code returns is checked.
 class CustomNode final : public OpKernel {
  public:
-  explicit CustomNode(const NodeSpec& node) : op_(FindCustomOp(node.op())->op), attrs_(node.attrs()) {
+  explicit CustomNode(const NodeSpec& node)
+      : op_(FindCustomOp(node.op())->op), attrs_(node.attrs().With(kNodeName, std::string(node.name()))) {
     output_dtypes = node.outputs();
   }
 
@@ -135,8 +147,14 @@ absl::Status Register(CustomOp op) {
   auto added = std::make_unique<Registered>();
   ASSIGN_OR_RETURN(added->inputs, Spelled(op.inputs));
   ASSIGN_OR_RETURN(added->outputs, Spelled(op.outputs));
+  OpSignature signature = {ParseArguments(added->inputs), ParseArguments(added->outputs), op.defaults,
+                           op.stateful};
+  for (const auto* arguments : {&signature.inputs, &signature.outputs}) {
+    for (const OpSignature::Argument& argument : *arguments)
+      signature.is_stateful |= argument.dtype == DType::kResource;
+  }
   added->def = {.name = op.name,
-                .traits = {.effect = op.stateful ? Effect::kWrites : Effect::kNone},
+                .traits = {.effect = signature.is_stateful ? Effect::kWrites : Effect::kNone},
                 .def = {.has_gradient = op.gradient != nullptr,
                         .parse = [](NodeSpec& node) -> std::shared_ptr<OpKernel> {
                           return std::make_shared<CustomNode>(node);
@@ -146,8 +164,7 @@ absl::Status Register(CustomOp op) {
   if (FindCustomOp(op.name) != nullptr || ProcessOps().FindHost(op.name) != nullptr ||
       FindLowering(ProcessOps(), op.name) != nullptr)
     return absl::AlreadyExistsError("there is an op of that name");
-  AddSignature(op.name,
-               {ParseArguments(added->inputs), ParseArguments(added->outputs), op.defaults, op.stateful});
+  AddSignature(op.name, std::move(signature));
   added->op = std::move(op);
   const HostDef& def = added->def;
   CustomOps().Add(std::move(added));
@@ -156,6 +173,41 @@ absl::Status Register(CustomOp op) {
 }
 
 }  // namespace
+
+Resource::~Resource() = default;
+
+absl::StatusOr<Tensor> FindOrCreateResource(Context& context, const Attrs& attrs,
+                                            FunctionRef<std::shared_ptr<Resource>()> create) {
+  const auto text = [&](const char* name) {
+    return attrs.Get<std::string>(name) != nullptr ? *attrs.Get<std::string>(name) : "";
+  };
+  const std::string name =
+      Cat(text("container"), "::", text("shared_name").empty() ? text(kNodeName) : text("shared_name"));
+  State& state = context.environment().state();
+  if (auto earlier = state.Find<HeldResource>(name)) return ResourceTensor(std::move(earlier));
+  const auto held = std::make_shared<HeldResource>();
+  held->resource = create();
+  if (held->resource == nullptr) return Internal("the op made no resource");
+  return ResourceTensor(state.FindOrCreate<HeldResource>(name, [&] { return held; }));
+}
+
+absl::StatusOr<std::shared_ptr<Resource>> ResourceOf(const Tensor& handle,
+                                                     FunctionRef<bool(const Resource&)> is_wanted) {
+  ASSIGN_OR_RETURN(const auto held, ObjectOf<HeldResource>(handle));
+  if (!is_wanted(*held->resource)) return Invalid("the resource is of another kind");
+  return held->resource;
+}
+
+absl::StatusOr<Tensor> FindInTable(Context& context, const Tensor& handle, const Tensor& keys,
+                                   const Tensor& fallback) {
+  ASSIGN_OR_RETURN(const auto table, ObjectOf<Table>(handle));
+  return table->Find(context, keys, fallback);
+}
+
+absl::Status ExportTable(Context& context, const Tensor& handle, Tensor& keys, Tensor& values) {
+  ASSIGN_OR_RETURN(const auto table, ObjectOf<Table>(handle));
+  return table->Export(context, keys, values);
+}
 
 absl::Status RegisterOp(CustomOp op) {
   const std::string place = Cat("op ", op.name);

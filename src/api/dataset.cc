@@ -5,6 +5,7 @@
 #include "core/dtypes.h"
 #include "core/elements.h"
 #include "frontends/tensorflow/pipeline_graph.h"
+#include "ops/array/packed_tensors.h"
 #include "ops/data/pipeline.h"
 
 namespace runnel {
@@ -87,6 +88,16 @@ absl::StatusOr<std::optional<Element>> Iterator::Next(const RunOptions& run) {
 }
 
 std::vector<ComponentType> Iterator::types() const { return ComponentsOf(*impl_->pipeline.dataset()); }
+
+absl::StatusOr<Unpacked> Iterator::Unpack(const Tensor& component) const {
+  using enum Unpacked::Kind;
+  if (component.dtype() != DType::kVariant || component.size() == 0) return Unpacked{kDense, {component}};
+  Context context = impl_->ContextFor({});
+  const bool is_sparse = ObjectOf<PackedTensor>(component.View({}, 0)).ok();
+  if (!is_sparse && !ObjectOf<PackedRagged>(component.View({}, 0)).ok()) return Unpacked{kDense, {component}};
+  ASSIGN_OR_RETURN(std::vector<Tensor> parts, (is_sparse ? UnpackSparse : UnpackRagged)(context, component));
+  return Unpacked{is_sparse ? kSparse : parts.size() > 1 ? kRagged : kDense, std::move(parts)};
+}
 
 absl::StatusOr<std::string> Iterator::Save(const RunOptions& run) {
   Context context = impl_->ContextFor(run);

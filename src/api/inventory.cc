@@ -145,7 +145,7 @@ const Makeup* DeclaredMakeup(const std::string& op) {
       // These only route values, so they have the gradient and the device of what is inside or around them.
       {{true, {OpId::kIf, OpId::kWhile}},
        "(_|Ref|Stateless|Stateful|Xla|TPU)?(If|Case|While|For|PartitionedCall|SwitchN?|Merge|Enter|Exit|"
-       "NextIteration)|BatchFunction|RemoteCall|SymbolicGradient|_ListToArray"},
+       "NextIteration)|BatchFunction|MapDefun|RemoteCall|SymbolicGradient|_ListToArray"},
       {{false, {}}, "(Host)?Const|Placeholder(V2)?|DeviceIndex|LoopCond"},
       {{true, {OpId::kReverse}}, "Reverse"},
       {{true, {OpId::kTopIndices, OpId::kGather}}, "(Approx)?TopK"},
@@ -169,9 +169,11 @@ const Makeup* DeclaredMakeup(const std::string& op) {
       {{false, {OpId::kHost}},
        "(Anonymous)?(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?|AudioSpectrogram|(Resource)?CountUpTo|"
        "(Dense|Ragged|Sparse)CountSparseOutput|(DenseToDense|DenseToSparse|SparseToSparse)SetOperation|"
-       "(Log)?UniformCandidateSampler|(Stateless)?(Parameterized)?TruncatedNormal|Random(StandardNormal|"
+       "((Log)?Uniform|FixedUnigram)CandidateSampler|(Stateless)?(Parameterized)?TruncatedNormal|Random("
+       "StandardNormal|"
        "Uniform)|"
-       "Parse(Example(V2)?|SingleExample)|Stack|TemporaryVariable|VarHandleOp|"
+       "Parse(Example(V2)?|SingleExample)|SentencepieceOp|DecodeProtoV2|EncodeProto|Stack|TemporaryVariable|"
+       "VarHandleOp|"
        "TensorArray(Grad)?(V2)?|TensorArray(Close|Size)V2"},
   };
   for (const Entry& entry : kDeclared) {

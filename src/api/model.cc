@@ -61,6 +61,19 @@ absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& ru
   });
 }
 
+absl::Status Model::Check(const Request& request, const RunOptions& run) const {
+  return Catching([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const ResolvedRequest resolved, impl_->Resolve(request));
+    Context context(impl_->session()->environment(), run);
+    RETURN_IF_ERROR(resolved.survey.RequireRunnable(context.environment().options()));
+    if (!resolved.unfed.empty()) return absl::OkStatus();
+    std::vector<TensorType> types;
+    types.reserve(resolved.inputs.size());
+    for (const TensorInfo& input : resolved.inputs) types.push_back({input.dtype, input.shape});
+    return BuildGraph(context, types, RecipeOf(impl_->source(), resolved), {}).status();
+  });
+}
+
 ModelInfo Model::Describe() const {
   const proto::GraphDef& graph = *impl_->file().graph;
   const auto& facts = impl_->file().meta->meta_info_def();

@@ -1,6 +1,7 @@
 // The training loop, which in a job keeps every rank stepping until all of them have run out of batches.
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "api/plan_impl.h"
 #include "core/dtypes.h"
@@ -15,6 +16,9 @@ namespace {
 // A batch of no rows, like `last`, or else as the step declares its inputs.
 absl::StatusOr<Element> EmptyBatch(const Plan& step, const Element& last,
                                    const std::vector<ComponentType>& types) {
+  const auto is_variant = [](const ComponentType& type) { return type.dtype == DType::kVariant; };
+  if (types.empty() || std::any_of(types.begin(), types.end(), is_variant))
+    return Invalid("with ragged or sparse batches, every rank must have as many");
   Element batch;
   for (size_t i = 0; i < std::min(step.inputs().size(), types.size()); ++i) {
     Shape shape = !last.empty()               ? last[i].shape()
@@ -31,9 +35,8 @@ absl::StatusOr<Element> EmptyBatch(const Plan& step, const Element& last,
 
 class BatchSource {
  public:
-  // `components` has the one for each of the step's inputs.
-  BatchSource(const Plan& step, Iterator& iterator, std::vector<int> components)
-      : step_(step), iterator_(iterator), components_(std::move(components)) {}
+  BatchSource(const Plan& step, Iterator& iterator, Feeder feeder, bool needs_every_component)
+      : step_(step), iterator_(iterator), feeder_(std::move(feeder)), is_checked_(!needs_every_component) {}
 
   // Null at the end.
   absl::StatusOr<const Element*> Next(const RunOptions& run) {
@@ -41,10 +44,9 @@ class BatchSource {
       ASSIGN_OR_RETURN(std::optional<Element> next, iterator_.Next(run));
       const bool ended = !next;
       if (!ended) {
-        if (next->size() != component_count_)
-          return Invalid("an element has other components than its pipeline declares");
-        batch_ = InInputOrder(*next);
+        ASSIGN_OR_RETURN(batch_, feeder_.FeedsFrom(*next));
       }
+      if (!std::exchange(is_checked_, true)) RETURN_IF_ERROR(CheckNoneIsLeft());
       if (!step_.impl().is_distributed) return ended ? nullptr : &batch_;
 
       constexpr int64_t kEnded = -1;
@@ -56,25 +58,33 @@ class BatchSource {
       if (most == kEnded) return nullptr;
       if (most == 0) continue;
       if (ended) {
-        ASSIGN_OR_RETURN(batch_, EmptyBatch(step_, batch_, InInputOrder(iterator_.types())));
+        ASSIGN_OR_RETURN(batch_, EmptyBatch(step_, batch_, InputTypes()));
       }
       return &batch_;
     }
   }
 
  private:
-  template <class T>
-  std::vector<T> InInputOrder(const std::vector<T>& all) const {
-    std::vector<T> chosen;
-    chosen.reserve(components_.size());
-    for (const int component : components_) chosen.push_back(all[component]);
+  // One that is left over may be the rows' weights.
+  absl::Status CheckNoneIsLeft() const {
+    const size_t count = iterator_.types().size(),
+                 taken = std::set(feeder_.components().begin(), feeder_.components().end()).size();
+    if (taken == 0 || taken == count) return absl::OkStatus();
+    return Invalid("the elements have ", count, " components, but the step takes ", taken,
+                   "; give bindings to leave the others out");
+  }
+
+  std::vector<ComponentType> InputTypes() const {
+    const std::vector<ComponentType> all = iterator_.types();
+    std::vector<ComponentType> chosen;
+    for (const int component : feeder_.components()) chosen.push_back(all[component]);
     return chosen;
   }
 
   const Plan& step_;
   Iterator& iterator_;
-  const std::vector<int> components_;
-  const size_t component_count_ = iterator_.types().size();
+  Feeder feeder_;
+  bool is_checked_;
   Element batch_;
 };
 
@@ -84,14 +94,8 @@ absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batche
   if (step.outputs().empty() || !(kFloating | kHalves).contains(step.outputs()[0].dtype)) {
     return Invalid("a step's first output must be its loss");
   }
-  const std::vector<ComponentType> types = batches.types();
-  ASSIGN_OR_RETURN(std::vector<int> components, BindInputs(step.inputs(), types, bindings));
-  // One that is left over may be the rows' weights.
-  if (bindings.empty() && components.size() < types.size()) {
-    return Invalid("the elements have ", types.size(), " components, but the step takes ", components.size(),
-                   "; give bindings to leave the others out");
-  }
-  BatchSource source(step, batches, std::move(components));
+  ASSIGN_OR_RETURN(Feeder feeder, Feeder::Create(step.inputs(), batches, bindings));
+  BatchSource source(step, batches, std::move(feeder), bindings.empty());
   std::vector<double> losses;
   while (std::ssize(losses) < most_steps) {
     ASSIGN_OR_RETURN(const Element* batch, source.Next(run));

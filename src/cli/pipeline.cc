@@ -43,18 +43,42 @@ void AddStageRows(const StageInfo& stage, const std::string& lead, const std::st
   }
 }
 
-absl::Status PrintElement(const Element& element, int64_t number, bool json) {
+std::string DenseText(const Tensor& tensor, int indent) {
+  return Cat(tensor.dtype(), tensor.shape(), tensor.rank() > 1 ? "\n" + std::string(indent, ' ') : " ",
+             FormatValues(tensor, indent));
+}
+
+// A ragged or sparse component, as an object or as a line for each part.
+absl::Status AppendParts(const Unpacked& component, bool json, std::string& text) {
+  constexpr const char* kSparseParts[] = {"indices", "values", "dense_shape"};
+  const bool is_sparse = component.kind == Unpacked::Kind::kSparse;
+  text += Cat(json ? "{\"" : "\n  ", is_sparse ? "sparse" : "ragged", json ? "\": {" : "");
+  for (size_t i = 0; i < component.parts.size(); ++i) {
+    const char* name = is_sparse ? kSparseParts[i] : i == 0 ? "values" : "row_splits";
+    if (!json) {
+      text += Cat("\n    ", name, ": ", DenseText(component.parts[i], 4));
+      continue;
+    }
+    text += !is_sparse && i > 1 ? ", "
+                                : Cat(i > 0 ? ", \"" : "\"", name, "\": ", !is_sparse && i == 1 ? "[" : "");
+    RETURN_IF_ERROR(AppendJson(component.parts[i], text));
+  }
+  if (json) text += is_sparse ? "}}" : "]}}";
+  return absl::OkStatus();
+}
+
+absl::Status PrintElement(const Iterator& iterator, const Element& element, int64_t number, bool json) {
   std::string text = json ? R"({"element": [)" : Cat(number, ':');
-  for (const Tensor& component : element) {
-    if (json) {
-      if (&component != element.data()) text += ", ";
-      RETURN_IF_ERROR(AppendJson(component, text));
-    } else if (component.rank() == 0) {
-      text += Cat(' ', FormatValues(component));
+  for (const Tensor& packed : element) {
+    ASSIGN_OR_RETURN(const Unpacked component, iterator.Unpack(packed));
+    const Tensor& dense = component.parts[0];
+    if (json && &packed != element.data()) text += ", ";
+    if (component.kind != Unpacked::Kind::kDense) {
+      RETURN_IF_ERROR(AppendParts(component, json, text));
+    } else if (json) {
+      RETURN_IF_ERROR(AppendJson(dense, text));
     } else {
-      constexpr int kIndent = 2;
-      text += Cat("\n  ", component.dtype(), component.shape(), component.rank() > 1 ? "\n  " : " ",
-                  FormatValues(component, kIndent));
+      text += dense.rank() == 0 ? Cat(' ', FormatValues(dense)) : Cat("\n  ", DenseText(dense, 2));
     }
   }
   return PrintLine(json ? text + "]}" : text);
@@ -102,7 +126,7 @@ class DataCommand : public Command {
     while (count != take_) {
       ASSIGN_OR_RETURN(const std::optional<Element> element, iterator.Next(settings.run));
       if (!element) break;
-      if (!count_) RETURN_IF_ERROR(PrintElement(*element, count, settings.json));
+      if (!count_) RETURN_IF_ERROR(PrintElement(iterator, *element, count, settings.json));
       ++count;
       progress.Advance();
     }

@@ -25,9 +25,16 @@ struct Entry {
   const absl::Status& problem() const { return error.ok() ? info.missing_data : error; }
 };
 
-Entry DescribeSignature(const Model& model, const Signature& signature) {
-  const absl::StatusOr<RequestInfo> described = model.Describe({.signature = signature.key});
-  Entry entry{signature.key, described.value_or(RequestInfo()), described.status()};
+Entry Examine(const Model& model, const Request& request, const RunOptions& run) {
+  const absl::StatusOr<RequestInfo> described = model.Describe(request);
+  Entry entry{"", described.value_or(RequestInfo()), described.status()};
+  if (entry.runs()) entry.error = model.Check(request, run);
+  return entry;
+}
+
+Entry DescribeSignature(const Model& model, const Signature& signature, const RunOptions& run) {
+  Entry entry = Examine(model, {.signature = signature.key}, run);
+  entry.key = signature.key;
   // The signature may know shapes that the graph does not.
   entry.info.inputs.resize(std::max(entry.info.inputs.size(), signature.inputs.size()));
   std::copy(signature.inputs.begin(), signature.inputs.end(), entry.info.inputs.begin());
@@ -157,7 +164,7 @@ class ShowCommand : public Command {
     if (plan_ || dot_ || !after_.empty() || settings.session.device != "cpu")
       return ShowPlan(model, settings);
     RETURN_IF_ERROR(flags_.init.Run(model, flags_.model, settings));
-    ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model));
+    ASSIGN_OR_RETURN(const std::vector<Entry> entries, Entries(model, settings.run));
     // A pipeline that cannot run is shown as a graph, with what it lacks.
     if (!all_ && flags_.fetches.empty() && Dataset::IsPipeline(model) && entries[0].runs())
       return ShowPipeline(model, settings);
@@ -166,19 +173,18 @@ class ShowCommand : public Command {
   }
 
  private:
-  absl::StatusOr<std::vector<Entry>> Entries(const Model& model) const {
+  absl::StatusOr<std::vector<Entry>> Entries(const Model& model, const RunOptions& run) const {
     ASSIGN_OR_RETURN(const Request request, flags_.BaseRequest());
     const bool is_custom = !request.feeds.empty() || !request.fetches.empty() || !request.targets.empty();
     std::vector<Entry> entries;
     for (const Signature& signature : model.signatures()) {
       if (!is_custom && (request.signature.empty() || request.signature == signature.key)) {
-        entries.push_back(DescribeSignature(model, signature));
+        entries.push_back(DescribeSignature(model, signature, run));
       }
     }
     if (entries.empty()) {
-      const absl::StatusOr<RequestInfo> described = model.Describe(request);
-      if (is_custom || !request.signature.empty()) RETURN_IF_ERROR(described.status());
-      entries.push_back({"", described.value_or(RequestInfo()), described.status()});
+      if (is_custom || !request.signature.empty()) RETURN_IF_ERROR(model.Describe(request).status());
+      entries.push_back(Examine(model, request, run));
     }
     return entries;
   }

@@ -56,17 +56,15 @@ absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
   ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
   std::vector<TensorInfo> inputs;
   for (const size_t i : streamed_) inputs.push_back(plan_.inputs()[i]);
-  const std::vector<ComponentType> types = iterator.types();
-  ASSIGN_OR_RETURN(const std::vector<int> components, BindInputs(inputs, types, bindings_, "--bind "));
+  ASSIGN_OR_RETURN(Feeder feeder, Feeder::Create(inputs, iterator, bindings_, "--bind "));
   std::vector<Tensor> feeds = feeds_;
   for (int64_t number = 0;; ++number) {
     const auto at_element = [&](const absl::Status& error) { return Within(Cat("element ", number), error); };
     absl::StatusOr<std::optional<Element>> next = iterator.Next(run);
     if (!next.ok() || !*next) return at_element(next.status());
-    const Element& element = **next;
-    if (element.size() != types.size())
-      return at_element(Invalid("it has other components than its pipeline declares"));
-    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = element[components[i]];
+    const absl::StatusOr<std::vector<Tensor>> streamed = feeder.FeedsFrom(**next);
+    if (!streamed.ok()) return at_element(streamed.status());
+    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = (*streamed)[i];
     absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
     if (!outputs.ok()) return at_element(outputs.status());
     RETURN_IF_ERROR(sink(*std::move(outputs)));

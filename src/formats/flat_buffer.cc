@@ -36,12 +36,10 @@ std::string_view FlatTable::Bytes(int field, size_t width) const {
   return VectorAt(Follow(PositionOf(field)), width);
 }
 
-std::vector<std::string_view> FlatTable::Strings(int field) const {
+std::string_view FlatTable::StringAt(int field, size_t index) const {
   const std::string_view offsets = Bytes(field, sizeof(uint32_t));
-  std::vector<std::string_view> strings;
-  for (size_t i = 0; i < offsets.size(); i += sizeof(uint32_t))
-    strings.push_back(VectorAt(Follow(offsets.data() - buffer_.data() + i), 1));
-  return strings;
+  if (index >= offsets.size() / sizeof(uint32_t)) return {};
+  return VectorAt(Follow(offsets.data() - buffer_.data() + index * sizeof(uint32_t)), 1);
 }
 
 }  // namespace runnel

@@ -11,9 +11,11 @@ std::optional<JaxExport> ParseJaxExport(std::string_view bytes) {
   if (bytes.starts_with(kBytecodeMagic)) return JaxExport{std::string(bytes)};
   const FlatTable exported = FlatTable::Root(bytes);
   const std::string_view module = exported.Bytes(kModuleField);
-  const std::vector<std::string_view> platforms = exported.Strings(kPlatformsField);
-  if (!module.starts_with(kBytecodeMagic) || platforms.size() > kMostPlatforms) return std::nullopt;
-  return JaxExport{std::string(module), {platforms.begin(), platforms.end()}};
+  const size_t platforms = exported.StringCount(kPlatformsField);
+  if (!module.starts_with(kBytecodeMagic) || platforms > kMostPlatforms) return std::nullopt;
+  JaxExport parsed{std::string(module)};
+  for (size_t i = 0; i < platforms; ++i) parsed.platforms.emplace_back(exported.StringAt(kPlatformsField, i));
+  return parsed;
 }
 
 }  // namespace runnel

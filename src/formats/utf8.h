@@ -7,24 +7,26 @@
 
 namespace runnel {
 
-inline bool IsUtf8(std::string_view text) {
+// Reads the character at `position`, which lies within the text, and moves past it. A broken one is negative,
+// and as long as the bytes that could have begun a character.
+inline int32_t NextCharacter(std::string_view text, size_t& position) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
+  UChar32 letter = 0;
+  U8_NEXT(bytes, position, text.size(), letter);
+  return letter;
+}
+
+inline bool IsUtf8(std::string_view text) {
   for (size_t position = 0; position < text.size();) {
-    UChar32 letter = 0;
-    U8_NEXT(bytes, position, text.size(), letter);
-    if (letter < 0) return false;
+    if (NextCharacter(text, position) < 0) return false;
   }
   return true;
 }
 
 // The bytes of the first character, or 1 if there is no valid one.
 inline size_t CharacterLength(std::string_view text) {
-  if (text.empty()) return 1;
-  const auto* bytes = reinterpret_cast<const uint8_t*>(text.data());
   size_t length = 0;
-  UChar32 letter = 0;
-  U8_NEXT(bytes, length, text.size(), letter);
-  return letter < 0 ? 1 : length;
+  return text.empty() || NextCharacter(text, length) < 0 ? 1 : length;
 }
 
 }  // namespace runnel

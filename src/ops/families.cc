@@ -15,10 +15,12 @@ void RegisterBuiltinOps(OpRegistry& ops) {
   RegisterLinalgOps(ops);
   RegisterListOps(ops);
   RegisterMathOps(ops);
+  RegisterMessageOps(ops);
   RegisterNnOps(ops);
   RegisterRandomOps(ops);
   RegisterStateOps(ops);
   RegisterTextOps(ops);
+  RegisterTokenizerOps(ops);
   RegisterTpuOps(ops);
 }
 

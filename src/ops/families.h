@@ -19,9 +19,11 @@ void RegisterImageOps(OpRegistry& ops);
 void RegisterLinalgOps(OpRegistry& ops);
 void RegisterListOps(OpRegistry& ops);
 void RegisterMathOps(OpRegistry& ops);
+void RegisterMessageOps(OpRegistry& ops);
 void RegisterNnOps(OpRegistry& ops);
 void RegisterRandomOps(OpRegistry& ops);
 void RegisterStateOps(OpRegistry& ops);
 void RegisterTextOps(OpRegistry& ops);
+void RegisterTokenizerOps(OpRegistry& ops);
 
 }  // namespace runnel

@@ -1,8 +1,10 @@
 // What a host program uses besides models: its own ops, DLPack, saved graphs, and the limit on threads.
 #include <dlpack/dlpack.h>
 
+#include <atomic>
 #include <filesystem>
 
+#include "core/status.h"
 #include "formats/dlpack_versioned.h"
 #include "runnel/runnel.h"
 #include "support/graphs.h"
@@ -66,6 +68,50 @@ TEST(CustomOps, ListsAndStateAndOpenShapes) {
   };
   const Plan plan = CompileFunction(GraphFunction(twice), {{"x", "", DType::kFloat64}}).value();
   EXPECT_THAT(plan.RunInOrder({&kPair, 1}).value(), ElementsAre(TensorEq(Tensor::Scalar<int64_t>(60))));
+}
+
+struct Total : Resource {
+  std::atomic<int64_t> sum = 0;
+};
+
+// AddWeight adds a word's value in a table to a total, and also gives the table's keys.
+absl::Status RegisterTotals() {
+  const auto make = [](Context& context, const Attrs& attrs, std::span<const Tensor>,
+                       std::span<Tensor> out) -> absl::Status {
+    ASSIGN_OR_RETURN(out[0], FindOrCreateResource(context, attrs, [] { return std::make_shared<Total>(); }));
+    return absl::OkStatus();
+  };
+  const auto add = [](Context& context, const Attrs&, std::span<const Tensor> in,
+                      std::span<Tensor> out) -> absl::Status {
+    ASSIGN_OR_RETURN(const auto total, ResourceOf<Total>(in[0]));
+    ASSIGN_OR_RETURN(const Tensor weight, FindInTable(context, in[1], in[2], Tensor::Scalar<int64_t>(-1)));
+    out[0] = Tensor::Scalar<int64_t>(total->sum += weight.data<int64_t>()[0]);
+    Tensor values;
+    return ExportTable(context, in[1], out[1], values);
+  };
+  RETURN_IF_ERROR(RegisterOp({.name = "MakeTotal", .outputs = {"handle: resource"}, .kernel = make}));
+  return RegisterOp({.name = "AddWeight",
+                     .inputs = {"total: resource", "table: resource", "word: string"},
+                     .outputs = {"sum: int64", "words: string"},
+                     .kernel = add});
+}
+
+TEST(CustomOps, HoldResourcesAndReadTables) {
+  ASSERT_EQ(RegisterTotals(), absl::OkStatus());
+  const auto add = [](const Model& model, const std::string& node, const std::string& word) {
+    return model.Compile({.fetches = {node, node + ":1"}}).value().Run({{"word", Tensor::Scalar(word)}});
+  };
+  const auto sum = [&](const Model& model, const std::string& node, const std::string& word) {
+    return add(model, node, word).value().ToVector<int64_t>(node).value()[0];
+  };
+  const Model model = Model::Load("tests/api/totals.pbtxt").value();
+  EXPECT_EQ(sum(model, "add", "a"), 5);
+  EXPECT_EQ(sum(model, "add", "unknown"), 4);
+  EXPECT_EQ(sum(model, "add_to_other", "a"), 5);
+  EXPECT_EQ(sum(model, "add_to_alias", "a"), 10);
+  EXPECT_EQ(sum(Model::Load("tests/api/totals.pbtxt").value(), "add", "a"), 5);
+  EXPECT_THAT(add(model, "add", "a").value().ToVector<std::string>("add:1").value(), ElementsAre("a"));
+  EXPECT_THAT(add(model, "add_to_table", "a").status(), IsError(StatusCode::kInvalidArgument, "resource"));
 }
 
 TEST(CustomOps, BadDeclarationsAreRefused) {

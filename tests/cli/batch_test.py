@@ -86,6 +86,29 @@ class BatchTest(unittest.TestCase):
         self.assertIn("--bind user=0 or --bind user=1", self.finish(self.start(*run, EXPORTS / "unnamed.pb"), 1))
         self.assertIn("[9, 18, 27]", self.finish(self.start(*run, EXPORTS / "unnamed.pb", "--bind", "user=0", "--bind", "item=1")))
 
+    def test_ragged_and_sparse_components_print_as_their_parts(self):
+        def first(name):
+            return json.loads(self.finish(self.start("data", EXPORTS / name, "--take", "1", "--json")))["element"]
+
+        sparse = first("composites.pb")[0]["sparse"]
+        parts = {name: part["values"] for name, part in sparse.items()}
+        self.assertEqual(parts, {"indices": [0, 0, 0, 1], "values": [10, 20], "dense_shape": [2, 2]})
+        ragged = first("nested_ragged.pb")[0]["ragged"]
+        self.assertEqual([part["values"] for part in (ragged["values"], *ragged["row_splits"])], [["a", "b", "c"], [0, 2, 3], [0, 1, 1, 3]])
+        self.assertIn("row_splits: int64[3] [0, 2, 2]", self.finish(self.start("data", EXPORTS / "composites.pb")))
+
+    def test_ragged_and_sparse_components_feed_a_signature(self):
+        text = self.finish(self.start("run", EXPORTS / "composite_inputs", "--data", EXPORTS / "composites.pb", "--json"))
+        sums = [{name: y["values"] for name, y in json.loads(line)["outputs"].items()} for line in text.splitlines()]
+        self.assertEqual(sums, [{"words": [3, 0], "counts": [30, 0]}, {"words": [3], "counts": [30]}])
+
+    def test_a_variable_of_an_unknown_dtype_fails_only_its_readers(self):
+        model = EXPORTS / "unknown_dtype"
+        self.assertIn("6", self.finish(self.start("run", model, "--signature", "scale", "--feed", "x=2")))
+        self.assertIn("dtype", self.finish(self.start("run", model, "--signature", "read", "--feed", "x=2"), 1))
+        shown = json.loads(self.finish(self.start("show", model, "--json")))
+        self.assertEqual({entry["key"]: entry["runs"] for entry in shown["signatures"]}, {"scale": True, "read": False})
+
     def test_a_full_disk_leaves_all_the_old_outputs(self):
         self.finish(self.start(*self.score(10, 2)))
         cap = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))}

@@ -56,7 +56,8 @@ class JaxTest(unittest.TestCase):
                 self.assertNotRegex(plan, "While|ReadVariable|AssignVariable")
 
     def test_the_profile_names_scopes(self):
-        self.assertRegex(self.runnel("bench", "--profile", "--seconds", "0.01", *self.lay_out("jax/flax-cnn/0")), "Sequential/layers_3/conv_general")
+        profile = self.runnel("bench", "--profile", "--seconds", "0.01", *self.lay_out("jax/flax-cnn/0"))
+        self.assertRegex(profile, "Sequential/layers_3/conv_general")
 
     def test_inputs_keep_their_names_with_open_sizes(self):
         for form in ("fixed", "open"):

@@ -16,3 +16,7 @@ foreach(limit AVX2 portable)
   set_tests_properties(conformance_rewrites_${limit} PROPERTIES ENVIRONMENT RUNNEL_MAX_ISA=${limit})
 endforeach()
 add_conformance(resumed --resume)
+
+add_test(NAME verdicts COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/verdicts.py $<TARGET_FILE:runnel_command>
+                               ${CMAKE_CURRENT_SOURCE_DIR}/cases ${RUNNEL_WILD_CASES})
+set_tests_properties(verdicts PROPERTIES RUN_SERIAL ON)

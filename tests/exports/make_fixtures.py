@@ -63,6 +63,27 @@ def write_unsaved_gradients():
     (HERE / "unsaved_gradients.pb").write_bytes(graph.as_graph_def().SerializeToString())
 
 
+def write_composite_inputs():
+    """Sums each row of a ragged tensor and of a sparse one."""
+    specs = [tf.RaggedTensorSpec([None, None], tf.int32), tf.SparseTensorSpec([None, None], tf.int32)]
+
+    @tf.function(input_signature=specs)
+    def serve(words, counts):
+        return {"words": tf.reduce_sum(words, axis=1), "counts": tf.sparse.reduce_sum(counts, axis=1)}
+
+    save(tf.Module(), "composite_inputs", signatures=serve)
+
+
+def write_unknown_dtype():
+    """One signature reads a variable of four bits, and the other does not."""
+    m = tf.Module()
+    m.narrow, m.factor = tf.Variable(tf.constant([1, 2], tf.dtypes.experimental.int4), trainable=False), tf.Variable(3.0)
+    spec = [tf.TensorSpec([], tf.float32, "x")]
+    scale = tf.function(lambda x: {"y": x * m.factor}, input_signature=spec)
+    read = tf.function(lambda x: {"y": x * tf.cast(tf.cast(m.narrow, tf.int8), tf.float32)}, input_signature=spec)
+    save(m, "unknown_dtype", signatures={"scale": scale, "read": read})
+
+
 def write_pipelines():
     def noise(seed=None):
         return tf.random.uniform([], 0, 10**6, tf.int64, seed=seed)
@@ -81,7 +102,10 @@ def write_pipelines():
         return Dataset.range(5).map(lambda i: slowly(i) + noise(3))
 
     Dataset.from_tensor_slices({"user": [1, 2, 3], "item": [10, 20, 30], "label": [0, 0, 1]}).save(str(HERE / "ratings"))
+    ragged = tf.ragged.constant([[1, 2], [], [3]])
     pipelines = {
+        "composites": Dataset.from_tensor_slices(((10 * ragged).to_sparse(), ragged)).batch(2),
+        "nested_ragged": Dataset.from_tensors(tf.ragged.constant([[["a"], []], [["b", "c"]]])),
         "seeded_map": Dataset.range(40).map(lambda i: slowly(i) + noise(1), num_parallel_calls=4).prefetch(3),
         "keras_noise": Dataset.range(40).map(lambda i: layer(tf.cast(slowly(i), tf.float32)[None], training=True), num_parallel_calls=4),
         "counting_map": Dataset.range(12).map(count),
@@ -108,6 +132,8 @@ def main():
     write_lookup("lookup_2", "ba", [5.0, 7.0])
     write_frozen_layers()
     write_unsaved_gradients()
+    write_composite_inputs()
+    write_unknown_dtype()
     write_pipelines()
 
 

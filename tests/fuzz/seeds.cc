@@ -64,11 +64,15 @@ class Corpus {
     for (proto::NodeDef& node : *graph.mutable_node()) {
       const std::string& op = node.op();
       for (const char* word : {"Parse", "DecodeCSV", "Unicode", "Deserialize", "StringToNumber", "TextFile",
-                               "FromGraph", "Base64"}) {
+                               "FromGraph", "Base64", "DecodeProto", "JSON"}) {
         if (op.find(word) != std::string::npos) Add("text", specimen);
       }
+      if (op == "SentencepieceOp") Add("tokenizers", AttrOf(node, "model").s());
       if (op != "Const") continue;
-      for (const std::string& text : AttrOf(node, "value").tensor().string_val()) {
+      const proto::TensorProto& value = AttrOf(node, "value").tensor();
+      if (value.dtype() == proto::DT_UINT8 && value.tensor_shape().dim_size() == 1)
+        Add("tokenizers", value.tensor_content());
+      for (const std::string& text : value.string_val()) {
         for (const char* magic : {"BM", "GIF8", "\x89PNG", "RIFF", "\xff\xd8"}) {
           if (text.starts_with(magic)) Add("media", text);
         }

@@ -12,6 +12,7 @@
 #include "formats/record_file.h"
 #include "fuzz/specimen.h"
 #include "ops/image/codecs.h"
+#include "ops/tokenizers/sentencepiece.h"
 #include "runnel/tensor_io.h"
 #include "runnel/testing.h"
 
@@ -96,6 +97,41 @@ void FuzzStableHlo(std::string_view input) {
   plan->Run(feeds, run).IgnoreError();
 }
 
+// Gives one input to every op that reads a tokenizer's model.
+void FuzzTokenizers(std::string_view input) {
+  const std::string file(TakeFile(input));
+  Context context = NewContext();
+  const auto recipe = [&](int which) -> Recipe {
+    return [&, which](Builder& builder, const Values& /*args*/) {
+      const Value texts = builder.Const(Tensor::Vector<std::string>(
+          {std::string(input), "The cats  sat, unaffable!", "## ##s café 東京\xff", ""}));
+      const Value model = builder.Const(Tensor::Vector(std::vector<uint8_t>(file.begin(), file.end())));
+      const Value ids = IntsConst(builder, {0, 3, 5, 2, 1}, DType::kInt32),
+                  splits = IntsConst(builder, {0, 2, 5});
+      const Value yes = builder.Const(Tensor::Scalar(true)), no = Not(yes),
+                  alpha = builder.Const(Tensor::Scalar(0.5F));
+      const Value counts = IntsConst(builder, {0, 1, -1, 3}, DType::kInt32);
+      if (which == 0) return builder.Lower("FastWordpieceTokenizeWithOffsets", {texts, model});
+      if (which == 1) return builder.Lower("TFText>FastWordpieceDetokenize", {ids, splits, model});
+      if (which == 2) return builder.Lower("FastBertNormalize", {texts, model}, {{"get_offsets", true}});
+      if (which == 3)
+        return builder.Lower("TFText>FastSentencepieceTokenize", {model, texts, counts, alpha, yes, yes, no});
+      if (which == 4) return builder.Lower("TFText>FastSentencepieceDetokenize", {model, ids, splits});
+      const Value handle = builder.Const(ResourceTensor(OrThrow(tokenizers::SentencePieceModel::Read(file))));
+      if (which == 5) return builder.Lower("SentencepieceDetokenizeOp", {handle, ids, splits, no, no, yes});
+      return builder.Lower("SentencepieceTokenizeWithOffsetsOp", {handle, texts, counts, alpha, no, no, no},
+                           {{"out_type", DType::kString}});
+    };
+  };
+  constexpr int kOps = 7;
+  for (int which = 0; which < kOps; ++which) {
+    const auto graph = BuildGraph(context, {}, recipe(which), {.optimize = false});
+    const auto kernel = graph.ok() ? context.Compile(**graph) : graph.status();
+    std::vector<Tensor> results(graph.ok() ? (*graph)->results.size() : 0);
+    if (kernel.ok()) (*kernel)->Run(context, {}, results).IgnoreError();
+  }
+}
+
 void FuzzNumPy(std::string_view input) {
   const Allocator::Owner allocator = Allocator::Create(Confined().max_memory);
   TensorFromNpy(input, *allocator).IgnoreError();
@@ -148,6 +184,8 @@ void FuzzMedia(std::string_view input) {
     DecodeGif(context, input, channels == 0).IgnoreError();
   } else if (input.starts_with("\x89PNG")) {
     DecodePng(context, input, channels, channels == 1 ? DType::kUInt16 : DType::kUInt8).IgnoreError();
+  } else if (input.find("WEBP") == 8) {
+    DecodeWebp(context, input).IgnoreError();
   } else if (input.starts_with("RIFF")) {
     RunOp("DecodeWav", {Tensor::Scalar(std::string(input))}, {}, Confined()).IgnoreError();
   } else {
@@ -165,6 +203,7 @@ std::span<const Target> Targets() {
                                         {"state", FuzzSpecimen, MutateState},
                                         {"model", FuzzModel},
                                         {"stablehlo", FuzzStableHlo},
+                                        {"tokenizers", FuzzTokenizers},
                                         {"checkpoint", FuzzCheckpoint},
                                         {"records", FuzzRecords},
                                         {"media", FuzzMedia},

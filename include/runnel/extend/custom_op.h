@@ -12,6 +12,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -54,7 +55,8 @@ struct CustomOp {
   // Optional. Builds the cotangents of the first inputs, in order; those of any others are zero.
   std::function<std::vector<Symbol>(const GradientArgs&)> gradient = {};
 
-  // Unless this is set, a node may be computed ahead of time, merged with its duplicates, or dropped.
+  // Unless this is set, or the op takes or gives a resource, a node may be computed ahead of time, merged
+  // with its duplicates, or dropped.
   bool stateful = false;
 };
 
@@ -62,6 +64,34 @@ struct CustomOp {
 // Called by a plugin, it adds the op only to the sessions that list that plugin.
 // ALREADY_EXISTS if Runnel has an op of that name. One that TensorFlow has and Runnel lacks may be added.
 RUNNEL_API absl::Status RegisterOp(CustomOp op);
+
+// State that ops share through the tensors of dtype resource, such as a loaded forest. Derive from it.
+// Several threads may use one at once.
+class RUNNEL_API Resource {
+ public:
+  virtual ~Resource();
+};
+
+// For the kernel of an op that gives a resource: the handle of the session's one for this node, or for its
+// attributes `container` and `shared_name` if it has those. `create` makes it on first use.
+RUNNEL_API absl::StatusOr<Tensor> FindOrCreateResource(Context& context, const Attrs& attrs,
+                                                       FunctionRef<std::shared_ptr<Resource>()> create);
+
+// The resource behind a handle, or an error if that is not a T.
+RUNNEL_API absl::StatusOr<std::shared_ptr<Resource>> ResourceOf(const Tensor& handle,
+                                                                FunctionRef<bool(const Resource&)> is_wanted);
+template <class T>
+absl::StatusOr<std::shared_ptr<T>> ResourceOf(const Tensor& handle) {
+  const auto found =
+      ResourceOf(handle, [](const Resource& held) { return dynamic_cast<const T*>(&held) != nullptr; });
+  if (!found.ok()) return found.status();
+  return std::static_pointer_cast<T>(*found);
+}
+
+// These read a lookup table that the graph passes. `fallback` is the value of a key that it lacks.
+RUNNEL_API absl::StatusOr<Tensor> FindInTable(Context& context, const Tensor& handle, const Tensor& keys,
+                                              const Tensor& fallback);
+RUNNEL_API absl::Status ExportTable(Context& context, const Tensor& handle, Tensor& keys, Tensor& values);
 
 struct OpPlugin {
   int version;

@@ -86,6 +86,8 @@ Arrays TopOf(const Array& x, const Size& k, int64_t axis, bool smallest = false)
 
 // ---- random_bits.cc
 
+// Threefry makes two neighbours at a time along one axis: the first of even size, or else the longest.
+int64_t PairedAxis(const Sizes& sizes);
 // The next state, and the bits. The algorithms are 1 for Threefry, and 2 or XLA's default, 0, for Philox.
 Arrays RandomBits(int64_t algorithm, const Array& state, DType dtype, const Sizes& sizes);
 

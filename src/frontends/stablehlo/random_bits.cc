@@ -51,13 +51,6 @@ Values Philox(Value key, Value low, Value high) {
   return x;
 }
 
-// Each counter gives two neighbours along one axis: the first of even size, or else the longest.
-int64_t PairedAxis(const Sizes& sizes) {
-  const Shape shape = KnownPart(sizes);
-  const auto even = std::find_if(shape.begin(), shape.end(), [](int64_t size) { return size % 2 == 0; });
-  return (even != shape.end() ? even : std::max_element(shape.begin(), shape.end())) - shape.begin();
-}
-
 // These give the next state, and words of 32 or 64 bits.
 Values ThreefryBits(const Values& state, bool is_wide, const Sizes& sizes) {
   if (sizes.empty()) return ThreefryBits(state, is_wide, {1});
@@ -90,6 +83,12 @@ Values PhiloxBits(const Values& state, bool is_wide, const Sizes& sizes) {
 }
 
 }  // namespace
+
+int64_t PairedAxis(const Sizes& sizes) {
+  const Shape shape = KnownPart(sizes);
+  const auto even = std::find_if(shape.begin(), shape.end(), [](int64_t size) { return size % 2 == 0; });
+  return (even != shape.end() ? even : std::max_element(shape.begin(), shape.end())) - shape.begin();
+}
 
 Arrays RandomBits(int64_t algorithm, const Array& state, DType dtype, const Sizes& sizes) {
   Require(state.dtype() == DType::kUInt64 && (state.sizes() == Sizes{2} || state.sizes() == Sizes{3}),

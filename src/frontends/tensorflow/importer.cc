@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/hash_map.h"
+#include "formats/tensor_proto.h"
 #include "frontends/tensorflow/gradient_overrides.h"
 #include "frontends/tensorflow/import.h"
 #include "graph/attr_reader.h"
@@ -63,14 +64,26 @@ Values ImportFunction(Builder& builder, const SourceFunction& function, const Va
   if (SourceOf(function).FindFunction(function.name) == nullptr && FindSignature(function.name) != nullptr) {
     return builder.Lower(function.name, args, function.attrs);
   }
-  const SourceBody& body = *OrThrow(SourceOf(function).FunctionBody(function.name));
+  const std::string_view name = SourceOf(function).ImplementationOf(function.name);
+  const SourceBody& body = *OrThrow(SourceOf(function).FunctionBody(name));
+  const proto::FunctionDef& called = *SourceOf(function).FindFunction(function.name);
   Require(args.size() == body.call().feeds.size(), "function ", function.name, " takes ",
           body.call().feeds.size(), " arguments, but got ", args.size());
   const std::string& caller = builder.origin()->name;
   std::string prefix = (caller.empty() ? function.name : caller) + '/';
-  const Values results =
-      Importer(builder, SourceOf(function), body, body.call(), std::move(prefix), function.attrs)
-          .Run(args, unread);
+  const bool is_compiled = std::any_of(
+      called.attr().begin(), called.attr().end(),
+      [](const proto::AttrEntry& entry) { return entry.key() == kCompiledByXla && entry.value().b(); });
+  Values results = Importer(builder, SourceOf(function), body, body.call(), std::move(prefix),
+                            is_compiled ? function.attrs.With(kCompiledByXla, true) : function.attrs)
+                       .Run(args, unread);
+  // A function that was traced for a gradient gives more results, which only its own backward function reads.
+  for (int i = static_cast<int>(results.size()); i < called.signature().output_arg_size(); ++i) {
+    const DType dtype = OrThrow(DTypeFromProto(called.signature().output_arg(i).type()));
+    results.push_back(builder.Fail(
+        Unimplemented("the graph's gradient is that of ", function.name, ", but the CPU runs ", name),
+        {dtype})[0]);
+  }
   return WithLibraryGradient(builder, function, args, results);
 }
 

@@ -7,6 +7,7 @@
 #include "formats/tensor_proto.h"
 #include "frontends/tensorflow/import.h"
 #include "graph/attr_reader.h"
+#include "ops/host/attr_proto.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
 
@@ -194,7 +195,7 @@ std::vector<int> SourceBody::NeededNodes(const BodyCut& cut) const {
 }
 
 Attrs TypeAttrs(const proto::NodeDef& node) {
-  const auto dtype_of = [](int number) { return DTypeFromProto(number).value_or(DType::kInvalid); };
+  const auto dtype_of = [&](int number) { return DTypeWithin(node.op(), number).value_or(DType::kInvalid); };
   std::vector<Attrs::Entry> entries;
   for (const proto::AttrEntry& entry : node.attr()) {
     const proto::AttrValue& value = entry.value();

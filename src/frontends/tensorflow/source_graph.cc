@@ -15,6 +15,14 @@ namespace {
 // The GraphDef version of the TensorFlow whose ops signatures.inc describes. It goes up by one a day.
 constexpr int kConsumerVersion = 2600;
 
+// Empty if there is none.
+std::string_view TextAttr(const proto::FunctionDef& function, std::string_view name) {
+  for (const proto::AttrEntry& entry : function.attr()) {
+    if (entry.key() == name) return entry.value().s();
+  }
+  return {};
+}
+
 }  // namespace
 
 struct SourceGraph::Index {
@@ -27,6 +35,7 @@ struct SourceGraph::Index {
 
   SourceBody main_body;
   std::unordered_map<std::string_view, Function> functions;
+  std::unordered_map<std::string_view, std::string_view> for_cpu;  // Functions, by what they implement.
 };
 
 SourceGraph::SourceGraph(std::shared_ptr<const proto::GraphDef> graph)
@@ -44,6 +53,11 @@ absl::StatusOr<std::shared_ptr<const SourceGraph>> SourceGraph::Create(
   ASSIGN_OR_RETURN(source->index_->main_body, SourceBody::OfGraph(source->proto()));
   for (const proto::FunctionDef& function : source->proto().library().function()) {
     source->index_->functions[function.signature().name()].def = &function;
+    const bool is_for_gradient = !TextAttr(function, "forward_function_name").empty() ||
+                                 !TextAttr(function, "backward_function_name").empty();
+    if (TextAttr(function, "api_preferred_device") == "CPU" && !is_for_gradient &&
+        !TextAttr(function, "api_implements").empty())
+      source->index_->for_cpu.emplace(TextAttr(function, "api_implements"), function.signature().name());
   }
   return source;
 }
@@ -56,6 +70,15 @@ const proto::NodeDef* SourceGraph::FindNode(std::string_view name) const {
 const proto::FunctionDef* SourceGraph::FindFunction(std::string_view name) const {
   const auto found = index_->functions.find(name);
   return found == index_->functions.end() ? nullptr : found->second.def;
+}
+
+std::string_view SourceGraph::ImplementationOf(std::string_view name) const {
+  const proto::FunctionDef* function = index_->for_cpu.empty() ? nullptr : FindFunction(name);
+  if (function == nullptr || TextAttr(*function, "api_preferred_device") == "CPU" ||
+      !TextAttr(*function, "forward_function_name").empty())
+    return name;
+  const auto found = index_->for_cpu.find(TextAttr(*function, "api_implements"));
+  return found == index_->for_cpu.end() ? name : found->second;
 }
 
 const SourceBody& SourceGraph::main_body() const { return index_->main_body; }

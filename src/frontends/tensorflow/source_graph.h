@@ -25,6 +25,9 @@ class SourceGraph final : public FunctionLibrary, public std::enable_shared_from
   const std::shared_ptr<const proto::GraphDef>& shared_proto() const override { return proto_; }
   const proto::NodeDef* FindNode(std::string_view name) const;
   const proto::FunctionDef* FindFunction(std::string_view name) const override;
+  // The function that runs for a call of that one. Where several implement one interface (`api_implements`),
+  // TensorFlow takes the CPU's.
+  std::string_view ImplementationOf(std::string_view name) const;
   Values Call(Builder& builder, const SourceFunction& function, const Values& args) const override;
 
   const SourceBody& main_body() const;

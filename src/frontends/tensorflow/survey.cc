@@ -10,6 +10,7 @@
 #include "frontends/tensorflow/import.h"
 #include "frontends/tensorflow/lowering.h"
 #include "frontends/tensorflow/source_body.h"
+#include "ops/host/attr_proto.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
 
@@ -55,7 +56,7 @@ class OpCollector {
  public:
   explicit OpCollector(const SourceGraph& source) : source_(source) {}
   const std::set<std::string_view>& ops() const { return ops_; }
-  const std::set<std::string>& missing_in_modules() const { return missing_in_modules_; }
+  const std::set<std::string>& missing_parts() const { return missing_parts_; }
   int64_t inlined_nodes() const { return inlined_nodes_; }
 
   absl::Status Visit(const SourceBody& body, const std::vector<int>& nodes, int depth) {
@@ -70,6 +71,8 @@ class OpCollector {
       }
       for (const proto::AttrEntry& attr : node.attr()) {
         if (attr.key().starts_with('_')) continue;
+        if (attr.value().has_type()) VisitDType(node.op(), attr.value().type());
+        for (const int number : attr.value().list().type()) VisitDType(node.op(), number);
         if (attr.value().has_func()) RETURN_IF_ERROR(VisitFunction(attr.value().func().name(), depth + 1));
         for (const proto::NameAttrList& function : attr.value().list().func()) {
           RETURN_IF_ERROR(VisitFunction(function.name(), depth + 1));
@@ -80,6 +83,11 @@ class OpCollector {
   }
 
  private:
+  void VisitDType(const std::string& op, int number) {
+    if (absl::IsUnimplemented(DTypeWithin(op, number).status()))
+      missing_parts_.insert(Cat(op, " on ", proto::DataType_Name(number)));
+  }
+
   absl::Status VisitModule(const proto::NodeDef& node) {
     std::string_view bytes;
     stablehlo::CallOptions options;
@@ -90,12 +98,13 @@ class OpCollector {
     }
     ASSIGN_OR_RETURN(const auto module, stablehlo::ReadModule(bytes, nullptr));
     ASSIGN_OR_RETURN(const std::vector<std::string> missing, stablehlo::FindUnsupported(*module, options));
-    missing_in_modules_.insert(missing.begin(), missing.end());
+    missing_parts_.insert(missing.begin(), missing.end());
     return absl::OkStatus();
   }
 
   absl::Status VisitFunction(std::string_view name, int depth) {
     if (name.empty()) return absl::OkStatus();
+    name = source_.ImplementationOf(name);
     if (source_.FindFunction(name) == nullptr && FindSignature(name) != nullptr) {
       ops_.insert(name);
       return absl::OkStatus();
@@ -116,7 +125,7 @@ class OpCollector {
 
   const SourceGraph& source_;
   std::set<std::string_view> ops_;
-  std::set<std::string> missing_in_modules_;
+  std::set<std::string> missing_parts_;
   std::map<std::string_view, std::optional<int64_t>> sizes_;  // Of the functions whose visit has ended.
   int64_t inlined_nodes_ = 0;
 };
@@ -172,7 +181,7 @@ absl::StatusOr<Survey> SurveyCut(const SourceGraph& source, const Cut& cut, cons
       survey.missing_ops.push_back(Cat(op, " (", lowering->refusal, ")"));
     }
   }
-  for (const std::string& missing : collector.missing_in_modules()) survey.missing_ops.push_back(missing);
+  for (const std::string& missing : collector.missing_parts()) survey.missing_ops.push_back(missing);
   for (int position : survey.nodes) {
     const BodyNode& node = body.nodes()[position];
     if (IsPlaceholder(node.op) && node.inputs.empty()) survey.placeholders.emplace_back(node.name);

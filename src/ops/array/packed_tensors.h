@@ -32,4 +32,9 @@ class PackedRagged final : public Object {
   const Tensor values;
 };
 
+// These join the items of a variant tensor along its axes, with the dtype and rank that the first one has.
+// The values, and then the splits from the outermost on; the indices, the values and the shape.
+absl::StatusOr<std::vector<Tensor>> UnpackRagged(Context& context, const Tensor& packed);
+absl::StatusOr<std::vector<Tensor>> UnpackSparse(Context& context, const Tensor& packed);
+
 }  // namespace runnel

@@ -1,6 +1,4 @@
 // Stages that draw random numbers. With seeds, they give TensorFlow's streams.
-#include <array>
-#include <bit>
 #include <deque>
 #include <mutex>
 #include <random>
@@ -10,6 +8,7 @@
 #include "graph/define.h"
 #include "ops/data/stages.h"
 #include "ops/random/counter.h"
+#include "ops/random/permutation.h"
 
 namespace runnel::data {
 namespace {
@@ -298,49 +297,6 @@ class Shuffle final : public Seeded {
   const int64_t epochs_;
 };
 
-// A permutation of [0, size) that needs no memory: the Simon cipher on the fewest bits that hold an index,
-// applied until the result is in range. See Beaulieu and others, "The SIMON and SPECK families of lightweight
-// block ciphers" (2013).
-class Permutation {
- public:
-  static constexpr size_t kKeyWords = 3;
-  using Key = std::array<int64_t, kKeyWords>;
-
-  Permutation(int64_t size, const Key& key)
-      : size_(size), half_((std::max<int>(std::bit_width<uint64_t>(size - 1), kMinBits) + 1) / 2) {
-    constexpr uint64_t kConstant = 0xfffffffc;
-    uint64_t sequence = 0x7369f885192c0ef5;
-    for (size_t i = 0; i < kKeyWords; ++i) round_keys_[i] = key[i] & mask();
-    for (size_t i = kKeyWords; i < round_keys_.size(); ++i, sequence >>= 1) {
-      const uint64_t last = round_keys_[i - 1];
-      round_keys_[i] = (kConstant & mask()) ^ (sequence & 1) ^ round_keys_[i - kKeyWords] ^
-                       Rotated(last, half_ - 3) ^ Rotated(last, half_ - 4);
-    }
-  }
-
-  int64_t operator()(uint64_t index) const {
-    do {
-      uint64_t left = index >> half_, right = index & mask();
-      for (uint64_t key : round_keys_) {
-        left ^= (Rotated(right, 1) & Rotated(right, 8)) ^ Rotated(right, 2) ^ key;
-        std::swap(left, right);
-      }
-      index = left << half_ | right;
-    } while (index >= size_);
-    return static_cast<int64_t>(index);
-  }
-
- private:
-  static constexpr int kMinBits = 16;
-
-  uint64_t mask() const { return (uint64_t{1} << half_) - 1; }
-  uint64_t Rotated(uint64_t word, int left) const { return (word << left | word >> (half_ - left)) & mask(); }
-
-  const uint64_t size_;
-  const int half_;
-  std::array<uint64_t, 8> round_keys_{};
-};
-
 // Reads its input by random access, in the order of a permutation.
 class GlobalShuffle final : public Seeded {
  public:
@@ -367,8 +323,9 @@ class GlobalShuffle final : public Seeded {
 
     absl::StatusOr<bool> Advance(PullContext& pull, Element& out) override {
       if (next_ == stage().size_) return false;
-      if (!permutation_) permutation_.emplace(stage().size_, key_);
-      absl::StatusOr<Element> element = stage().input().At(pull, (*permutation_)(next_));
+      if (!permutation_) permutation_.emplace(stage().size_ - 1, key_, /*rounds=*/8);
+      absl::StatusOr<Element> element =
+          stage().input().At(pull, static_cast<int64_t>((*permutation_)(next_)));
       if (!pull.Interrupted(element.status())) ++next_;
       ASSIGN_OR_RETURN(out, std::move(element));
       return true;

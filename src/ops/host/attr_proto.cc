@@ -1,7 +1,10 @@
 #include "ops/host/attr_proto.h"
 
+#include <re2/re2.h>
+
 #include "core/environment.h"
 #include "core/status.h"
+#include "formats/float8.h"
 #include "formats/tensor_proto.h"
 #include "runnel/proto/graph.pb.h"
 
@@ -17,8 +20,9 @@ bool IsHint(std::string_view name) {
 
 class AttrConverter {
  public:
-  AttrConverter(const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound, Context& context)
-      : source_(source), bound_(bound), context_(context) {}
+  AttrConverter(std::string_view op, const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound,
+                Context& context)
+      : op_(op), source_(source), bound_(bound), context_(context) {}
 
   Attrs Convert(const AttrEntries& entries) const {
     std::vector<Attrs::Entry> attrs;
@@ -28,17 +32,18 @@ class AttrConverter {
       try {
         attrs.emplace_back(entry.key(), Convert(entry.value()));
         if (entry.key() == "T" || entry.key() == "dtypes") NoteQuantized(entry.value(), attrs);
+        if (entry.key() == "DstT" && FindFloat8(entry.value().type()) != nullptr)
+          attrs.emplace_back(kFloat8Result, int64_t{entry.value().type()});
       } catch (const StatusError& error) {
         Throw(Within(Cat("attribute ", entry.key()), error.status()));
       }
     }
+    if (bound_.Find(kCompiledByXla) != nullptr) attrs.emplace_back(kCompiledByXla, true);
     return Attrs(std::move(attrs));
   }
 
  private:
-  static DType Type(int number) {
-    return number == proto::DT_INVALID ? DType::kInvalid : OrThrow(DTypeFromProto(number));
-  }
+  DType Type(int number) const { return OrThrow(DTypeWithin(op_, number)); }
   static void NoteQuantized(const proto::AttrValue& value, std::vector<Attrs::Entry>& attrs) {
     const auto is_quantized = [](int number) { return proto::DataType_Name(number).starts_with("DT_Q"); };
     const auto& listed = value.list().type();
@@ -50,6 +55,12 @@ class AttrConverter {
   }
   static Shape Item(const proto::TensorShapeProto& shape) { return OrThrow(ShapeFromProto(shape)); }
   Tensor Item(const proto::TensorProto& tensor) const {
+    if (const Float8* format = FindFloat8(tensor.dtype())) {
+      const std::string& bytes =
+          tensor.tensor_content().empty() ? tensor.float8_val() : tensor.tensor_content();
+      return OrThrow(
+          format->Widen(bytes, OrThrow(context_.Zeros(DType::kFloat16, Item(tensor.tensor_shape())))));
+    }
     return OrThrow(TensorFromProto(tensor, &context_.environment().allocator(),
                                    source_ ? source_->shared_proto() : nullptr));
   }
@@ -106,6 +117,7 @@ class AttrConverter {
     }
   }
 
+  const std::string_view op_;
   const std::shared_ptr<const FunctionLibrary>& source_;
   const Attrs& bound_;
   Context& context_;
@@ -144,11 +156,22 @@ absl::Status ListToProto(const Attr& attr, proto::AttrValue::ListValue& out) {
 
 }  // namespace
 
+absl::StatusOr<DType> DTypeWithin(std::string_view op, int number) {
+  static const RE2 kPassesOn(
+      "Cast|Const|Identity|IdentityN|StopGradient|Reshape|ExpandDims|Squeeze|Shape|(Stateful)?"
+      "PartitionedCall|(Stateless)?(If|Case|While)");
+  if (number == proto::DT_INVALID) return DType::kInvalid;
+  if (FindFloat8(number) != nullptr && RE2::FullMatch(std::string(op), kPassesOn)) return DType::kFloat16;
+  absl::StatusOr<DType> dtype = DTypeFromProto(number);
+  return op == "VarHandleOp" && absl::IsUnimplemented(dtype.status()) ? DType::kInvalid : dtype;
+}
+
 absl::StatusOr<Attrs> AttrsFromProto(const proto::NodeDef& node,
                                      const std::shared_ptr<const FunctionLibrary>& source, const Attrs& bound,
                                      Context& context) {
-  return Catching(
-      [&]() -> absl::StatusOr<Attrs> { return AttrConverter(source, bound, context).Convert(node.attr()); });
+  return Catching([&]() -> absl::StatusOr<Attrs> {
+    return AttrConverter(node.op(), source, bound, context).Convert(node.attr());
+  });
 }
 
 absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out) {

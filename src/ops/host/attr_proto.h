@@ -24,5 +24,13 @@ absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out);
 // Quantized dtypes become the integers that store them. A node whose "T" or "dtypes" has one gains this list
 // of TensorFlow's own numbers, for the ops that write them to files.
 inline constexpr const char* kStoredDTypes = "_stored_dtypes";
+// A function with jit_compile=True has this flag, which passes from `bound` to every node and function in it.
+inline constexpr const char* kCompiledByXla = "_XlaMustCompile";
+// The number of the float8 dtype that a Cast gives.
+inline constexpr const char* kFloat8Result = "_float8_result";
+
+// The dtype that holds a type attribute's tensors in a node of that op. Those of float8 are float16, in the
+// ops that only make, move or convert them. A variable of any dtype can be declared, as kInvalid.
+absl::StatusOr<DType> DTypeWithin(std::string_view op, int number);
 
 }  // namespace runnel

@@ -10,17 +10,15 @@
 namespace runnel {
 namespace {
 
-enum class Format : uint8_t { kJpeg, kPng, kGif, kBmp };
+enum class Format : uint8_t { kJpeg, kPng, kGif, kBmp, kWebp };
 
 absl::StatusOr<Format> FormatOf(std::string_view file) {
   if (file.starts_with("\xff\xd8\xff")) return Format::kJpeg;
   if (file.starts_with("\x89PNG\r\n\x1a\n")) return Format::kPng;
   if (file.starts_with("GIF8")) return Format::kGif;
   if (file.starts_with("BM")) return Format::kBmp;
-  if (file.starts_with("RIFF") && file.size() > 12 && file.substr(8, 4) == "WEBP") {
-    return Unimplemented("WebP images are not supported; JPEG, PNG, GIF and BMP are");
-  }
-  return Invalid("the ", file.size(), " bytes are not a JPEG, PNG, GIF or BMP image");
+  if (file.starts_with("RIFF") && file.size() > 12 && file.substr(8, 4) == "WEBP") return Format::kWebp;
+  return Invalid("the ", file.size(), " bytes are not a JPEG, PNG, GIF, BMP or WebP image");
 }
 
 int IntInRange(const NodeSpec& node, std::string_view name, int least, int most) {
@@ -93,7 +91,7 @@ class Decode {
     reads_bmp_ = op == "DecodeBmp" || op == "DecodeImage";
     if (op == "DecodeBmp") only_ = Format::kBmp;
     if (op == "DecodeAndCropJpeg") only_ = Format::kJpeg;
-    if (op == "DecodeGif") frames_ = Frames::kAlways;
+    if (op == "DecodeGif" || op == "DecodeWebP") frames_ = Frames::kAlways;
     if (op == "DecodeImage")
       frames_ = node.Bool("expand_animations") ? Frames::kIfAnimated : Frames::kFirstOnly;
 
@@ -110,6 +108,7 @@ class Decode {
   absl::StatusOr<Tensor> Read(Context& context, Format format, std::string_view file, Inputs crop) const {
     if (format == Format::kBmp) return DecodeBmp(context, file, channels_);
     if (format == Format::kGif) return ReadGif(context, file);
+    if (format == Format::kWebp) return ReadWebp(context, file);
     if (format == Format::kPng) {
       return DecodePng(context, file, channels_, dtype_ == DType::kUInt8 ? dtype_ : DType::kUInt16);
     }
@@ -128,6 +127,17 @@ class Decode {
     if (frames.dim(0) > 1)
       return Invalid("a GIF of ", frames.dim(0), " frames needs DecodeGif or DecodeImage");
     return RowOf(frames, 0);
+  }
+
+  absl::StatusOr<Tensor> ReadWebp(Context& context, std::string_view file) const {
+    ASSIGN_OR_RETURN(Tensor image, DecodeWebp(context, file));
+    const int64_t own = image.dim(image.rank() - 1);
+    if (channels_ != 0 && channels_ != own)
+      return Invalid("the WebP image has ", own, " channels, not ", channels_);
+    if (image.rank() == 3 || frames_ == Frames::kAlways || frames_ == Frames::kIfAnimated) return image;
+    if (frames_ == Frames::kRefuse || image.dim(0) == 0)
+      return Invalid("a WebP of ", image.dim(0), " frames needs DecodeWebP or DecodeImage");
+    return RowOf(image, 0);
   }
 
   DType dtype_;
@@ -214,8 +224,8 @@ struct EncodePngOp {
 
 void RegisterImageCodecOps(OpRegistry& ops) {
   const OpTraits slow = {.slow = true};
-  for (const char* name :
-       {"DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeImage", "DecodeJpeg", "DecodePng"}) {
+  for (const char* name : {"DecodeAndCropJpeg", "DecodeBmp", "DecodeGif", "DecodeImage", "DecodeJpeg",
+                           "DecodePng", "DecodeWebP"}) {
     ops.Host<Decode>(name, slow);
   }
   ops.Host<ExtractJpegShape>("ExtractJpegShape");

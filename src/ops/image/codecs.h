@@ -45,6 +45,9 @@ absl::StatusOr<std::string> EncodePng(Context& context, const Tensor& image, int
 // [frames, height, width, 3], with each frame drawn over the one before.
 absl::StatusOr<Tensor> DecodeGif(Context& context, std::string_view file, bool first_frame_only);
 
+// With the file's own channels. An animation has an axis of frames first.
+absl::StatusOr<Tensor> DecodeWebp(Context& context, std::string_view file);
+
 absl::StatusOr<Tensor> DecodeBmp(Context& context, std::string_view file, int channels);
 
 }  // namespace runnel

@@ -7,6 +7,7 @@ class OpRegistry;
 void RegisterListItemOps(OpRegistry& ops);
 void RegisterListBulkOps(OpRegistry& ops);
 void RegisterTensorArrayOps(OpRegistry& ops);
+void RegisterTensorMapOps(OpRegistry& ops);
 void RegisterStackOps(OpRegistry& ops);
 void RegisterOptionalOps(OpRegistry& ops);
 void RegisterVariantArithmeticOps(OpRegistry& ops);

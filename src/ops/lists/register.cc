@@ -7,6 +7,7 @@ void RegisterListOps(OpRegistry& ops) {
   RegisterListItemOps(ops);
   RegisterListBulkOps(ops);
   RegisterTensorArrayOps(ops);
+  RegisterTensorMapOps(ops);
   RegisterStackOps(ops);
   RegisterOptionalOps(ops);
   RegisterVariantArithmeticOps(ops);

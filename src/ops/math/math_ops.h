@@ -9,6 +9,7 @@ void RegisterArithmeticOps(OpRegistry& ops);
 void RegisterBinOps(OpRegistry& ops);
 void RegisterCastOps(OpRegistry& ops);
 void RegisterFourierOps(OpRegistry& ops);
+void RegisterIsotonicOps(OpRegistry& ops);
 void RegisterLogicOps(OpRegistry& ops);
 void RegisterMatMulOps(OpRegistry& ops);
 void RegisterRangeOps(OpRegistry& ops);

@@ -8,6 +8,7 @@ void RegisterMathOps(OpRegistry& ops) {
   RegisterBinOps(ops);
   RegisterCastOps(ops);
   RegisterFourierOps(ops);
+  RegisterIsotonicOps(ops);
   RegisterLogicOps(ops);
   RegisterMatMulOps(ops);
   RegisterRangeOps(ops);

@@ -1,6 +1,7 @@
 // The candidate samplers of sampled softmax and noise-contrastive losses.
 #include <algorithm>
 #include <cfloat>
+#include <numeric>
 
 #include "core/hash_map.h"
 #include "ops/random/register.h"
@@ -14,24 +15,67 @@ absl::Status CheckTrueClasses(const Shape& classes, int64_t per_row) {
   return Invalid("true_classes must be a matrix of ", per_row, " columns, but has shape ", classes);
 }
 
-// Inputs: a stream and the true classes. The attribute "log_uniform" makes small classes the likelier.
+// Draws in proportion to weights, by Walker's alias method: a class either stands, or gives way to its alias.
+class WeightedClasses {
+ public:
+  explicit WeightedClasses(const std::vector<float>& weights) : weights_(weights), aliases_(weights.size()) {
+    const double sum = std::accumulate(weights.begin(), weights.end(), 0.0);
+    Require(sum > 0 && std::isfinite(sum) && *std::min_element(weights.begin(), weights.end()) >= 0,
+            "the weights must be finite, none negative and one positive");
+    std::vector<size_t> below, above;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      shares_.push_back(weights[i] * static_cast<float>(weights.size()) / sum);
+      (shares_[i] < 1 ? below : above).push_back(aliases_[i] = i);
+    }
+    while (!below.empty() && !above.empty()) {
+      const size_t small = below.back(), large = above.back();
+      below.pop_back(), above.pop_back();
+      shares_[aliases_[small] = large] -= 1 - shares_[small];
+      (shares_[large] < 1 ? below : above).push_back(large);
+    }
+  }
+
+  int64_t Draw(PhiloxWords& words) const {
+    const auto chance = NextUniform<float>(words);
+    const size_t id = words() % weights_.size();
+    return static_cast<int64_t>(chance < static_cast<float>(shares_[id]) ? id : aliases_[id]);
+  }
+  float ChanceOf(int64_t id) const { return weights_[id] / total_; }
+
+ private:
+  const std::vector<float> weights_;
+  const float total_ = std::accumulate(weights_.begin(), weights_.end(), 0.0F);
+  std::vector<double> shares_;
+  std::vector<size_t> aliases_;
+};
+
+// Inputs: a stream and the true classes. The attribute "log_uniform" makes small classes the likelier, and
+// "weights" gives each its own odds.
 struct RandomCandidates {
   bool log_uniform;
   bool unique;
   int64_t range;
   int64_t true_count;
   int64_t sampled_count;
+  std::shared_ptr<const WeightedClasses> weighted = nullptr;
 
   static RandomCandidates Parse(NodeSpec& node) {
     ExpectStream(node);
     node.Expect(1, DType::kInt64);
     for (const DType dtype : {DType::kInt64, DType::kFloat32, DType::kFloat32}) node.Output(dtype);
-    const RandomCandidates op = {node.Bool("log_uniform"), node.Bool("unique"), node.Int("range_max"),
-                                 node.Int("num_true"), node.Int("num_sampled")};
+    RandomCandidates op = {node.Bool("log_uniform"), node.Bool("unique"), node.Int("range_max"),
+                           node.Int("num_true"), node.Int("num_sampled")};
     Require(std::min({op.range, op.true_count, op.sampled_count}) >= 1,
             "range_max, num_true and num_sampled must be positive");
     Require(!op.unique || op.sampled_count <= op.range, "there are no ", op.sampled_count,
             " different classes below ", op.range);
+    if (const auto* weights = node.attrs().Get<std::vector<float>>("weights")) {
+      Require(std::ssize(*weights) == op.range, "range_max is ", op.range, ", but there are ",
+              weights->size(), " weights");
+      Require(!op.unique || op.sampled_count <= op.range - std::count(weights->begin(), weights->end(), 0),
+              "fewer than ", op.sampled_count, " classes have any weight");
+      op.weighted = std::make_shared<WeightedClasses>(*weights);
+    }
     return op;
   }
   absl::StatusOr<std::vector<Shape>> Infer(const Shape& /*stream*/, const Shape& classes) const {
@@ -40,6 +84,7 @@ struct RandomCandidates {
   }
 
   int64_t Draw(PhiloxWords& words) const {
+    if (weighted != nullptr) return weighted->Draw(words);
     if (log_uniform) {
       const double drawn = std::exp(NextUniform<double>(words) * std::log1p(double(range)));
       return static_cast<int64_t>((static_cast<uint64_t>(drawn) - 1) % range);
@@ -56,9 +101,10 @@ struct RandomCandidates {
 
   // How often a class appears, on average, among the samples that came of that many draws.
   float ExpectedCount(int64_t id, int64_t draws) const {
-    const auto chance = static_cast<float>(log_uniform ? std::log((double(id) + 2) / (double(id) + 1)) /
-                                                             std::log1p(double(range))
-                                                       : 1 / double(range));
+    const auto chance = static_cast<float>(weighted != nullptr ? weighted->ChanceOf(id)
+                                           : log_uniform ? std::log((double(id) + 2) / (double(id) + 1)) /
+                                                               std::log1p(double(range))
+                                                         : 1 / double(range));
     return draws == sampled_count ? chance * float(draws) : -std::expm1(float(draws) * std::log1p(-chance));
   }
 

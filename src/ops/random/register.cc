@@ -7,8 +7,10 @@ namespace runnel {
 void RegisterRandomOps(OpRegistry& ops) {
   RegisterBoundedNormalOps(ops);
   RegisterCandidateOps(ops);
+  RegisterPermutationOps(ops);
   RegisterRejectionOps(ops);
   RegisterSamplerOps(ops);
+  RegisterSobolOps(ops);
   RegisterStreamOps(ops);
 }
 

@@ -10,12 +10,11 @@ namespace {
 
 constexpr int64_t kStreamSize = 3;
 
-constexpr int kAnyAlgorithm = 3;
-
 absl::Status CheckAlgorithm(const Tensor& algorithm) {
   ASSIGN_OR_RETURN(const int64_t id, ScalarInt(algorithm, "the algorithm"));
   if (id == kPhilox || id == kAnyAlgorithm) return absl::OkStatus();
-  return Invalid("random algorithm ", id, " is not supported; only Philox, which is ", kPhilox, ", is");
+  return Invalid("the random algorithm must be Philox, which is ", kPhilox, ", not ", id,
+                 "; Threefry must be a constant, and serves only uniform and normal samples");
 }
 
 // The tensor has 64-bit elements.

@@ -54,6 +54,6 @@ std::array<T, 2> NextNormalPair(PhiloxWords& words) {
   return NormalPair(first, NextUniform<T>(words));
 }
 
-inline constexpr int kPhilox = 1;  // These two are among TensorFlow's numbers for algorithms.
+inline constexpr int kPhilox = 1, kThreefry = 2, kAnyAlgorithm = 3;  // TensorFlow's numbers for algorithms.
 
 }  // namespace runnel

@@ -46,7 +46,26 @@ int64_t Table::size() const {
   return contents_.rows.size();
 }
 
+absl::StatusOr<Table::Vocabulary> Table::AsVocabulary() const {
+  if (spec_.key_dtype != DType::kString || spec_.value_dtype != DType::kInt64 || key_size_ != 1 ||
+      value_size_ != 1)
+    return Invalid("table ", spec_.name, " must map each string to an int64");
+  Vocabulary vocabulary(*this);
+  if (!initialized_) return FailedPrecondition("table ", spec_.name, " is used before it is initialized");
+  return vocabulary;
+}
+
+int64_t Table::Vocabulary::IdOf(std::string_view word) const {
+  const Contents& contents = table_->contents_;
+  const int64_t row = contents.rows.Find(absl::Hash<std::string_view>()(word), [&](int64_t held) {
+    return contents.keys.data<std::string>()[held] == word;
+  });
+  return row == RowIndex::kAbsent ? kAbsent : contents.values.data<int64_t>()[row];
+}
+
 size_t Table::HashOf(const Tensor& keys, int64_t index) const {
+  if (keys.dtype() == DType::kString && key_size_ == 1)
+    return absl::Hash<std::string_view>()(keys.data<std::string>()[index]);
   if (keys.dtype() == DType::kString)
     return absl::Hash<absl::Span<const std::string>>()(
         {keys.data<std::string>() + index * key_size_, static_cast<size_t>(key_size_)});

@@ -36,6 +36,20 @@ class Table : public Destructible {
     double max_load = 0;
   };
 
+  // Many lookups of single strings in a table of ids, under one lock.
+  class Vocabulary {
+   public:
+    static constexpr int64_t kAbsent = -1;
+    int64_t IdOf(std::string_view word) const;
+
+   private:
+    friend class Table;
+    explicit Vocabulary(const Table& table) : table_(&table), lock_(table.mutex_) {}
+
+    const Table* table_;
+    std::shared_lock<std::shared_mutex> lock_;
+  };
+
   explicit Table(Spec spec);
 
   std::string_view kind() const override { return kKind; }
@@ -47,6 +61,7 @@ class Table : public Destructible {
   absl::StatusOr<Shape> ValuesShape(const Shape& keys) const;
   // `defaults` is one value, or one for each key.
   absl::StatusOr<Tensor> Find(Context& context, const Tensor& keys, const Tensor& defaults) const;
+  absl::StatusOr<Vocabulary> AsVocabulary() const;
   absl::Status Insert(Context& context, const Tensor& keys, const Tensor& values);
   absl::Status Remove(const Tensor& keys);
   // Replaces the contents with what Export gave. A static table that is filled already stays as it is.

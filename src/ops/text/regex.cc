@@ -1,44 +1,25 @@
-// Regular expressions, in RE2's syntax.
-#include <re2/re2.h>
-
+// Matching and replacing by regular expressions.
 #include <algorithm>
 #include <array>
 #include <memory>
 
 #include "core/parallel.h"
 #include "formats/utf8.h"
+#include "ops/text/pattern.h"
 #include "ops/text/register.h"
 #include "ops/text/text.h"
 
 namespace runnel {
 namespace {
 
-using Pattern = std::shared_ptr<const RE2>;
-
 constexpr double kNanosecondsEach = 500;
-
-absl::StatusOr<Pattern> Compile(std::string_view text) {
-  auto pattern = std::make_shared<const RE2>(std::string(text), RE2::Quiet);
-  if (!pattern->ok()) return Invalid("the pattern ", Quoted(text), " is not valid: ", pattern->error());
-  return pattern;
-}
-
-absl::StatusOr<Pattern> Compile(const Tensor& scalar) {
-  ASSIGN_OR_RETURN(const std::string_view text, ScalarString(scalar, "pattern"));
-  return Compile(text);
-}
-
-// The text of an operand that is known to be a valid pattern, or any scalar; otherwise null.
-const std::string* ConstantText(Value value, bool is_pattern) {
-  const Tensor* constant = value.constant();
-  if (constant == nullptr || constant->rank() != 0) return nullptr;
-  return !is_pattern || Compile(*constant).ok() ? constant->data<std::string>() : nullptr;
-}
 
 struct StaticFullMatch : KeepsShape {
   Pattern pattern;
 
-  static StaticFullMatch Parse(NodeSpec& node) { return {{}, OrThrow(Compile(node.String("pattern")))}; }
+  static StaticFullMatch Parse(NodeSpec& node) {
+    return {{}, OrThrow(CompilePattern(node.String("pattern")))};
+  }
   absl::Status Run(Context& context, const Tensor& input, Tensor& out) const {
     return TryParallelFor(context, input.size(), kNanosecondsEach, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
@@ -58,7 +39,7 @@ struct FullMatch {
     return {ApplyHost("StaticRegexFullMatch", {inputs[0]}, {{"pattern", *pattern}})};
   }
   static absl::Status Run(Context& context, const Tensor& input, const Tensor& text, Tensor& out) {
-    ASSIGN_OR_RETURN(Pattern pattern, Compile(text));
+    ASSIGN_OR_RETURN(Pattern pattern, CompilePattern(text));
     return StaticFullMatch{{}, std::move(pattern)}.Run(context, input, out);
   }
 };
@@ -69,8 +50,10 @@ struct StaticReplace : KeepsShape {
   bool everywhere;
 
   static StaticReplace Parse(NodeSpec& node) {
-    return {
-        {}, OrThrow(Compile(node.String("pattern"))), node.String("rewrite"), node.Bool("replace_global")};
+    return {{},
+            OrThrow(CompilePattern(node.String("pattern"))),
+            node.String("rewrite"),
+            node.Bool("replace_global")};
   }
   absl::Status Run(Context& context, const Tensor& input, Tensor& out) const {
     return TryParallelFor(context, input.size(), kNanosecondsEach, [&](int64_t begin, int64_t end) {
@@ -128,7 +111,7 @@ struct Replace {
   }
   absl::Status Run(Context& context, const Tensor& input, const Tensor& text, const Tensor& rewrites,
                    Tensor& out) const {
-    ASSIGN_OR_RETURN(Pattern pattern, Compile(text));
+    ASSIGN_OR_RETURN(Pattern pattern, CompilePattern(text));
     ASSIGN_OR_RETURN(const std::string_view rewrite, ScalarString(rewrites, "rewrite"));
     return StaticReplace{{}, std::move(pattern), std::string(rewrite), everywhere}.Run(context, input, out);
   }

@@ -10,7 +10,7 @@ std::optional<Epilogue> EpiloguePlan::Bind(std::span<const Tensor> inputs, int64
   if (Known(columns) && result_columns != columns) return std::nullopt;
   Epilogue epilogue{.steps = {steps}, .nonlinearity = nonlinearity};
   if (bias_input >= 0) {
-    epilogue.bias = inputs[bias_input].data<float>();
+    epilogue.bias = WordsOf(inputs[bias_input]);
   } else if (!steps.empty() && steps.back().kind == ColumnStep::Kind::kAdd) {
     epilogue.steps.list = epilogue.steps.list.first(steps.size() - 1);
     epilogue.bias = steps.back().values.data();
@@ -36,7 +36,7 @@ absl::Status EpiloguePlan::Prepare(Context& context, std::span<Tensor> inputs, c
   if (residual_input >= 0) {
     Tensor& residual = inputs[residual_input];
     if (residual.shape() != shape) return absl::OkStatus();
-    epilogue.residual = residual.data<float>();
+    epilogue.residual = WordsOf(residual);
     if (residual.is_exclusive() && depth <= kBlockDepth) fresh = std::move(residual);
   }
   if (fresh.has_value()) {

@@ -19,7 +19,7 @@ class Linear final : public FastPath {
     const Tensor& b = weights_.source({});
     const TileSet& tiles = TilesFor(b.dtype());
     matrix_ =
-        Matrix::RowMajor(b.data<float>(), b.size() / b.shape().back(), b.shape().back()).OfWords(tiles.words);
+        Matrix::RowMajor(WordsOf(b), b.size() / b.shape().back(), b.shape().back()).OfWords(tiles.words);
     if (transposed) matrix_ = matrix_.Transposed();
     layout_ = Panels::Layout(matrix_.rows, matrix_.columns, tiles);
   }
@@ -51,7 +51,7 @@ class Linear final : public FastPath {
       }));
     }
     const Matrix rows = Matrix::RowMajor(nullptr, output.size() / columns, b.depth).OfWords(words);
-    Product product = Product::Of(rows, b, output.mutable_data<float>(), columns * words, *epilogue);
+    Product product = Product::Of(rows, b, MutableWordsOf(output), columns * words, *epilogue);
     if (parts) {
       if (!in_pairs && SuitsBlocks(context, product)) return MultiplyBlocks(context, *parts, product);
       ASSIGN_OR_RETURN(holder, parts->Assemble(context));
@@ -61,7 +61,7 @@ class Linear final : public FastPath {
       ASSIGN_OR_RETURN(holder, RoundToPairs(context, *left));
       left = &holder;
     }
-    product.a = left->data<float>();
+    product.a = WordsOf(*left);
     return Multiply(context, product);
   }
 
@@ -110,7 +110,7 @@ class BatchedProduct final : public FastPath {
                                       left.columns, output, *epilogue));
     if (!output.has_value()) return absl::OkStatus();
     const TileSet& tiles = TilesFor(output.dtype());
-    Batches batches{*a,        *b,   left, right, *batch, batch->num_elements(), output.mutable_data<float>(),
+    Batches batches{*a,        *b,   left, right, *batch, batch->num_elements(), MutableWordsOf(output),
                     *epilogue, tiles};
     if (b->shape.num_elements() == right.rows * right.columns && a->is_row_major(tiles.words)) {
       batches.a_matrix =

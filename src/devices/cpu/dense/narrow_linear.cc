@@ -40,8 +40,8 @@ class NarrowLinear final : public FastPath {
                                       : Pack(context, reinterpret_cast<uint16_t*>(to));
     }));
     ASSIGN_OR_RETURN(const Tensor rows, WidenRows(context, a));
-    return MultiplyPanels(context, Matrix::RowMajor(rows.data<float>(), rows.dim(0), layout_.depth),
-                          reinterpret_cast<const std::byte*>(packed), output.mutable_data<float>());
+    return MultiplyPanels(context, Matrix::RowMajor(WordsOf(rows), rows.dim(0), layout_.depth),
+                          reinterpret_cast<const std::byte*>(packed), MutableWordsOf(output));
   }
 
  private:

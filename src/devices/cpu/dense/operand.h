@@ -34,7 +34,7 @@ struct Operand {
   // Takes the Transposes before `edge`, and adds what they read as an input.
   static Operand Take(Fusion& fusion, Edge edge, bool transposed);
 
-  const float* data(std::span<const Tensor> inputs) const { return inputs[input].data<float>(); }
+  const float* data(std::span<const Tensor> inputs) const { return WordsOf(inputs[input]); }
   // Its strides count words. Nothing unless it is a batch of matrices with elements.
   std::optional<Strided> Layout(std::span<const Tensor> inputs) const;
 

@@ -41,7 +41,7 @@ class Workspace {
 
   double* operator[](int64_t row) { return storage_.mutable_data<double>() + row * stride_; }
   Matrix View() const {
-    return Matrix{storage_.data<float>(), storage_.dim(0), columns_, stride_}.OfWords(kDoubleWords);
+    return Matrix{WordsOf(storage_), storage_.dim(0), columns_, stride_}.OfWords(kDoubleWords);
   }
 
   // From `column` on, adds `factors` times the rows from `source` on to the rows from `target` on.

@@ -8,8 +8,12 @@
 #include <cstdint>
 
 #include "devices/cpu/dense/epilogue.h"
+#include "runnel/tensor.h"
 
 namespace runnel::cpu::dense {
+
+inline const float* WordsOf(const Tensor& x) { return reinterpret_cast<const float*>(x.data<std::byte>()); }
+inline float* MutableWordsOf(Tensor& x) { return reinterpret_cast<float*>(x.mutable_data<std::byte>()); }
 
 // Elements in memory, in any layout.
 struct Matrix {

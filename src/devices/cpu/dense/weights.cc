@@ -23,7 +23,7 @@ struct PackedForms {
 std::shared_ptr<PackedForms> WeightCache::Find(const Tensor& constant, const std::vector<float>& scale,
                                                std::string_view layout) {
   const std::lock_guard lock(mutex_);
-  const void* address = constant.data<float>();
+  const void* address = constant.data<std::byte>();
   for (auto [entry, end] = entries_.equal_range(address); entry != end; ++entry) {
     std::shared_ptr<PackedForms> forms = entry->second.lock();
     if (forms && forms->constant.shape() == constant.shape() && forms->constant.dtype() == constant.dtype() &&

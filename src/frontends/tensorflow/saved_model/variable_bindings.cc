@@ -82,6 +82,8 @@ class RestoreReader {
     const Output assign{&node, 0, in_function};
     const Output target = InputOf(assign, 0);
     if (target.node == nullptr || target.in_function) return false;
+    // Only a request that reads such a variable fails.
+    if (absl::IsUnimplemented(DTypeFromProto(AttrOf(*target.node, "dtype").type()).status())) return true;
     const std::optional<VariableNode> variable = VariableNode::From(*target.node);
     const std::optional<CheckpointItem> item = ItemOf(InputOf(assign, 1));
     if (!variable || !item || item->dtype != variable->dtype) return false;

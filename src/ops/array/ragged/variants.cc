@@ -245,6 +245,16 @@ struct RaggedTensorFromVariant {
 
 }  // namespace
 
+absl::StatusOr<std::vector<Tensor>> UnpackRagged(Context& context, const Tensor& packed) {
+  if (packed.size() == 0) return Invalid("there are no ragged tensors in shape ", packed.shape());
+  ASSIGN_OR_RETURN(const auto first, ObjectOf<PackedRagged>(packed.View({}, 0)));
+  const int64_t levels = std::ssize(first->splits) + (first->values.rank() > 0 ? packed.rank() : 0);
+  std::vector<Tensor> parts(1 + levels);
+  const RaggedTensorFromVariant op{-1, levels, first->values.dtype(), DType::kInt64};
+  RETURN_IF_ERROR(op.Run(context, packed, std::span(parts).subspan(1), parts[0]));
+  return parts;
+}
+
 void RegisterRaggedVariantOps(OpRegistry& ops) {
   ops.Host<RaggedTensorToVariant>("RaggedTensorToVariant");
   ops.Host<RaggedTensorToVariantGradient>("RaggedTensorToVariantGradient");

@@ -165,6 +165,15 @@ struct DeserializeSparse {
 
 }  // namespace
 
+absl::StatusOr<std::vector<Tensor>> UnpackSparse(Context& context, const Tensor& packed) {
+  if (packed.size() < kParts) return Invalid("there are no sparse tensors in shape ", packed.shape());
+  ASSIGN_OR_RETURN(const Tensor values, UnpackPart(context, packed, 1));
+  std::vector<Tensor> parts(kParts);
+  RETURN_IF_ERROR(
+      (DeserializeSparse{values.dtype(), false}.Run(context, packed, parts[0], parts[1], parts[2])));
+  return parts;
+}
+
 void RegisterSparseSerializationOps(OpRegistry& ops) {
   ops.Host<SerializeSparse>("SerializeSparse");
   ops.Host<SerializeManySparse>("SerializeManySparse");

@@ -59,6 +59,45 @@ Values LowerFor(SourceNode& node) {
   return {last.begin() + 1, last.end()};
 }
 
+// Calls the function on each row of the arguments, and stacks its results.
+Values LowerMapDefun(SourceNode& node) {
+  Builder& builder = node.builder();
+  const Values arguments = node.list("arguments"), captured = node.list("captured_inputs");
+  const std::vector<DType>& dtypes = node.output_dtypes();
+  const auto& shapes = node.Get<std::vector<Shape>>("output_shapes");
+  Require(!arguments.empty() && shapes.size() == dtypes.size(),
+          "it needs an argument, and a shape for each output");
+  const Value rows = DimOf(arguments[0], 0), count = Cast(rows, DType::kInt32);
+  for (const Value argument : arguments)
+    Check(Equal(DimOf(argument, 0), rows), "the arguments have different numbers of rows");
+  Values item_shapes, state;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    item_shapes.push_back(shapes[i].has_rank()
+                              ? IntsConst(builder, {shapes[i].begin(), shapes[i].end()}, DType::kInt32)
+                              : IntScalar(builder, -1, DType::kInt32));
+    state.push_back(Apply(op::ListReserve{dtypes[i]}, {item_shapes[i], count}));
+  }
+  state.push_back(ScalarLike(count, 0));
+  state = builder.While(
+      state, [&](const Values& lists) { return Less(lists.back(), count); },
+      [&](Values lists) {
+        Values args;
+        for (const Value argument : arguments) args.push_back(Gather(argument, lists.back()));
+        args.insert(args.end(), captured.begin(), captured.end());
+        const Values results = Call(node, "f", args);
+        Require(results.size() == dtypes.size(), "the function gives ", results.size(), " results, not ",
+                dtypes.size());
+        for (size_t i = 0; i < results.size(); ++i)
+          lists[i] = Apply(op::ListSetItem{}, {lists[i], lists.back(), results[i]});
+        lists.back() = lists.back() + 1;
+        return lists;
+      });
+  state.pop_back();
+  for (size_t i = 0; i < state.size(); ++i)
+    state[i] = Apply(op::ListStack{dtypes[i]}, {state[i], item_shapes[i]});
+  return state;
+}
+
 // Stands for a value that only the other branch computes, and that nothing reads.
 Value LowerFakeParam(SourceNode& node) {
   std::vector<int64_t> sizes;
@@ -83,6 +122,7 @@ void AddFunctionalLowerings(Lowerings& ops) {
   // Every device that a graph names is this process.
   ops.Lower("RemoteCall", [](SourceNode& node) { return Call(node, "f", node.list("args")); });
   ops.Lower("For", LowerFor);
+  ops.Lower("MapDefun", LowerMapDefun);
   ops.Lower("FakeParam", LowerFakeParam);
 }
 

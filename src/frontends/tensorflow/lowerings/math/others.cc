@@ -1,5 +1,7 @@
 // The short lowerings onto the ops of ops/math/.
+#include "formats/float8.h"
 #include "frontends/tensorflow/lowerings/families.h"
+#include "ops/host/attr_proto.h"
 #include "ops/math/cast.h"
 #include "ops/math/math_ops.h"
 
@@ -33,14 +35,49 @@ Value TruncateFor(Value x, DType dtype) {
                               [](Backward& backward) { backward.Add(0, backward.cotangent()); })[0];
 }
 
+// To the nearest, ties to even. The result is a float16.
+Value RoundToFloat8(Value given, const Float8& format) {
+  const bool is_wide = given.dtype() == DType::kFloat64;
+  const Value x = is_wide ? given : Cast(given, DType::kFloat32);
+  const Value bits = Apply(op::Bitcast{is_wide ? DType::kInt64 : DType::kInt32}, {x});
+  const Value power =
+      Apply(op::Bitcast{x.dtype()}, {And(bits, ScalarLike(bits, is_wide ? 0x7FFp52 : 0xFFp23))});
+  const Value step = Minimum(Maximum(power, std::ldexp(1, format.least_exponent)), 0x1p16) *
+                     std::ldexp(1, -format.mantissa_bits);
+  const Value rounded = Round(x / step) * step;
+  const Value result = Select(LessEqual(Abs(rounded), ScalarLike(x, format.largest)), rounded,
+                              x * (format.has_infinity ? INFINITY : NAN));
+  return x.builder().WithGradient({given}, {Cast(result, DType::kFloat16)}, [](Backward& backward) {
+    backward.Add(0, Cast(backward.cotangent(), backward.input(0).dtype()));
+  })[0];
+}
+
 Value LowerCast(SourceNode& node) {
   const Value x = node.input(0);
+  if (node.Has(kFloat8Result)) {
+    const Float8* format = FindFloat8(node.Int(kFloat8Result));
+    Require(format != nullptr && !node.Bool("Truncate"), "a cast to float8 cannot truncate");
+    return RoundToFloat8(x, *format);
+  }
   const DType dtype = node.Type("DstT");
   const bool truncates = node.Bool("Truncate") && (kFloating | kComplex).contains(x.dtype()) &&
                          kDifferentiable.contains(dtype) &&
                          SignificantBits(dtype) < SignificantBits(x.dtype()) &&
                          (dtype != DType::kBFloat16 || x.dtype() == DType::kFloat32);
   return Cast(truncates ? TruncateFor(x, dtype) : x, dtype);
+}
+
+// The first boundary that is not below the value, or else the last.
+Values LowerTreeBuckets(SourceNode& node) {
+  const Values features = node.list("float_values"), boundaries = node.list("bucket_boundaries");
+  Values buckets;
+  for (size_t i = 0; i < features.size(); ++i) {
+    const Value above = node.builder().Lower(
+        "LowerBound", {Reshape(boundaries[i], {1, -1}), Reshape(features[i], {1, -1})})[0];
+    buckets.push_back(
+        Minimum(Squeeze(above, {0}), Cast(Maximum(DimOf(boundaries[i], 0) - 1, 0), DType::kInt32)));
+  }
+  return buckets;
 }
 
 void LowerCumulative(Lowerings& ops, std::string_view name, ReduceKind kind) {
@@ -78,6 +115,14 @@ void AddOtherMathLowerings(Lowerings& ops) {
   ops.Lower("HistogramFixedWidth", LowerHistogramFixedWidth);
 
   ops.Lower("Cast", LowerCast);
+  ops.Lower("BoostedTreesBucketize", LowerTreeBuckets);
+  ops.Lower("IsotonicRegression", [](SourceNode& node) {
+    const DType dtype = node.Type("output_dtype");
+    Values results = node.builder().AddHost(
+        "DescendingFit", {Cast(node.input(0), kHalves.contains(dtype) ? DType::kFloat32 : dtype)});
+    results[0] = Cast(results[0], dtype);
+    return results;
+  });
 
   LowerCumulative(ops, "Cumsum", ReduceKind::kSum);
   LowerCumulative(ops, "Cumprod", ReduceKind::kProd);

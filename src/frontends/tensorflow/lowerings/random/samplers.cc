@@ -1,6 +1,7 @@
 // Lowerings onto the ops of ops/random/samplers.cc.
 #include "frontends/tensorflow/lowerings/families.h"
 #include "frontends/tensorflow/lowerings/random/streams.h"
+#include "frontends/tensorflow/lowerings/random/xla_samplers.h"
 #include "ops/random/streams.h"
 
 namespace runnel {
@@ -13,6 +14,7 @@ Values StreamAndShape(const SourceNode& node, Source source) {
 
 void LowerReals(Lowerings& ops, std::string_view name, Source source, const char* distribution) {
   ops.Lower(name, [=](SourceNode& node) {
+    if (source == Source::kKey && SamplesAsXla(node)) return LowerXlaSampler(node, distribution);
     const DType dtype = node.output_dtypes()[0];
     const Attrs attrs = {{"distribution", distribution}, {"dtype", dtype}};
     return Cast(ApplyHost("RandomReals", StreamAndShape(node, source), attrs), dtype);
@@ -21,6 +23,7 @@ void LowerReals(Lowerings& ops, std::string_view name, Source source, const char
 
 void LowerIntegers(Lowerings& ops, std::string_view name, Source source) {
   ops.Lower(name, [=](SourceNode& node) {
+    if (source == Source::kKey && SamplesAsXla(node)) return LowerXlaSampler(node, "integers");
     Values inputs = StreamAndShape(node, source);
     if (node.op().find("FullInt") == std::string_view::npos) {
       inputs.insert(inputs.end(), {node.input("minval"), node.input("maxval")});

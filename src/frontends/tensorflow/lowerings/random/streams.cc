@@ -2,6 +2,8 @@
 #include "frontends/tensorflow/lowerings/random/streams.h"
 
 #include "frontends/tensorflow/lowerings/families.h"
+#include "frontends/tensorflow/lowerings/random/xla_samplers.h"
+#include "ops/array/rules.h"
 #include "ops/random/streams.h"
 
 namespace runnel {
@@ -17,7 +19,15 @@ Values LowerKeyAndCounter(SourceNode& node) {
   return outputs;
 }
 
+// Gives the earlier state. Threefry's is a counter and a key, and is padded to the length of Philox's.
 Value SkipGenerator(const SourceNode& node) {
+  if (IsThreefry(node.input(1))) {
+    const Value state = ReadVariable(node.input(0), DType::kInt64);
+    const Value is_counter = Equal(Iota(DimOf(state, 0)), ScalarLike(state, 0));
+    AssignVariable(node.input(0),
+                   Select(is_counter, state + Cast(node.input(2), DType::kInt64) * kBlocksPerOutput, state));
+    return Concat({Gather(state, IntsConst(node.builder(), {0, 1})), IntsConst(node.builder(), {0})}, 0);
+  }
   return StreamOf(node, Source::kGenerator,
                   [&] { return Cast(node.input(2), DType::kInt64) * kBlocksPerOutput; });
 }
