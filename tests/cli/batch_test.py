@@ -105,7 +105,7 @@ class BatchTest(unittest.TestCase):
     def test_a_variable_of_an_unknown_dtype_fails_only_its_readers(self):
         model = EXPORTS / "unknown_dtype"
         self.assertIn("6", self.finish(self.start("run", model, "--signature", "scale", "--feed", "x=2")))
-        self.assertIn("dtype", self.finish(self.start("run", model, "--signature", "read", "--feed", "x=2"), 1))
+        self.assertIn("DT_INT4", self.finish(self.start("run", model, "--signature", "read", "--feed", "x=2"), 1))
         shown = json.loads(self.finish(self.start("show", model, "--json")))
         self.assertEqual({entry["key"]: entry["runs"] for entry in shown["signatures"]}, {"scale": True, "read": False})
 

@@ -186,7 +186,7 @@ def samplers():
             sample = tf.random.fixed_unigram_candidate_sampler
             case(f"unigrams-{name}-{unique}", lambda ids: flat(sample(ids, 1, 3, unique, size, **weights, **given)), np.int64([[1], [3]]))
     lasts = np.int64([9, 70_000, 2**40, 2**16])
-    case("index-shuffle", lambda i: ops.RandomIndexShuffle(index=i, seed=[1, -2, 3], max_index=lasts, rounds=6), np.int64([3, 5, 7, 9]))
+    case("index-shuffle", lambda i: ops.RandomIndexShuffle(index=i, seed=[1, -2, 3], max_index=lasts, rounds=14), np.int64([3, 5, 7, 9]))
     case("sobol", lambda skip: tf.math.sobol_sample(3667, 3, skip, tf.float64)[:, ::97], np.array(1_000_000, np.int32))
 
 
@@ -308,7 +308,11 @@ def pictures():
         return np.array(file.getvalue(), object)
 
     for name, file in {"lossy": webp(3), "alpha": webp(4, lossless=True), "animated": webp(4, 3, lossless=True)}.items():
-        case(f"webp-{name}", lambda x: [tf.io.decode_webp(x), tf.io.decode_image(x)], file)
+        case(
+            f"webp-{name}",
+            lambda x: [tf.io.decode_webp(x), *(tf.io.decode_image(x, expand_animations=each) for each in (True, False))],
+            file,
+        )
     case("webp-error-channels", lambda x: tf.io.decode_image(x, channels=4), webp(3))
     case("webp-error-short", tf.io.decode_webp, np.array(webp(3).item()[:40], object))
 

@@ -14,7 +14,8 @@ import tempfile
 
 check = runpy.run_path(str(pathlib.Path(__file__).with_name("check")))
 # The flags of `show` that choose what to run, by their names in other subcommands.
-CHOICES = {flag: flag for flag in ("--signature", "--tags", "--checkpoint", "--feed", "--fetch", "--target")} | {"--of": "--fetch"}
+CHOICES = {flag: flag for flag in ("--signature", "--tags", "--checkpoint", "--feed", "--fetch", "--target", "--init")}
+CHOICES["--of"] = "--fetch"
 
 
 def says_it_runs(runnel, args, folder):

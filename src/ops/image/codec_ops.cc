@@ -134,8 +134,9 @@ class Decode {
     const int64_t own = image.dim(image.rank() - 1);
     if (channels_ != 0 && channels_ != own)
       return Invalid("the WebP image has ", own, " channels, not ", channels_);
-    if (image.rank() == 3 || frames_ == Frames::kAlways || frames_ == Frames::kIfAnimated) return image;
-    if (frames_ == Frames::kRefuse || image.dim(0) == 0)
+    if (image.rank() == 3) image = image.View(Concatenate({1}, image.shape()));
+    if (frames_ == Frames::kAlways || frames_ == Frames::kIfAnimated) return image;
+    if (image.dim(0) == 0 || (frames_ == Frames::kRefuse && image.dim(0) > 1))
       return Invalid("a WebP of ", image.dim(0), " frames needs DecodeWebP or DecodeImage");
     return RowOf(image, 0);
   }

@@ -1,7 +1,7 @@
 #include "ops/random/permutation.h"
 
 #include <algorithm>
-#include <bit>
+#include <cmath>
 
 #include "core/parallel.h"
 #include "graph/define.h"
@@ -60,9 +60,11 @@ struct RandomIndexShuffle {
 }  // namespace
 
 Permutation::Permutation(uint64_t last, const Key& key, int rounds)
-    : last_(last), half_((std::max<int>(std::bit_width(last), 16) + 1) / 2), round_keys_(rounds) {
+    : last_(last),
+      half_(static_cast<int>(std::ceil(std::log2(std::max<uint64_t>(last, kLeastBlock)) / 2))),
+      round_keys_(rounds) {
   constexpr uint64_t kConstant = 0xfffffffc;
-  uint64_t sequence = 0x7369f885192c0ef5;
+  uint64_t sequence = 0x7369f885192c0ef5 & mask();
   for (size_t i = 0; i < kKeyWords; ++i) round_keys_[i] = key[i] & mask();
   for (size_t i = kKeyWords; i < round_keys_.size(); ++i, sequence >>= 1) {
     const uint64_t previous = round_keys_[i - 1];
@@ -72,6 +74,8 @@ Permutation::Permutation(uint64_t last, const Key& key, int rounds)
 }
 
 uint64_t Permutation::operator()(uint64_t index) const {
+  // TensorFlow's block is too short for a `last` that is a power of four, and repeats another's result there.
+  if (index >> half_ > mask()) return index;
   do {
     uint64_t left = index >> half_, right = index & mask();
     for (const uint64_t key : round_keys_) {

@@ -19,6 +19,8 @@ class Permutation {
   uint64_t operator()(uint64_t index) const;
 
  private:
+  static constexpr uint64_t kLeastBlock = 1 << 16;
+
   uint64_t mask() const { return (uint64_t{1} << half_) - 1; }
   uint64_t Rotated(uint64_t word, int left) const { return (word << left | word >> (half_ - left)) & mask(); }
 
