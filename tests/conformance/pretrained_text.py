@@ -36,11 +36,14 @@ def generator():
     """DistilGPT-2 goes on from each text, greedily, to 32 tokens."""
     model = models.GPT2CausalLM.from_preset("hf://distilbert/distilgpt2")
     model.compile(sampler="greedy")
+    tokenizer = model.preprocessor.tokenizer
 
     def serve(text):
         prompts = model.preprocessor.generate_preprocess(text, sequence_length=32)
-        tokens = model.generate_step(prompts, stop_token_ids=(model.preprocessor.tokenizer.end_token_id,))
-        return {"text": model.preprocessor.generate_postprocess(tokens)}
+        tokens = model.generate_step(prompts, stop_token_ids=(tokenizer.end_token_id,))
+        # KerasHub's generate_postprocess cannot be traced.
+        kept = tokens["padding_mask"] & (tokens["token_ids"] != tokenizer.end_token_id)
+        return {"text": tokenizer.detokenize(tf.ragged.boolean_mask(tokens["token_ids"], kept))}
 
     return model, serve, ["The scientists discovered that", "In Zürich, the café's owner said"]
 
@@ -61,7 +64,7 @@ def embedder():
 
 def write(build, folder):
     model, serve, texts = build()
-    serve(tf.constant(texts))  # Some tables are made on first use.
+    tf.function(serve)(tf.constant(texts))  # Some tables are made when first traced.
     archive = keras.export.ExportArchive()
     archive.track(model)
     endpoint = archive.add_endpoint("serving_default", serve, [tf.TensorSpec([None], tf.string, "text")])
