@@ -40,9 +40,13 @@ class DoubleArray {
   void ForEachPrefix(std::string_view text, const Visit& visit) const {
     // A damaged trie may have a cycle, which would make each search as long as the text.
     constexpr size_t kLongestKey = 1024;
-    uint32_t node = kRoot;
-    for (size_t i = 0; i < std::min(text.size(), kLongestKey) && Follow(node, {text.data() + i, 1}); ++i) {
-      if (const std::optional<uint32_t> value = ValueAt(node)) visit(i + 1, *value);
+    const size_t longest = std::min(text.size(), kLongestKey);
+    uint32_t children = ChildrenOf(kRoot);
+    for (size_t i = 0; i < longest; ++i) {
+      const uint32_t label = static_cast<uint8_t>(text[i]), node = children ^ label, unit = units_[node];
+      if ((unit & (kIsValue | 0xFF)) != label) return;
+      children = node ^ OffsetOf(unit);
+      if ((unit & kHasValue) != 0) visit(i + 1, units_[children] & ~kIsValue);
     }
   }
 
@@ -50,10 +54,8 @@ class DoubleArray {
   // A unit is a value, or has a label in its low byte, then these two flags, then an offset.
   static constexpr uint32_t kHasValue = 1 << 8, kHasLargeOffset = 1 << 9, kIsValue = 1U << 31;
 
-  uint32_t ChildrenOf(uint32_t node) const {
-    const uint32_t unit = units_[node];
-    return node ^ (unit >> 10 << ((unit & kHasLargeOffset) != 0 ? 8 : 0));
-  }
+  static uint32_t OffsetOf(uint32_t unit) { return unit >> 10 << ((unit & kHasLargeOffset) >> 6); }
+  uint32_t ChildrenOf(uint32_t node) const { return node ^ OffsetOf(units_[node]); }
 
   FlatVector<uint32_t> units_;
 };

@@ -42,20 +42,25 @@ struct FlatEncoder {
     if (original.empty()) return "";
     const std::string given = (adds_space ? " " : "") + std::string(original);
     std::string text, spaced;
+    text.reserve(given.size());
     TextBudget budget(context);
-    for (std::string_view rest = given; !rest.empty();) {
-      const Replacements::Match match = replacements.LongestAt(rest);
-      if (match.length > 0)
+    size_t copied = 0;
+    for (size_t i = 0; i < given.size();) {
+      const Replacements::Match match = replacements.LongestAt(std::string_view(given).substr(i));
+      if (match.length > 0) {
         RETURN_IF_ERROR(budget.Take(std::ssize(match.replacement) * int64_t{sizeof(Step)}));
-      match.length == 0 ? text += rest[0] : text += match.replacement;
-      rest.remove_prefix(std::max<size_t>(match.length, 1));
-    }
-    for (size_t i = 0, end = 0; i < text.size(); i = end) {
-      end = i + 1;
-      if (!IsSpace(text[i])) {
-        spaced += text[i];
-        continue;
+        text.append(given, copied, i - copied) += match.replacement;
+        copied = i + match.length;
       }
+      i += std::max<size_t>(match.length, 1);
+    }
+    text.append(given, copied);
+    spaced.reserve(2 * text.size());
+    for (size_t i = 0, end = 0; i < text.size(); i = end) {
+      for (end = i; end < text.size() && !IsSpace(text[end]);) ++end;
+      spaced.append(text, i, end - i);
+      if (end == text.size()) break;
+      i = end++;
       while (trims_spaces && end < text.size() && IsSpace(text[end])) ++end;
       if (trims_spaces && end == text.size()) break;
       spaced += escapes_spaces ? kEscapedSpace : end - i > 1 ? " " : std::string_view(&text[i], 1);
@@ -87,6 +92,7 @@ struct FlatEncoder {
       });
     }
     std::vector<int32_t> ids;
+    ids.reserve(text.size() / 2);
     for (Step step = best.back(); step.from >= 0; step = best[step.from])
       ids.push_back(static_cast<int32_t>(step.id + (step.id == unknown_id ? 0 : id_offset)));
     return ids;

@@ -106,11 +106,62 @@ struct FindSourceOffsets {
   }
 };
 
+// What the fast BERT normaliser puts in the place of each character.
+struct BertRules {
+  enum Field : uint8_t { kTrie = 1, kEntryOfZero, kPool };
+
+  // Calls replace(begin, end, replacement) for each character that changes, until that gives false.
+  template <class Replace>
+  void ForEachChange(std::string_view text, const Replace& replace) const {
+    // An entry has a length, a position in the pool, and whether it differs from the character.
+    constexpr uint32_t kLengthBits = 6, kDiffers = 1 << 30;
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      const int32_t letter = NextCharacter(text, end);
+      uint32_t node = DoubleArray::kRoot, entry = entry_of_zero;
+      if (letter != 0)
+        entry = trie.Follow(node, {&text[begin], end - begin}) ? trie.ValueAt(node).value_or(0) : 0;
+      if ((entry & kDiffers) == 0) continue;
+      const size_t position = std::min<size_t>((entry % kDiffers) >> kLengthBits, pool.size());
+      if (!replace(begin, end, pool.substr(position, entry % (1 << kLengthBits)))) return;
+    }
+  }
+
+  absl::Status Apply(std::string_view text, TextBudget& budget, std::string& normalized) const {
+    absl::Status room = budget.Take(std::ssize(text));
+    normalized.reserve(text.size());
+    size_t copied = 0;
+    ForEachChange(text, [&](size_t begin, size_t end, std::string_view replacement) {
+      normalized.append(text, copied, begin - copied) += replacement;
+      copied = end;
+      room.Update(budget.Take(std::ssize(replacement)));
+      return room.ok();
+    });
+    normalized.append(text, copied);
+    return room;
+  }
+
+  // Where in the text each normalised byte comes from, and then the text's end.
+  void WriteOrigins(std::string_view text, int64_t* origins) const {
+    size_t next = 0;
+    ForEachChange(text, [&](size_t begin, size_t end, std::string_view replacement) {
+      while (next < begin) *origins++ = static_cast<int64_t>(next++);
+      origins = std::fill_n(origins, replacement.size(), begin);
+      next = end;
+      return true;
+    });
+    while (next <= text.size()) *origins++ = static_cast<int64_t>(next++);
+  }
+
+  const FlatTable table;
+  const DoubleArray trie{table.Vector<uint32_t>(kTrie)};
+  const std::string_view pool = table.Bytes(kPool);
+  const uint32_t entry_of_zero = table.Scalar<uint32_t>(kEntryOfZero);
+};
+
 // The model is a FlatBuffer that gives each character's replacement. The offsets are those in the original of
 // each byte of the result, and of its end.
 struct FastBertNormalize {
   static constexpr bool kMakesOwnOutputs = true;
-  enum Field : uint8_t { kTrie = 1, kEntryOfZero, kPool };
   bool gives_offsets;
 
   static FastBertNormalize Parse(NodeSpec& node) { return {node.Bool("get_offsets")}; }
@@ -121,38 +172,32 @@ struct FastBertNormalize {
   }
   absl::Status Run(Context& context, const Tensor& texts, const Tensor& model, Tensor& out, Tensor& offsets,
                    Tensor& splits) const {
-    // An entry has a length, a position in the pool, and whether it differs from the character.
-    constexpr uint32_t kLengthBits = 6, kDiffers = 1 << 30;
-    const FlatTable table = FlatTable::Root(BytesOf(model));
-    if (table.Bytes(kTrie).empty()) return Invalid("the normaliser's model is damaged");
-    const DoubleArray trie(table.Vector<uint32_t>(kTrie));
-    const std::string_view pool = table.Bytes(kPool);
-    const auto entry_of_zero = table.Scalar<uint32_t>(kEntryOfZero);
+    const BertRules rules{FlatTable::Root(BytesOf(model))};
+    if (rules.table.Bytes(BertRules::kTrie).empty()) return Invalid("the normaliser's model is damaged");
+    const std::span<const std::string> given = texts.values<std::string>();
+    size_t bytes = 0;
+    for (const std::string& text : given) bytes += text.size();
+    const double nanoseconds_each = 5 * static_cast<double>(1 + bytes / std::max<size_t>(given.size(), 1));
     ASSIGN_OR_RETURN(out, context.Allocate(DType::kString, texts.shape()));
-    const auto normalize = [&](int64_t index, std::string_view text, TokenList& origins) {
-      std::string& normalized = out.mutable_data<std::string>()[index];
-      normalized.reserve(text.size());
-      for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
-        NextCharacter(text, end);
-        std::string_view letter = text.substr(begin, end - begin);
-        uint32_t node = DoubleArray::kRoot;
-        const uint32_t entry = letter[0] == '\0'           ? entry_of_zero
-                               : trie.Follow(node, letter) ? trie.ValueAt(node).value_or(0)
-                                                           : 0;
-        const bool differs = (entry & kDiffers) != 0;
-        if (differs)
-          letter = pool.substr(std::min<size_t>((entry % kDiffers) >> kLengthBits, pool.size()),
-                               entry % (1 << kLengthBits));
-        letter.size() == 1 ? normalized += letter[0] : normalized += letter;
-        for (size_t i = 0; gives_offsets && i < letter.size(); ++i)
-          origins.Add({static_cast<int32_t>(differs ? begin : begin + i)});
-      }
-      if (gives_offsets) origins.Add({static_cast<int32_t>(text.size())});
-    };
-    ASSIGN_OR_RETURN(const TokenRows rows, TokenRows::Of(context, texts, 10, normalize));
-    ASSIGN_OR_RETURN(offsets, rows.Column(&Token::id, DType::kInt64));
-    ASSIGN_OR_RETURN(splits, rows.Splits(DType::kInt64));
-    return absl::OkStatus();
+    std::string* const normalized = out.mutable_data<std::string>();
+    RETURN_IF_ERROR(TryParallelFor(context, texts.size(), nanoseconds_each, [&](int64_t begin, int64_t end) {
+      TextBudget budget(context);
+      for (int64_t i = begin; i < end; ++i) RETURN_IF_ERROR(rules.Apply(given[i], budget, normalized[i]));
+      return absl::OkStatus();
+    }));
+    // There is an offset for each byte. A second pass writes them faster than the first could store them.
+    ASSIGN_OR_RETURN(splits, context.Allocate(DType::kInt64, {texts.size() + 1}));
+    auto* const bounds = splits.mutable_data<int64_t>();
+    bounds[0] = 0;
+    for (int64_t i = 0; i < texts.size(); ++i)
+      bounds[i + 1] = gives_offsets ? bounds[i] + std::ssize(normalized[i]) + 1 : 0;
+    ASSIGN_OR_RETURN(offsets, context.Allocate(DType::kInt64, {bounds[texts.size()]}));
+    if (!gives_offsets) return absl::OkStatus();
+    return TryParallelFor(context, texts.size(), nanoseconds_each, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i)
+        rules.WriteOrigins(given[i], offsets.mutable_data<int64_t>() + bounds[i]);
+      return context.CheckInterrupt();
+    });
   }
 };
 
