@@ -14,6 +14,7 @@ NAMES = {
     "tensorflow": "TensorFlow",
     "tf_data": "tf.data",
     "xla": "XLA",
+    "jax": "JAX",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
     "litert": "LiteRT",
@@ -23,6 +24,7 @@ COLOURS = {
     "tensorflow": "#e69f00",
     "tf_data": "#e69f00",
     "xla": "#d55e00",
+    "jax": "#56b4e9",
     "onnxruntime": "#0072b2",
     "openvino": "#009e73",
     "litert": "#cc79a7",
@@ -60,7 +62,7 @@ def chart(results: Results) -> str:
     parts = ['<rect width="100%" height="100%" fill="white"/>']
     parts.append('<text x="10" y="20" font-weight="bold">Each peer\'s time, as a multiple of Runnel\'s</text>')
     for index, peer in enumerate(peer for peer in COLOURS if peer != "tf_data"):
-        x = LEFT + 115 * index
+        x = LEFT + 105 * (index - 1)
         parts.append(f'<circle cx="{x}" cy="42" r="5" fill="{COLOURS[peer]}"/><text x="{x + 9}" y="46">{NAMES[peer]}</text>')
     for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000):
         parts.append(f'<path d="M{x_of(tick):.0f} {TOP - 6}V{bottom}" stroke="{"#ddd" if tick > 1 else "black"}"/>')

@@ -26,7 +26,7 @@ import tensorflow as tf
 import tensorflow_text as text
 from huggingface_hub import hf_hub_download
 
-THREADS = 2
+THREADS, BATCH = 2, 5000
 Tokenizer = tuple[Any, Callable[[tf.Tensor], Any]]  # What holds its resources, and the function.
 
 
@@ -86,16 +86,18 @@ def compare(make: Callable[[], Tokenizer], lines: list[bytes], runnel: str, fold
         return {f"y{i}": y for i, y in enumerate(tf.nest.flatten(tokenize(text), expand_composites=True))}
 
     tf.saved_model.save(module, str(folder / "model"), serve)
-    feed, times = tf.constant(lines), []
-    for _ in range(4):
+    feeds = [tf.constant(lines[first : first + BATCH]) for first in range(0, len(lines), BATCH)]
+    flags = [f"--feed=text=@{folder.parent}/lines_{i}.npy" for i in range(len(feeds))]
+    args, agrees, times = [folder / "model", "--threads", str(THREADS), "--json"], True, []
+    for feed, flag in zip(feeds, flags, strict=True):
+        subprocess.run([runnel, "run", *args, flag, "--out", folder], check=True, stdout=subprocess.DEVNULL)
+        agrees &= all(np.array_equal(np.load(folder / f"{key}.npy"), y.numpy()) for key, y in serve(feed).items())
+    for feed in feeds:
         start = time.perf_counter()
-        expected = serve(feed)
+        serve(feed)
         times.append(time.perf_counter() - start)
-    args = [folder / "model", "--feed", f"text=@{folder.parent}/lines.npy", "--threads", str(THREADS), "--json"]
-    subprocess.run([runnel, "run", *args, "--out", folder], check=True, stdout=subprocess.DEVNULL)
-    agrees = all(np.array_equal(np.load(folder / f"{key}.npy"), y.numpy()) for key, y in expected.items())
-    ours = json.loads(subprocess.check_output([runnel, "bench", *args, "--seconds", "3"]))["median_seconds"]
-    theirs = float(np.median(times[1:]))
+    theirs = len(feeds) * float(np.median(times))
+    ours = len(feeds) * json.loads(subprocess.check_output([runnel, "bench", *args, *flags, "--seconds", "5"]))["median_seconds"]
     verdict = "equal" if agrees else "DIFFERENT"
     print(f"{folder.name:10} TensorFlow {theirs:.3f} s, Runnel {ours:.3f} s, {theirs / ours:.1f}x; {verdict}", flush=True)
     return agrees
@@ -113,7 +115,8 @@ def main() -> int:
     tf.config.threading.set_inter_op_parallelism_threads(THREADS)
     lines = make_lines(options.lines)
     options.folder.mkdir(parents=True, exist_ok=True)
-    np.save(options.folder / "lines.npy", np.array(lines))
+    for first in range(0, len(lines), BATCH):
+        np.save(options.folder / f"lines_{first // BATCH}.npy", np.array(lines[first : first + BATCH]))
     return int(not all([compare(known[name], lines, options.runnel, options.folder / name) for name in options.names]))
 
 
