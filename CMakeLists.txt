@@ -105,7 +105,7 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/command.cmake)
   include(cmake/install.cmake)
 else()
-  set_target_properties(runnel runnel_static runnel_tpu PROPERTIES EXCLUDE_FROM_ALL ON)
+  set_target_properties(runnel runnel_static runnel_tpu runnel_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 
 if(RUNNEL_BUILD_TESTS)

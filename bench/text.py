@@ -88,7 +88,7 @@ def compare(make: Callable[[], Tokenizer], lines: list[bytes], runnel: str, fold
     tf.saved_model.save(module, str(folder / "model"), serve)
     feeds = [tf.constant(lines[first : first + BATCH]) for first in range(0, len(lines), BATCH)]
     flags = [f"--feed=text=@{folder.parent}/lines_{i}.npy" for i in range(len(feeds))]
-    args, agrees, times = [folder / "model", "--threads", str(THREADS), "--json"], True, []
+    args, agrees, times = [str(folder / "model"), "--threads", str(THREADS), "--json"], True, []
     for feed, flag in zip(feeds, flags, strict=True):
         subprocess.run([runnel, "run", *args, flag, "--out", folder], check=True, stdout=subprocess.DEVNULL)
         agrees &= all(np.array_equal(np.load(folder / f"{key}.npy"), y.numpy()) for key, y in serve(feed).items())

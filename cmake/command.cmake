@@ -8,7 +8,7 @@ target_compile_definitions(runnel_command PRIVATE RUNNEL_VERSION="${PROJECT_VERS
 target_compile_options(runnel_command PRIVATE -O1)
 set_target_properties(runnel_command PROPERTIES OUTPUT_NAME runnel)
 runnel_unite(runnel_command)
-add_dependencies(runnel_command runnel_tpu)
+add_dependencies(runnel_command runnel_tpu runnel_gpu)
 if(TARGET runnel_mpi)
   add_dependencies(runnel_command runnel_mpi)
 endif()

@@ -31,7 +31,7 @@ def render(ops: list[dict[str, Any]]) -> str:
     parts = [INTRODUCTION.format(count=f"{len(ops):,}")]
     for (lacks_gradient, _, devices), members in itertools.groupby(sorted(ops, key=group_of), group_of):
         names = sorted((op["op"] for op in members), key=str.lower)
-        parts.append(f"## {'Without' if lacks_gradient else 'With'} a gradient, on {' and '.join(devices)} ({len(names)})\n")
+        parts.append(f"## {'Without' if lacks_gradient else 'With'} a gradient, on {', '.join(devices)} ({len(names)})\n")
         # A paragraph for each initial keeps the change small when an op is added.
         for _, alike in itertools.groupby(names, lambda name: name[0].lower()):
             parts.append(textwrap.fill(", ".join(name.replace("_", r"\_") for name in alike), 120) + "\n")

@@ -112,20 +112,23 @@ class RUNNEL_API Iterator {
 class RUNNEL_API Feeder {
  public:
   // The iterator must outlive it. Where there is a variant, only the first element shows what fits.
-  static absl::StatusOr<Feeder> Create(std::vector<TensorInfo> inputs, const Iterator& iterator,
+  static absl::StatusOr<Feeder> Create(std::vector<TensorInfo> inputs, Iterator& iterator,
                                        std::vector<InputBinding> bindings = {}, std::string flag = "");
 
-  // One for each input.
-  absl::StatusOr<std::vector<Tensor>> FeedsFrom(const Element& element);
+  // One for each input, or nothing at the end. If `ahead` is a plan on an accelerator, this also reads the
+  // element after, which is then uploaded while the plan runs on this one.
+  absl::StatusOr<std::optional<Element>> Next(const RunOptions& run = {}, const Plan* ahead = nullptr);
   // The component that fills each input. Empty until that is known.
   const std::vector<int>& components() const { return components_; }
 
  private:
   Feeder() = default;
   absl::Status Bind(const Element& first);
+  absl::StatusOr<std::optional<Element>> Read(const RunOptions& run);
 
   std::vector<TensorInfo> inputs_;
-  const Iterator* iterator_ = nullptr;
+  Iterator* iterator_ = nullptr;
+  std::optional<absl::StatusOr<std::optional<Element>>> read_ahead_;
   std::vector<ComponentType> types_;
   std::vector<InputBinding> bindings_;
   std::string flag_;

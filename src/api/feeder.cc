@@ -1,6 +1,7 @@
 // From a pipeline's elements to a plan's feeds, with ragged and sparse components taken apart.
 #include <algorithm>
 
+#include "api/plan_impl.h"
 #include "core/shapes.h"
 #include "core/status.h"
 #include "runnel/dataset.h"
@@ -34,7 +35,7 @@ std::optional<std::vector<size_t>> InputsForParts(const std::vector<TensorInfo>&
 
 }  // namespace
 
-absl::StatusOr<Feeder> Feeder::Create(std::vector<TensorInfo> inputs, const Iterator& iterator,
+absl::StatusOr<Feeder> Feeder::Create(std::vector<TensorInfo> inputs, Iterator& iterator,
                                       std::vector<InputBinding> bindings, std::string flag) {
   Feeder feeder;
   feeder.inputs_ = std::move(inputs), feeder.iterator_ = &iterator, feeder.types_ = iterator.types();
@@ -97,7 +98,21 @@ absl::Status Feeder::Bind(const Element& first) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<Tensor>> Feeder::FeedsFrom(const Element& element) {
+absl::StatusOr<std::optional<Element>> Feeder::Next(const RunOptions& run, const Plan* ahead) {
+  absl::StatusOr<std::optional<Element>> feeds =
+      read_ahead_ ? *std::exchange(read_ahead_, std::nullopt) : Read(run);
+  if (!feeds.ok() || !*feeds || ahead == nullptr) return feeds;
+  const auto& devices = ahead->impl().session->devices();
+  if (devices.size() == 1) return feeds;
+  const absl::StatusOr<std::optional<Element>>& next = read_ahead_.emplace(Read(run));
+  if (next.ok() && *next) devices.front()->Stage(**next);
+  return feeds;
+}
+
+absl::StatusOr<std::optional<Element>> Feeder::Read(const RunOptions& run) {
+  ASSIGN_OR_RETURN(const std::optional<Element> next, iterator_->Next(run));
+  if (!next) return std::nullopt;
+  const Element& element = *next;
   if (element.size() != types_.size())
     return Invalid("the element has other components than its pipeline declares");
   if (components_.size() != inputs_.size()) RETURN_IF_ERROR(Bind(element));

@@ -190,7 +190,8 @@ Makeup MakeupOf(const std::string& op, Context& context) {
   if (graph == nullptr) Throw(Internal(op, " takes no example node, so DeclaredMakeup must list it"));
   Makeup makeup{IsDifferentiable(*graph)};
   for (const Node& node : graph->nodes) {
-    if (node.op != OpId::kArg && node.op != OpId::kConst && node.op != OpId::kCustomGradient)
+    if (node.op != OpId::kArg && node.op != OpId::kConst && node.op != OpId::kCustomGradient &&
+        !HasDecomposition(node))
       makeup.parts.push_back(node.op.id());
   }
   return makeup;

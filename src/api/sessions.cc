@@ -35,7 +35,7 @@ absl::StatusOr<std::shared_ptr<Session>> NewSession(SessionOptions options) {
   static std::once_flag limited;
   std::call_once(limited, [] { LimitInstructionSets(EnvironmentVariable("RUNNEL_MAX_ISA")); });
   constexpr std::pair<const char*, const char*> kDefaults[] = {{"pjrt_library", "RUNNEL_PJRT_LIBRARY"},
-                                                               {"pjrt_library", "TPU_LIBRARY_PATH"},
+
                                                                {"cache", "RUNNEL_TPU_CACHE"}};
   for (const auto& [option, variable] : kDefaults) {
     if (const std::string_view value = EnvironmentVariable(variable); !value.empty())

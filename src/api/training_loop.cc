@@ -38,14 +38,12 @@ class BatchSource {
   BatchSource(const Plan& step, Iterator& iterator, Feeder feeder, bool needs_every_component)
       : step_(step), iterator_(iterator), feeder_(std::move(feeder)), is_checked_(!needs_every_component) {}
 
-  // Null at the end.
-  absl::StatusOr<const Element*> Next(const RunOptions& run) {
+  // Null at the end. Unless `more_follow`, the iterator is left just after the batch.
+  absl::StatusOr<const Element*> Next(const RunOptions& run, bool more_follow) {
     for (;;) {
-      ASSIGN_OR_RETURN(std::optional<Element> next, iterator_.Next(run));
+      ASSIGN_OR_RETURN(std::optional<Element> next, feeder_.Next(run, more_follow ? &step_ : nullptr));
       const bool ended = !next;
-      if (!ended) {
-        ASSIGN_OR_RETURN(batch_, feeder_.FeedsFrom(*next));
-      }
+      if (!ended) batch_ = *std::move(next);
       if (!std::exchange(is_checked_, true)) RETURN_IF_ERROR(CheckNoneIsLeft());
       if (!step_.impl().is_distributed) return ended ? nullptr : &batch_;
 
@@ -98,7 +96,7 @@ absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batche
   BatchSource source(step, batches, std::move(feeder), bindings.empty());
   std::vector<double> losses;
   while (std::ssize(losses) < most_steps) {
-    ASSIGN_OR_RETURN(const Element* batch, source.Next(run));
+    ASSIGN_OR_RETURN(const Element* batch, source.Next(run, std::ssize(losses) + 1 < most_steps));
     if (batch == nullptr) break;
     ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, step.RunInOrder(*batch, run));
     ASSIGN_OR_RETURN(losses.emplace_back(), ScalarReal(outputs[0], "a step's loss"));

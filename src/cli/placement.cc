@@ -55,25 +55,28 @@ std::string ToText(const std::vector<Placement>& placements, bool with_code) {
 class CompileCommand : public Command {
  public:
   Usage Declare() override {
-    Usage usage{.name = "compile",
-                .summary = "Compile a model for a TPU that need not be there, and say what memory it needs",
-                .examples = {"runnel compile saved_model/ --topology v5e:2x2 --feed image=@image.npy"}};
+    Usage usage{
+        .name = "compile",
+        .summary = "Compile a model for a TPU or GPU that need not be there, and say what memory it needs",
+        .examples = {"runnel compile saved_model/ --topology v5e:2x2 --feed image=@image.npy"}};
     flags_.Declare(usage);
-    usage.flags.push_back({"--topology", "NAME", "The chips, such as v5e:2x2 or v4:2x2x1", &topology_});
+    usage.flags.push_back(
+        {"--topology", "NAME", "TPU chips, such as v5e:2x2 or v4:2x2x1; or a GPU, a100 or h100", &topology_});
     usage.flags.push_back({"--out", "DIR", "Write the executables there, for RUNNEL_TPU_CACHE", &out_});
     return usage;
   }
 
   absl::Status Run(const Settings& given) override {
-    if (topology_.empty()) return WrongCall(Invalid("compile needs a --topology, such as v5e:2x2"));
+    if (topology_.find_first_not_of("0123456789") == std::string::npos)
+      return WrongCall(Invalid("compile needs a --topology, such as v5e:2x2 or h100"));
     if (!out_.empty()) setenv("RUNNEL_TPU_CACHE", out_.c_str(), /*overwrite=*/1);
     Settings settings = given;
-    settings.session.device = Cat("tpu:", topology_);
+    settings.session.device = Cat(topology_.find(':') == std::string::npos ? "gpu:" : "tpu:", topology_);
     ASSIGN_OR_RETURN(const Model model, flags_.model.Load(settings));
     ASSIGN_OR_RETURN(const PlannedShapes planned, PlanForShapes(model, flags_, settings));
     for (size_t i = 0; i < planned.shapes.size(); ++i) {
       if (planned.shapes[i].is_static()) continue;
-      return Invalid("a TPU compiles for fixed shapes, so a --feed must give that of ",
+      return Invalid("an accelerator compiles for fixed shapes, so a --feed must give that of ",
                      planned.plan.inputs()[i].ToString());
     }
     return ShowPlacement(planned, settings, /*with_code=*/false);

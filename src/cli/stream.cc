@@ -60,11 +60,9 @@ absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
   std::vector<Tensor> feeds = feeds_;
   for (int64_t number = 0;; ++number) {
     const auto at_element = [&](const absl::Status& error) { return Within(Cat("element ", number), error); };
-    absl::StatusOr<std::optional<Element>> next = iterator.Next(run);
+    const absl::StatusOr<std::optional<Element>> next = feeder.Next(run, &plan_);
     if (!next.ok() || !*next) return at_element(next.status());
-    const absl::StatusOr<std::vector<Tensor>> streamed = feeder.FeedsFrom(**next);
-    if (!streamed.ok()) return at_element(streamed.status());
-    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = (*streamed)[i];
+    for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = (**next)[i];
     absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
     if (!outputs.ok()) return at_element(outputs.status());
     RETURN_IF_ERROR(sink(*std::move(outputs)));

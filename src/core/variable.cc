@@ -1,5 +1,9 @@
 #include "core/variable.h"
 
+#include <algorithm>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
 #include "core/shapes.h"
 
 namespace runnel {
@@ -20,11 +24,27 @@ Shape Variable::static_shape() const {
 
 bool Variable::initialized() const {
   std::lock_guard lock(mutex_);
-  return value_.has_value();
+  return value_.has_value() || on_device_ != nullptr;
+}
+
+absl::Status Variable::BringToHost() const {
+  if (value_.has_value() || on_device_ == nullptr) return absl::OkStatus();
+  absl::StatusOr<Tensor> downloaded = on_device_->Download();
+  RETURN_IF_ERROR(Within(Cat("variable ", name_, " is on a device"), downloaded.status()));
+  value_ = *std::move(downloaded);
+  return absl::OkStatus();
+}
+
+void Variable::NoteChange() {
+  const bool reshaped = value_.has_value() && !Refines(value_.shape(), static_shape_);
+  if (reshaped) static_shape_ = Shape::UnknownRank();
+  if (frozen_ || reshaped) ++*epoch_;
+  changes_ |= std::exchange(frozen_, false);
 }
 
 absl::StatusOr<Tensor> Variable::Read() const {
   std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(BringToHost());
   if (!value_.has_value()) return FailedPrecondition("variable ", name_, " is used before it is initialized");
   return value_;
 }
@@ -33,25 +53,25 @@ absl::Status Variable::Assign(Tensor value) {
   if (value.dtype() != dtype_) {
     return Invalid("variable ", name_, " holds ", dtype_, " and cannot be assigned ", value.dtype());
   }
-  return Update([&](Tensor& held) {
-    held = std::move(value);
-    return absl::OkStatus();
-  });
+  std::lock_guard lock(mutex_);
+  value_ = std::move(value);
+  on_device_ = nullptr;
+  NoteChange();
+  return absl::OkStatus();
 }
 
 absl::Status Variable::Update(FunctionRef<absl::Status(Tensor&)> change) {
   std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(BringToHost());
+  on_device_ = nullptr;
   absl::Status status = change(value_);
-  const bool reshaped = value_.has_value() && !Refines(value_.shape(), static_shape_);
-  if (reshaped) static_shape_ = Shape::UnknownRank();
-  if (frozen_ || reshaped) ++*epoch_;
-  changes_ |= std::exchange(frozen_, false);
+  NoteChange();
   return status;
 }
 
 Tensor Variable::Freeze() {
   std::lock_guard lock(mutex_);
-  if (changes_ || !value_.has_value()) return {};
+  if (changes_ || !BringToHost().ok() || !value_.has_value()) return {};
   frozen_ = true;
   return value_;
 }
@@ -61,6 +81,31 @@ void Variable::ForgetShape() {
   if (!static_shape_.has_rank()) return;
   static_shape_ = Shape::UnknownRank();
   ++*epoch_;
+}
+
+absl::Status WithVariables(std::span<const Tensor> handles,
+                           FunctionRef<absl::Status(std::span<VariableCopies>)> use) {
+  std::vector<std::shared_ptr<Variable>> variables;
+  for (const Tensor& handle : handles) {
+    ASSIGN_OR_RETURN(variables.emplace_back(), ObjectOf<Variable>(handle));
+  }
+  // Everything that takes several of these locks does so in the order of their addresses.
+  std::vector<std::shared_ptr<Variable>> ordered = variables;
+  std::sort(ordered.begin(), ordered.end());
+  if (const auto twice = std::adjacent_find(ordered.begin(), ordered.end()); twice != ordered.end())
+    return Invalid("variable ", (*twice)->name(), " is given twice");
+  std::vector<std::unique_lock<std::mutex>> locks;
+  for (const auto& variable : ordered) locks.emplace_back(variable->mutex_);
+  std::vector<VariableCopies> copies;
+  for (const auto& variable : variables) copies.push_back({variable->value_, variable->on_device_});
+  const absl::Cleanup keep = [&] {
+    for (size_t i = 0; i < copies.size(); ++i) {
+      variables[i]->value_ = std::move(copies[i].on_host);
+      variables[i]->on_device_ = std::move(copies[i].on_device);
+      if (copies[i].changed) variables[i]->NoteChange();
+    }
+  };
+  return use(copies);
 }
 
 }  // namespace runnel

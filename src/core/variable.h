@@ -8,6 +8,7 @@
 #include "core/object.h"
 #include "core/state.h"
 #include "runnel/extend/function_ref.h"
+#include "runnel/extend/variables.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
@@ -45,12 +46,20 @@ class Variable : public Object {
   void ForgetShape();
 
  private:
+  friend absl::Status WithVariables(std::span<const Tensor>,
+                                    FunctionRef<absl::Status(std::span<VariableCopies>)>);
+
+  // These two need the lock.
+  absl::Status BringToHost() const;
+  void NoteChange();
+
   const std::string name_;
   const DType dtype_;
   const std::shared_ptr<std::atomic<int64_t>> epoch_;
   mutable std::mutex mutex_;
   Shape static_shape_;
-  Tensor value_;
+  mutable Tensor value_;  // Absent while only a device has the value.
+  std::shared_ptr<const DeviceValue> on_device_;
   bool frozen_ = false;
   bool changes_ = false;
 };

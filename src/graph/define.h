@@ -21,6 +21,8 @@
 //       fails.
 //   void Grad(Backward& backward) const;
 //       The gradient rule. An empty one says that the gradient is zero.
+//   std::optional<Values> Decompose(const Values& inputs) const;
+//       A host op as core ops, so that an accelerator can run it; or nothing. The inputs' shapes are static.
 //
 // Methods that use no member may be static. A family's Register function then calls OpRegistry::Core or Host.
 #pragma once

@@ -99,6 +99,8 @@ constexpr const char* kWords<PoolKind> = "max average";
 template <>
 constexpr const char* kWords<SolveKind> = "general lower upper tridiagonal";
 template <>
+constexpr const char* kWords<FourierKind> = "forward inverse real real_inverse";
+template <>
 constexpr const char* kWords<op::Activation::Kind> = "sigmoid tanh erf erfc leaky_relu swish hard_swish gelu";
 template <>
 constexpr const char* kWords<op::Activation::Function> = "clamp leak sigmoid tanh erf erfc";

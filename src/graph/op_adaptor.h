@@ -134,7 +134,17 @@ class Adapted final : public OpKernel {
     if constexpr (kHasGradient) op_.Grad(backward);
   }
 
+  std::optional<Values> Decompose(const Values& inputs) const override {
+    if constexpr (kHasDecomposition) {
+      return op_.Decompose(inputs);
+    } else {
+      return std::nullopt;
+    }
+  }
+  bool has_decomposition() const override { return kHasDecomposition; }
+
  private:
+  static constexpr bool kHasDecomposition = requires { &T::Decompose; };
   static constexpr bool kHasShapeRule = requires { &T::Infer; };
   static constexpr bool kMakesOwnOutputs = requires { requires T::kMakesOwnOutputs; };
 

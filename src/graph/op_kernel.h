@@ -95,6 +95,9 @@ class OpKernel : public Kernel {
   // Values that equal the node's outputs and are cheaper, or none.
   virtual Values Simplify(const Values& inputs) const = 0;
   virtual void Grad(Backward& backward) const = 0;  // Only if has_gradient.
+  // The node as core ops, for devices. Nothing where its inputs, whose shapes are static, do not allow that.
+  virtual std::optional<Values> Decompose(const Values& /*inputs*/) const { return std::nullopt; }
+  virtual bool has_decomposition() const { return false; }
 
   bool has_gradient = false;
   std::vector<DType> output_dtypes;

@@ -21,8 +21,13 @@ struct Contracted {
 
 Contracted Contract(Graph graph, std::vector<Replacement> replacements) {
   Contracted out;
+  std::vector<int> awaited;  // The last effect that each node has or depends on.
   for (const Node& node : graph.nodes) {
-    out.places.push_back(static_cast<int>(out.places.size()));
+    const int id = static_cast<int>(out.places.size());
+    int effect = IsPure(node.effect) ? -1 : id;
+    for (const Edge input : node.inputs) effect = std::max(effect, awaited[input.node]);
+    awaited.push_back(effect);
+    out.places.push_back(2 * id);
     out.is_root.push_back(node.op == OpId::kArg || MustRun(node.effect));
   }
   HashMap<std::pair<int, int>, Edge> suppliers;
@@ -42,7 +47,10 @@ Contracted Contract(Graph graph, std::vector<Replacement> replacements) {
       suppliers.try_emplace({output.node, output.index}, supplied);
       node.outputs.push_back(graph.type(output));
     }
-    out.places.push_back(last_effect >= 0 ? last_effect : last);
+    // One with effects stands just after its last, or after a later one that it needs.
+    for (const Edge input : last_effect >= 0 ? node.inputs : std::vector<Edge>())
+      last_effect = std::max(last_effect, awaited[input.node]);
+    out.places.push_back(last_effect >= 0 ? 2 * last_effect + 1 : 2 * last);
     out.is_root.push_back(MustRun(node.effect));
   }
   out.nodes = std::move(graph.nodes);

@@ -2,6 +2,7 @@
 #include "core/environment.h"
 #include "graph/builder.h"
 #include "graph/marks.h"
+#include "graph/op_kernel.h"
 #include "runnel/extend/device.h"
 
 namespace runnel {
@@ -10,6 +11,13 @@ namespace {
 constexpr auto kNoRewrite = [](const Node& /*node*/, const Values& /*inputs*/) {
   return std::optional<Values>();
 };
+
+Values WithConstants(Builder& builder, Values args, std::span<const Tensor> constants) {
+  for (size_t i = 0; i < constants.size() && i < args.size(); ++i) {
+    if (constants[i].has_value()) args[i] = builder.Const(constants[i]);
+  }
+  return args;
+}
 
 }  // namespace
 
@@ -95,12 +103,27 @@ absl::StatusOr<std::shared_ptr<const Graph>> Rebuild(const Graph& graph, Context
 absl::StatusOr<std::shared_ptr<const Graph>> Specialize(const Graph& graph, std::span<const TensorType> types,
                                                         std::span<const Tensor> constants, Context& context) {
   const auto recipe = [&](Builder& builder, Values args) {
-    for (size_t i = 0; i < constants.size() && i < args.size(); ++i) {
-      if (constants[i].has_value()) args[i] = builder.Const(constants[i]);
-    }
-    return builder.Inline(graph, args);
+    return builder.Inline(graph, WithConstants(builder, std::move(args), constants));
   };
   return BuildGraph(context, types, recipe, {});
+}
+
+bool HasDecomposition(const Node& node) {
+  return node.op == OpId::kHost && KernelOf(node) != nullptr && KernelOf(node)->has_decomposition();
+}
+
+absl::StatusOr<std::shared_ptr<const Graph>> Decompose(const Node& node, std::span<const TensorType> types,
+                                                       std::span<const Tensor> constants, Context& context) {
+  const auto recipe = [&](Builder& builder, Values args) {
+    const Builder::OriginScope origin(builder, node.origin ? node.origin : builder.origin());
+    std::optional<Values> results;
+    if (HasDecomposition(node))
+      results = KernelOf(node)->Decompose(WithConstants(builder, std::move(args), constants));
+    if (!results) Throw(Unimplemented("only the host runs this form of ", node.op.name()));
+    return *results;
+  };
+  // Folding would turn what a device can count out into large constants.
+  return BuildGraph(context, types, recipe, {.optimize = false});
 }
 
 }  // namespace runnel

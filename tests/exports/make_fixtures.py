@@ -84,6 +84,29 @@ def write_unknown_dtype():
     save(m, "unknown_dtype", signatures={"scale": scale, "read": read})
 
 
+def write_training_step():
+    """bench/workloads.py's train_cnn, but narrow. It gives its loss."""
+    keras.utils.set_random_seed(0)
+    stack = [layer for _ in range(2) for layer in (keras.layers.Conv2D(3, 3, activation="relu"), keras.layers.MaxPool2D())]
+    model = keras.Sequential([keras.Input((10, 10, 1)), *stack, keras.layers.Flatten(), keras.layers.Dense(4)])
+    weights = [weight.value for weight in model.trainable_weights]
+    m = tf.Module()
+    m.weights, m.steps = list(weights), tf.Variable(0.0)
+    m.first, m.second = ([tf.Variable(tf.zeros_like(weight)) for weight in weights] for _ in range(2))
+
+    @tf.function(input_signature=[tf.TensorSpec([4, 10, 10, 1], tf.float32, "x")])
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits([0, 1, 1, 1], model(x)))
+        t = m.steps.assign_add(1.0)
+        settings = {"beta1_power": 0.9**t, "beta2_power": 0.999**t, "lr": 0.01, "beta1": 0.9, "beta2": 0.999, "epsilon": 1e-7}
+        for weight, first, second, gradient in zip(weights, m.first, m.second, tape.gradient(loss, weights)):
+            tf.raw_ops.ResourceApplyAdam(var=weight.handle, m=first.handle, v=second.handle, grad=gradient, **settings)
+        return {"loss": loss}
+
+    save(m, "train_cnn", signatures=step)
+
+
 def write_pipelines():
     def noise(seed=None):
         return tf.random.uniform([], 0, 10**6, tf.int64, seed=seed)
@@ -134,6 +157,7 @@ def main():
     write_unsaved_gradients()
     write_composite_inputs()
     write_unknown_dtype()
+    write_training_step()
     write_pipelines()
 
 

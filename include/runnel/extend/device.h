@@ -48,6 +48,9 @@ class RUNNEL_API Device {
   // Takes the parts of `graph` that it runs well. The bodies of control flow that it leaves are offered in
   // turn, and what no device takes runs on the portable kernels.
   virtual absl::StatusOr<std::vector<Cluster>> Claim(const Graph& graph, Context& context) = 0;
+
+  // These will be the feeds of the run after the next, and stay unchanged. It may start to upload them.
+  virtual void Stage(std::span<const Tensor> /*feeds*/) {}
 };
 
 // The same computation for arguments of narrower types, with what then follows folded. An argument that has
@@ -56,5 +59,13 @@ RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> Specialize(const Graph& 
                                                                    std::span<const TensorType> types,
                                                                    std::span<const Tensor> constants,
                                                                    Context& context);
+
+// Some host ops, such as optimizers' steps, resizing and random numbers, can be spelled as core ops. This
+// gives that graph for inputs of static types, with `constants` as above; or UNIMPLEMENTED.
+RUNNEL_API absl::StatusOr<std::shared_ptr<const Graph>> Decompose(const Node& node,
+                                                                  std::span<const TensorType> types,
+                                                                  std::span<const Tensor> constants,
+                                                                  Context& context);
+RUNNEL_API bool HasDecomposition(const Node& node);  // For some inputs, at least.
 
 }  // namespace runnel

@@ -74,6 +74,7 @@ inline constexpr OpTraits kDivision = {
 inline constexpr OpTraits kExactElementwise = {
     .elementwise = true, .numeric = true, .failure = Failure::kOnBroadcast};
 inline constexpr OpTraits kDecomposition = {.slow = true};
+inline constexpr OpTraits kTransform = {};
 inline constexpr OpTraits kComposite = {.composite = true};
 
 inline constexpr OpTraits kDeviceSystem = {.effect = Effect::kWrites, .device_only = true};

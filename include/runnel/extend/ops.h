@@ -78,6 +78,12 @@ enum class ScatterKind : uint8_t { kSet, kAdd, kMul, kDiv, kMax, kMin };
 // below.
 enum class SolveKind : uint8_t { kGeneral, kLower, kUpper, kTridiagonal };
 enum class PoolKind : uint8_t { kMax, kAverage };
+enum class FourierKind : uint8_t {
+  kForward,
+  kInverse,      // Divides by the length.
+  kReal,         // From `length` real numbers to the first length / 2 + 1 bins.
+  kRealInverse,  // And back.
+};
 
 // Lists a struct's fields, by which it is compared and printed.
 #define RUNNEL_FIELDS(...)                                 \
@@ -269,6 +275,14 @@ struct MaxPoolArgmax {
 struct Solve {
   SolveKind kind;
   RUNNEL_OP_FIELDS(Solve, kind)
+};
+
+// Transforms the first `length` elements along an axis; for kRealInverse, the bins of as many.
+struct Fourier {
+  FourierKind kind;
+  int64_t axis = -1;
+  int64_t length = -1;  // The whole axis, for the two complex kinds.
+  RUNNEL_OP_FIELDS(Fourier, kind, axis, length)
 };
 
 // ---- Shapes and data movement.
@@ -527,7 +541,8 @@ struct StridedAssign {
 // Output i is replica i's value.
 struct ReplicatedOutput {
   int64_t replicas = 1;
-  RUNNEL_OP_FIELDS(ReplicatedOutput, replicas)
+  std::vector<int64_t> cores = {};  // For each replica, its chip's x, y and z and its core; or empty.
+  RUNNEL_OP_FIELDS(ReplicatedOutput, replicas, cores)
 };
 
 struct ReplicaSum {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "devices/tpu/rules.h"
+#include "runnel/extend/device.h"
 
 namespace runnel::tpu {
 namespace {
@@ -31,56 +32,37 @@ bool CountsUp(const Node& loop, Edge condition, int depth = 0) {
          *increment->data<int32_t>() == 1;
 }
 
-// What can be told without shapes.
-void RequireForm(const Graph& graph, const Node& node, bool has_deadline) {
-  if (node.op == OpId::kArg || node.op == OpId::kConst) return;
-  const Rule* rule = AllRules().Find(node.op.id());
-  Need(rule != nullptr || (node.effect != Effect::kReads && node.effect != Effect::kWrites), node.op.name(),
-       " uses the host's state");
-  Need(node.op != OpId::kDeferred, "it is built at run time, and offered to the TPU then");
-  const auto require_dtype = [](const TensorType& type) {
-    const DType dtype = BufferType(type).dtype;
-    Need(kDeviceTypes.contains(dtype), "a TPU has no ", dtype);
-  };
-  for (const TensorType& output : node.outputs) require_dtype(output);
-  for (const Edge input : node.inputs) {
-    require_dtype(graph.type(input));
-    if (node.op == OpId::kAssert) break;  // Its data only words its error, which the host does.
-  }
-  Need(rule != nullptr && !node.inputs.empty(), node.op.name(), " has no StableHLO form");
-  DType first =
-      node.op.traits().product ? node.outputs[0].dtype : BufferType(graph.type(node.inputs.front())).dtype;
-  if (node.op.traits().widens && kHalves.contains(first)) first = DType::kFloat32;
-  Need(rule->types.contains(first), node.op.name(), " of ", first, " has no exact StableHLO form");
-  for (const auto& body : node.bodies) {
-    for (const Node& inner : body->nodes) RequireForm(*body, inner, has_deadline);
-  }
-  Need(!has_deadline || node.op != OpId::kWhile || CountsUp(node, node.bodies[0]->results[0]),
-       "the run has a deadline, and the loop may never end");
+bool IsListVariable(const TensorType& handle) { return handle.contents->dtype == DType::kVariant; }
+
+bool TakesHandles(const Node& node) {
+  return node.effect == Effect::kReads || node.effect == Effect::kWrites || node.op == OpId::kReplicatedInput;
 }
 
 // Lowers the node by itself, and keeps nothing.
-void TryLowering(const Graph& graph, const Node& node) {
-  Emitter emit("DEFAULT");
+void TryLowering(const Graph& graph, const Node& node, Context& context) {
+  Emitter emit("DEFAULT", context);
   Values inputs;
   for (const Edge input : node.inputs) {
     const TensorType buffer = BufferType(graph.type(input));
-    inputs.push_back(
-        {IsBlankList(graph.type(input)) ? "" : "%x", buffer.dtype, buffer.shape, graph.constant(input)});
+    inputs.push_back(buffer.dtype == DType::kResource
+                         ? LowerHandle(emit, graph, input)
+                         : Value{IsBlankList(graph.type(input)) ? "" : "%x", buffer.dtype, buffer.shape,
+                                 graph.constant(input)});
   }
-  LowerNode(emit, node, std::move(inputs));
+  if (node.op != OpId::kReplicatedInput || node.outputs[0].dtype != DType::kResource)
+    LowerNode(emit, node, std::move(inputs));
 }
 
-Eligibility EligibilityOf(const Graph& graph, const Node& node, bool has_deadline) {
+Eligibility EligibilityOf(const Graph& graph, const Node& node, Context& context) {
   if (node.op == OpId::kArg || node.op == OpId::kConst) return {};
   bool lacks_values = false;
   try {
-    RequireForm(graph, node, has_deadline);
+    RequireForm(graph, node, context.run_options().deadline.has_value());
     const auto is_open = [&](Edge input) { return IsOpen(graph.type(input)); };
     if (std::any_of(node.inputs.begin(), node.inputs.end(), is_open)) return {Kind::kNeedsShapes};
-    for (const size_t input : AllRules().Find(node.op.id())->deciding)
+    for (const size_t input : DecidingInputs(node))
       lacks_values |= input < node.inputs.size() && graph.constant(node.inputs[input]) == nullptr;
-    TryLowering(graph, node);
+    TryLowering(graph, node, context);
     return {Kind::kReady};
   } catch (const StatusError& refusal) {
     return lacks_values ? Eligibility{Kind::kNeedsValues}
@@ -105,10 +87,50 @@ bool FollowsShapes(const Graph& graph, const Node& node, const std::vector<Eligi
 
 }  // namespace
 
-std::vector<Eligibility> JudgeNodes(const Graph& graph, bool has_deadline) {
+void RequireForm(const Graph& graph, const Node& node, bool has_deadline) {
+  if (node.op == OpId::kArg || node.op == OpId::kConst) return;
+  const Rule* rule =
+      node.op != OpId::kHost || HasDecomposition(node) ? AllRules().Find(node.op.id()) : nullptr;
+  Need(rule != nullptr || (node.effect != Effect::kReads && node.effect != Effect::kWrites), node.op.name(),
+       " uses the host's state");
+  Need(node.op != OpId::kDeferred, "it is built at run time, and offered to the device then");
+  const auto require_dtype = [](const TensorType& type) {
+    const DType dtype = BufferType(type).dtype;
+    Need(kDeviceTypes.contains(dtype), "the device has no ", dtype);
+  };
+  for (const TensorType& output : node.outputs) {
+    if (node.op != OpId::kReplicatedInput || output.dtype != DType::kResource) require_dtype(output);
+  }
+  for (const Edge input : node.inputs) {
+    const TensorType& type = graph.type(input);
+    require_dtype(type.dtype == DType::kResource && type.contents != nullptr && !IsListVariable(type)
+                      ? *type.contents
+                      : type);
+    if (node.op == OpId::kAssert) break;  // Its data only words its error, which the host does.
+  }
+  Need(rule != nullptr && !node.inputs.empty(), node.op.name(), " has no StableHLO form");
+  DType first =
+      node.op.traits().product ? node.outputs[0].dtype : BufferType(graph.type(node.inputs.front())).dtype;
+  if (node.op.traits().widens && kHalves.contains(first)) first = DType::kFloat32;
+  Need(rule->types.contains(first) || (first == DType::kResource && TakesHandles(node)), node.op.name(),
+       " of ", first, " has no exact StableHLO form");
+  for (const auto& body : node.bodies) {
+    for (const Node& inner : body->nodes) RequireForm(*body, inner, has_deadline);
+  }
+  Need(!has_deadline || node.op != OpId::kWhile || CountsUp(node, node.bodies[0]->results[0]),
+       "the run has a deadline, and the loop may never end");
+}
+
+std::vector<int> DecidingInputs(const Node& node) {
+  if (node.op != OpId::kHost) return AllRules().Find(node.op.id())->deciding;
+  // Those that have a decomposition take their result's size second.
+  return std::any_of(node.outputs.begin(), node.outputs.end(), IsOpen) ? std::vector{1} : std::vector<int>();
+}
+
+std::vector<Eligibility> JudgeNodes(const Graph& graph, Context& context) {
   std::vector<Eligibility> verdicts;
   for (const Node& node : graph.nodes) {
-    Eligibility verdict = EligibilityOf(graph, node, has_deadline);
+    Eligibility verdict = EligibilityOf(graph, node, context);
     verdict.follows_shapes = FollowsShapes(graph, node, verdicts);
     verdicts.push_back(std::move(verdict));
   }

@@ -23,6 +23,12 @@ struct Eligibility {
   bool follows_shapes = false;  // It folds to a constant once the shapes are known.
 };
 
-std::vector<Eligibility> JudgeNodes(const Graph& graph, bool has_deadline);
+// The device cannot be interrupted, so with a deadline it takes only loops that plainly end.
+std::vector<Eligibility> JudgeNodes(const Graph& graph, Context& context);
+
+// Throws for what can be told without shapes.
+void RequireForm(const Graph& graph, const Node& node, bool has_deadline);
+// The inputs whose values the node's rule may need.
+std::vector<int> DecidingInputs(const Node& node);
 
 }  // namespace runnel::tpu

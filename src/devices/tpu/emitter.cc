@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "core/object.h"
+
 namespace runnel::tpu {
 namespace {
 
@@ -17,7 +19,7 @@ std::string Join(const Items& items, const Format& format) {
 std::string Numbers(std::span<const int64_t> values) { return Join(values, std::identity()); }
 
 std::string TypeText(const TensorType& type) {
-  Need(kDeviceTypes.contains(type.dtype), "a TPU has no ", type.dtype);
+  Need(kDeviceTypes.contains(type.dtype), "the device has no ", type.dtype);
   Need(type.shape.is_static(), "its shape depends on values");
   std::string text = "tensor<";
   for (const int64_t size : type.shape) text += Cat(size, "x");
@@ -74,13 +76,16 @@ int64_t SizeOf(const Shape& shape, int begin, int end) {
   return Shape(shape.dims().subspan(begin, end - begin)).num_elements();
 }
 
-Emitter::Emitter(std::string precision) : precision_(std::move(precision)) {
+Emitter::Emitter(std::string precision, Context& context)
+    : precision_(std::move(precision)), context_(context) {
   failure = Fill(0, {DType::kInt32, {}});
 }
 
 Value Emitter::Parameter(const TensorType& type, std::vector<Module::Source> sources) {
   Value value{NewName(), type.dtype, type.shape};
-  signature_ += Cat(signature_.empty() ? "" : ", ", value.name, ": ", TypeText(type));
+  Need(kDeviceTypes.contains(type.dtype) && type.shape.is_static(), "the device cannot hold ", type.dtype,
+       type.shape);
+  parameters_.push_back(value);
   module_.parameters.push_back(std::move(sources));
   return value;
 }
@@ -131,8 +136,10 @@ std::string Emitter::Region(const std::vector<TensorType>& args, Body body) {
   std::string outer =
       std::exchange(code_, args.empty() ? "{\n" : Cat("{\n  ^bb0(", Join(values, declare), "):\n"));
   const Value outer_failure = failure;
+  std::map<int, Value> outer_written = written_;
   Multi("return", body(values), {});
   failure = outer_failure;
+  written_ = std::move(outer_written);
   return std::exchange(code_, std::move(outer)) + "  }";
 }
 
@@ -251,11 +258,67 @@ void Emitter::Check(const Value& holds, std::string message) {
   failure = Select(keeps, failure, Like(failure, std::ssize(module_.checks)));
 }
 
+Value Emitter::VariableHandle(const std::vector<Tensor>& handles, const TensorType& type) {
+  Need(kDeviceTypes.contains(type.dtype), "the device has no ", type.dtype);
+  Need(type.shape.is_static(), "its variable has no fixed shape");
+  const auto object_of = [](const Tensor& handle) -> const void* {
+    return handle.data<runnel::Handle>()->get();
+  };
+  const auto is_same = [&](const Tensor& a, const Tensor& b) { return object_of(a) == object_of(b); };
+  const int count = static_cast<int>(module_.variables.size());
+  const int number = variable_numbers_.try_emplace(object_of(handles[0]), count).first->second;
+  if (number == count) module_.variables.push_back({handles, {type.dtype, type.shape}});
+  const std::vector<Tensor>& known = module_.variables[number].handles;
+  bool is_apart = std::equal(handles.begin(), handles.end(), known.begin(), known.end(), is_same);
+  for (size_t i = 1; number == count && i < handles.size(); ++i)
+    is_apart &= variable_numbers_.emplace(object_of(handles[i]), number).second;
+  Need(is_apart, "a variable belongs to several replicas");
+  return {.dtype = DType::kResource, .variable = number};
+}
+
+TensorType Emitter::HandleType(const Value& handle) const {
+  Need(handle.variable >= 0, "its variable is chosen at run time");
+  return {DType::kResource, {}, std::make_shared<TensorType>(module_.variables[handle.variable].type)};
+}
+
+Value Emitter::Initial(int variable) {
+  int& parameter = module_.variables[variable].parameter;
+  if (parameter < 0) {
+    parameter = static_cast<int>(parameters_.size());
+    Parameter(module_.variables[variable].type, {{.variable = variable}});
+  }
+  return parameters_[parameter];
+}
+
+Value Emitter::Read(const Value& handle) {
+  HandleType(handle);
+  const auto written = written_.find(handle.variable);
+  return written != written_.end() ? written->second : Initial(handle.variable);
+}
+
+void Emitter::Write(const Value& handle, const Value& value) {
+  Need(value.type() == *HandleType(handle).contents, "it changes its variable's type");
+  written_[handle.variable] = {value.name, value.dtype, value.shape};
+}
+
 Module Emitter::Finish(Values outputs) && {
+  for (auto [number, value] : written_) {
+    Module::Variable& variable = module_.variables[number];
+    if (variable.parameter >= 0 && !module_.checks.empty())
+      value = Select(Compare("EQ", failure, Like(failure, 0)), value, Initial(number));
+    variable.output = static_cast<int>(outputs.size());
+    outputs.push_back(value);
+  }
   if (!module_.checks.empty() || outputs.empty()) outputs.push_back(failure);
   Multi("func.return", outputs, {});
-  module_.text =
-      Cat("func.func @main(", signature_, ") -> (", Types(outputs), ") {\n", constants_, code_, "}\n");
+  const auto declare = [&](int64_t i) {
+    const int variable = module_.parameters[i].front().variable;
+    const int output = variable < 0 ? -1 : module_.variables[variable].output;
+    return Cat(parameters_[i].name, ": ", TypeText(parameters_[i].type()),
+               output < 0 ? "" : Cat(" {tf.aliasing_output = ", output, " : i32}"));
+  };
+  module_.text = Cat("func.func @main(", Join(Sequence(0, std::ssize(parameters_)), declare), ") -> (",
+                     Types(outputs), ") {\n", constants_, code_, "}\n");
   module_.output_count = static_cast<int>(outputs.size());
   return std::move(module_);
 }

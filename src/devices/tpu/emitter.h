@@ -1,6 +1,7 @@
 // Writing StableHLO, in MLIR's generic text form, which does not change between versions.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -31,6 +32,7 @@ struct Value {
   DType dtype = DType::kInvalid;
   Shape shape;
   const Tensor* constant = nullptr;
+  int variable = -1;  // Of a handle: its place among the module's variables.
 
   int rank() const { return shape.rank(); }
   TensorType type() const { return {dtype, shape}; }
@@ -48,7 +50,9 @@ class Emitter {
   using Body = FunctionRef<Values(const Values& args)>;
 
   // `precision` is StableHLO's name for that of float32 products.
-  explicit Emitter(std::string precision);
+  Emitter(std::string precision, Context& context);
+
+  Context& context() const { return context_; }
 
   // Parameters and constants are visible everywhere, wherever they are made.
   Value Parameter(const TensorType& type, std::vector<Module::Source> sources);
@@ -86,6 +90,13 @@ class Emitter {
                      const Ints& pads);
   std::string Precision(const Value& a, const Value& b) const;
 
+  // The handle of a variable of that type, or of one for each replica. Reads see the writes before them.
+  // Those in a region last only until its end.
+  Value VariableHandle(const std::vector<Tensor>& handles, const TensorType& type);
+  TensorType HandleType(const Value& handle) const;
+  Value Read(const Value& handle);
+  void Write(const Value& handle, const Value& value);
+
   // XLA raises no errors, so the program carries the number of the first check that failed.
   void Check(const Value& holds, std::string message);
   Value failure;
@@ -95,9 +106,15 @@ class Emitter {
  private:
   std::string NewName() { return Cat("%v", names_++); }
 
+  // Its value when the program starts.
+  Value Initial(int variable);
+
   std::string precision_;
+  Context& context_;
   Module module_;
-  std::string signature_;
+  Values parameters_;
+  std::map<const void*, int> variable_numbers_;  // By the object behind a handle.
+  std::map<int, Value> written_;                 // By variable.
   std::string constants_;
   std::string code_;
   int names_ = 0;

@@ -18,20 +18,31 @@ class ProgramKernel final : public Kernel {
       : system_(std::move(system)),
         module_(std::move(module)),
         graph_(std::move(graph)),
-        steady_(std::move(steady)) {}
+        steady_(std::move(steady)) {
+    for (const Module::Variable& variable : module_.variables)
+      handles_.insert(handles_.end(), variable.handles.begin(), variable.handles.end());
+  }
   ~ProgramKernel() override { system_->Release(module_); }
+
+  absl::Status Compile() const { return system_->has_chips() ? system_->Load(module_) : absl::OkStatus(); }
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, std::span<Tensor> outputs) const override {
     if (!system_->has_chips()) {
-      if (module_.replicas > 1 || graph_.nodes.empty())
+      if (module_.replicas > 1)
         return FailedPrecondition("only a device can run this, and a topology has none");
       return RunOnHost(context, inputs, outputs);
     }
-    ASSIGN_OR_RETURN(const int failed, system_->Run(module_, inputs, steady_, outputs, context));
+    int failed = 0;
+    RETURN_IF_ERROR(WithVariables(handles_, [&](std::span<VariableCopies> variables) {
+      ASSIGN_OR_RETURN(failed, system_->Run(module_, {inputs, steady_, variables, outputs}, context));
+      return absl::OkStatus();
+    }));
     if (failed == 0) return absl::OkStatus();
-    // The device tells only which check failed. The host's kernels can say with which values.
-    if (module_.replicas == 1) RETURN_IF_ERROR(RunOnHost(context, inputs, outputs));
-    return Invalid(module_.checks.at(failed - 1));
+    // The device tells only what failed, and has changed nothing. The host's kernels can say with which
+    // values.
+    if (module_.replicas == 1) return RunOnHost(context, inputs, outputs);
+    return failed == System::kUnfitVariable ? FailedPrecondition("a replica's variable is not initialized")
+                                            : Invalid(module_.checks.at(failed - 1));
   }
 
  private:
@@ -53,6 +64,7 @@ class ProgramKernel final : public Kernel {
   const Module module_;
   const Graph graph_;
   const std::vector<bool> steady_;
+  std::vector<Tensor> handles_;  // By variable, then replica.
   mutable std::mutex mutex_;
   mutable std::shared_ptr<const Kernel> host_plan_;
 };
@@ -154,10 +166,12 @@ class ShutdownKernel final : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> MakeProgramKernel(std::shared_ptr<System> system, Module module, Graph graph,
-                                                std::vector<bool> steady) {
-  return std::make_shared<ProgramKernel>(std::move(system), std::move(module), std::move(graph),
-                                         std::move(steady));
+absl::StatusOr<std::shared_ptr<const Kernel>> MakeProgramKernel(std::shared_ptr<System> system, Module module,
+                                                                Graph graph, std::vector<bool> steady) {
+  const auto kernel = std::make_shared<ProgramKernel>(std::move(system), std::move(module), std::move(graph),
+                                                      std::move(steady));
+  RETURN_IF_ERROR(kernel->Compile());
+  return kernel;
 }
 
 std::shared_ptr<const Kernel> MakeWaitingKernel(Group group) {

@@ -8,10 +8,9 @@
 
 namespace runnel::tpu {
 
-// Runs `module`, which is the lowering of `graph` unless that is empty. `steady` marks the inputs that seldom
-// change.
-std::shared_ptr<const Kernel> MakeProgramKernel(std::shared_ptr<System> system, Module module, Graph graph,
-                                                std::vector<bool> steady);
+// Compiles `module`, which is the lowering of `graph`. `steady` marks the inputs that seldom change.
+absl::StatusOr<std::shared_ptr<const Kernel>> MakeProgramKernel(std::shared_ptr<System> system, Module module,
+                                                                Graph graph, std::vector<bool> steady);
 // Plans the group anew for each set of shapes and deciding values that it meets.
 std::shared_ptr<const Kernel> MakeWaitingKernel(Group group);
 // For an op of IsSystemOp.

@@ -2,11 +2,11 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
-#include <array>
-#include <cstdlib>
 #include <filesystem>
-#include <fstream>
+#include <map>
+#include <mutex>
+
+#include "devices/tpu/libtpu.h"
 
 namespace runnel::tpu {
 namespace {
@@ -18,48 +18,35 @@ constexpr int kOldestMinorVersion = 57;
 
 const Function* FunctionsOf(const pjrt::Api* api) { return reinterpret_cast<const Function*>(api + 1); }
 
-std::string FirstWord(const std::filesystem::path& file) {
-  std::string word;
-  std::ifstream(file) >> word;
-  return word;
-}
-
-bool HasTpuChip() {
-  // Google's PCI devices: v3, v4, v5p, v5e, v6e and 7x.
-  constexpr std::array kChips = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"};
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/sys/bus/pci/devices", error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (FirstWord(entry->path() / "vendor") != "0x1ae0") continue;
-    if (std::count(kChips.begin(), kChips.end(), FirstWord(entry->path() / "device")) > 0) return true;
-  }
-  return false;
-}
-
-// libtpu asks the cloud's metadata server about its chips, and off the cloud keeps asking without end. Any
-// library may be libtpu, whatever its name.
-void PrepareForNoChip() {
-  setenv("TPU_SKIP_MDS_QUERY", "1", /*overwrite=*/1);
-  // The first quiets its warnings, and the second drops a host-wide lock on chips that are not there.
-  setenv("TPU_ACCELERATOR_TYPE", "v5litepod-4", /*overwrite=*/0);
-  setenv("ALLOW_MULTIPLE_LIBTPU_LOAD", "true", /*overwrite=*/0);
-}
-
 }  // namespace
 
-absl::StatusOr<Library> Library::Load(const std::string& path) {
-  if (!HasTpuChip()) PrepareForNoChip();
-  void* loaded = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+absl::StatusOr<Library> Library::Load(const Target& target) {
+  static std::mutex mutex;
+  static auto& initialized = *new std::map<void*, Library>;
+  const std::lock_guard lock(mutex);
+  const std::string& path = target.library;
+  // A bare name is looked up by the loader, so its file is known only afterwards.
+  void* loaded = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NOLOAD);
+  const auto known = initialized.find(loaded);
+  bool is_libtpu = known != initialized.end() ? known->second.is_libtpu_ : IsLibtpu(path);
+  if (is_libtpu) RETURN_IF_ERROR(PrepareForLibtpu(target.chip));
+  if (known != initialized.end()) return known->second;
+  loaded = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (loaded == nullptr) return NotFound(dlerror());
-  const auto get_api = reinterpret_cast<const pjrt::Api* (*)()>(dlsym(loaded, "GetPjrtApi"));
-  const pjrt::Api* api = get_api == nullptr ? nullptr : get_api();
+  void* const entry = dlsym(loaded, "GetPjrtApi");
+  if (Dl_info file{}; !is_libtpu && entry != nullptr && dladdr(entry, &file) != 0 && file.dli_fname != path) {
+    is_libtpu = IsLibtpu(file.dli_fname);
+    if (is_libtpu) RETURN_IF_ERROR(PrepareForLibtpu(target.chip));
+  }
+  const pjrt::Api* api = entry == nullptr ? nullptr : reinterpret_cast<const pjrt::Api* (*)()>(entry)();
   if (api == nullptr) return Invalid(path, " is not a PJRT library: it has no GetPjrtApi");
   if (api->major_version != 0 || api->minor_version < kOldestMinorVersion) {
     return FailedPrecondition(path, " speaks PJRT ", api->major_version, ".", api->minor_version,
                               ", and Runnel needs 0.", kOldestMinorVersion, " or a later 0.x");
   }
-  const Library library(api);
+  const Library library(api, is_libtpu);
   RETURN_IF_ERROR(library.Call(pjrt::PluginInitialize{}).status());
+  initialized.emplace(loaded, library);
   return library;
 }
 

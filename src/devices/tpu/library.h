@@ -6,6 +6,7 @@
 
 #include "core/status.h"
 #include "devices/tpu/pjrt_api.h"
+#include "devices/tpu/target.h"
 
 namespace runnel::tpu {
 
@@ -15,7 +16,9 @@ using Handle = std::shared_ptr<void>;
 class Library {
  public:
   // It stays loaded for the life of the process, so copies and handles may go anywhere.
-  static absl::StatusOr<Library> Load(const std::string& path);
+  static absl::StatusOr<Library> Load(const Target& target);
+
+  bool is_libtpu() const { return is_libtpu_; }
 
   // Gives the arguments back, with their results filled in.
   template <class Args>
@@ -36,10 +39,11 @@ class Library {
   std::string Fingerprint() const;
 
  private:
-  explicit Library(const pjrt::Api* api) : api_(api) {}
+  Library(const pjrt::Api* api, bool is_libtpu) : api_(api), is_libtpu_(is_libtpu) {}
   absl::Status Invoke(int slot, void* args) const;
 
   const pjrt::Api* api_;
+  bool is_libtpu_;
 };
 
 }  // namespace runnel::tpu

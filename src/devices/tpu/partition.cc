@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "devices/tpu/eligibility.h"
 #include "devices/tpu/rules.h"
+#include "devices/tpu/variable_sides.h"
 
 namespace runnel::tpu {
 namespace {
@@ -44,14 +46,26 @@ struct Demand {
   }
 };
 
+bool JoinsReplicas(const Node& node) {
+  return node.op.traits().replicated ||
+         std::any_of(node.bodies.begin(), node.bodies.end(), [](const auto& body) {
+           return std::any_of(body->nodes.begin(), body->nodes.end(), JoinsReplicas);
+         });
+}
+
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, bool has_deadline)
-      : graph_(graph), verdicts_(JudgeNodes(graph, has_deadline)), plans_(graph.nodes.size()) {
+  Partitioner(const Graph& graph, const Restrictions& limits, Context& context)
+      : graph_(graph), cuts_(limits.cuts), verdicts_(JudgeNodes(graph, context)), plans_(graph.nodes.size()) {
+    bool has_replicas = false;
     for (const Node& node : graph.nodes) {
+      varies_.push_back(Varies(node));
+      has_replicas |= JoinsReplicas(node);
       if (node.op == OpId::kReplicatedOutput)
         widest_ = std::max(widest_, static_cast<int>(node.outputs.size()));
     }
+    for (const auto& [id, reason] : limits.refused) LeaveOnHost(id, reason);
+    LeaveIdleVariablesOnHost(graph, has_replicas, verdicts_);
   }
 
   absl::StatusOr<Partition> Run() {
@@ -64,7 +78,8 @@ class Partitioner {
       AssignLevels();
       if (JoinLists(round < kPatience)) break;
     }
-    Partition partition{.groups = MakeGroups()};
+    Partition partition;
+    ASSIGN_OR_RETURN(partition.groups, MakeGroups());
     for (int id = 0; id < size(); ++id) {
       if (IsSystemOp(graph_.nodes[id].op)) {
         partition.system_nodes.push_back(id);
@@ -90,10 +105,18 @@ class Partitioner {
   }
   bool Decides(int id, int input) const {
     if (verdicts_[id].kind != Kind::kNeedsValues) return false;
-    const std::vector<int>& deciding = AllRules().Find(graph_.nodes[id].op.id())->deciding;
+    const std::vector<int> deciding = DecidingInputs(graph_.nodes[id]);
     return std::count(deciding.begin(), deciding.end(), input) > 0;
   }
-  bool LeaveOnHost(int id, const char* reason) {
+  // Whether the replicas' values may differ.
+  bool Varies(const Node& node) const {
+    if (const auto* sum = node.As<op::ReplicaSum>()) return sum->groups.dim(0) > 1;
+    if (node.op == OpId::kReplicatedOutput) return false;
+    return JoinsReplicas(node) ||
+           (node.op != OpId::kShape && std::any_of(node.inputs.begin(), node.inputs.end(),
+                                                   [&](Edge input) { return varies_[input.node]; }));
+  }
+  bool LeaveOnHost(int id, std::string_view reason) {
     if (!verdicts_[id].on_device()) return false;
     verdicts_[id].kind = Kind::kHost;
     verdicts_[id].reason = reason;
@@ -132,8 +155,13 @@ class Partitioner {
 
   absl::Status CountReplicas(int id, const Node& node) {
     const bool on_device = verdicts_[id].on_device();
-    // As in TensorFlow, a variable that the replicas share takes the first one's value.
-    if (node.op.traits().updates_variable) return absl::OkStatus();
+    // The host updates a shared variable once, with the first replica's value.
+    if (node.op.traits().updates_variable && !on_device && ReplicasOf(node.inputs[0]) == 1) {
+      if (!varies_[id]) return absl::OkStatus();
+      return Unimplemented(
+          "the replicas would give the variable that they share different values; sum those across "
+          "all replicas first, or give each replica a variable of its own");
+    }
     Demand demand;
     demand.Add(node);
     if (plans_[id].replicas > 1) demand.Require(plans_[id].replicas);
@@ -160,20 +188,41 @@ class Partitioner {
     return absl::OkStatus();
   }
 
+  // The lowest level at which node `id` runs after a node of the plan `earlier`, which is on the device.
+  int After(const NodePlan& earlier, int id) const {
+    return earlier.level + (verdicts_[id].on_device() && plans_[id].replicas == earlier.replicas ? 0 : 1);
+  }
+
+  // A read that cannot tell what the device does to variables, such as a draw from a random stream.
+  bool IgnoresVariables(const Node& node) const {
+    const auto is_plain = [&](Edge input) { return kPlain.contains(graph_.type(input).dtype); };
+    return node.op == OpId::kHost && node.effect == Effect::kReads &&
+           std::all_of(node.inputs.begin(), node.inputs.end(), is_plain);
+  }
+
   void AssignLevels() {
     int floor = 0;
     int highest = 0;
     int last_effect = 0;
-    int after_checks = 0;
+    int host_checks = 0;
+    std::optional<NodePlan> device_effect;
+    std::map<int, int> device_checks;  // The last level, by the number of replicas.
     for (int id = 0; id < size(); ++id) {
       const Node& node = graph_.nodes[id];
       if (verdicts_[id].kind == Kind::kGiven) continue;
       const bool on_device = verdicts_[id].on_device();
-      // A write waits for the checks before it, and the system's life for everything.
-      if (node.effect == Effect::kWrites)
-        floor = std::max(floor, IsSystemOp(node.op) ? highest + 1 : after_checks);
+      const bool is_ordered = node.effect == Effect::kReads || node.effect == Effect::kWrites;
+      if (cuts_.contains(id) || IsSystemOp(node.op)) floor = highest + 1;
+      // A write waits for the checks before it. A cluster's own hold its writes back.
+      if (node.effect == Effect::kWrites) {
+        floor = std::max(floor, host_checks);
+        for (const auto& [replicas, level] : device_checks)
+          floor = std::max(floor, After({level, replicas}, id));
+      }
       int& level = plans_[id].level;
       level = std::max({level, floor, node.effect == Effect::kNone ? 0 : last_effect});
+      if (is_ordered && device_effect && !IgnoresVariables(node))
+        level = std::max(level, After(*device_effect, id));
       for (int i = 0; i < std::ssize(node.inputs); ++i) {
         const int source = node.inputs[i].node;
         const bool passes_host = !on_device || graph_.nodes[source].op == OpId::kReplicatedOutput ||
@@ -182,8 +231,12 @@ class Partitioner {
             std::max(level, plans_[source].level + (verdicts_[source].on_device() && passes_host ? 1 : 0));
       }
       highest = std::max(highest, level);
-      if (node.effect == Effect::kReads || node.effect == Effect::kWrites) last_effect = level;
-      if (on_device && node.effect == Effect::kChecks) after_checks = std::max(after_checks, level + 1);
+      if (is_ordered) last_effect = level;
+      if (is_ordered && on_device) device_effect = plans_[id];
+      if (node.effect == Effect::kChecks) {
+        int& latest = on_device ? device_checks[plans_[id].replicas] : host_checks;
+        latest = std::max(latest, level);
+      }
     }
   }
 
@@ -203,14 +256,19 @@ class Partitioner {
   }
 
   // A value that differs between replicas cannot pass through the host, so a later cluster computes it again.
-  void AddReplicatedSources(std::set<int>& members) const {
+  absl::Status AddReplicatedSources(std::set<int>& members) const {
     for (std::vector<int> pending(members.begin(), members.end()); !pending.empty();) {
       const Node& node = graph_.nodes[pending.back()];
       pending.pop_back();
       for (const Edge input : node.inputs) {
-        if (ReplicasOf(input) > 1 && members.insert(input.node).second) pending.push_back(input.node);
+        if (ReplicasOf(input) == 1 || !members.insert(input.node).second) continue;
+        if (const Effect effect = graph_.nodes[input.node].effect;
+            effect == Effect::kReads || effect == Effect::kWrites)
+          return Unimplemented("the host runs between a read of the replicas' variables and its use");
+        pending.push_back(input.node);
       }
     }
+    return absl::OkStatus();
   }
 
   // Everything but the outputs. `places` gets the position in the group's graph of each member.
@@ -250,7 +308,7 @@ class Partitioner {
     return group;
   }
 
-  std::vector<Group> MakeGroups() const {
+  absl::StatusOr<std::vector<Group>> MakeGroups() const {
     struct Draft {
       std::set<int> members;
       std::map<int, int> places;
@@ -268,7 +326,7 @@ class Partitioner {
       }
     }
     for (auto& [plan, draft] : drafts) {
-      AddReplicatedSources(draft.members);
+      RETURN_IF_ERROR(AddReplicatedSources(draft.members));
       draft.group = MakeGroup(draft.members, draft.places);
       draft.group.replicas = plan.second;
       wanted.insert(wanted.end(), draft.group.inputs.begin(), draft.group.inputs.end());
@@ -292,6 +350,8 @@ class Partitioner {
   }
 
   const Graph& graph_;
+  const std::set<int>& cuts_;
+  std::vector<bool> varies_;
   std::vector<Eligibility> verdicts_;
   std::vector<NodePlan> plans_;
   int widest_ = 1;  // The most replicas of any computation.
@@ -301,8 +361,8 @@ class Partitioner {
 
 bool IsSystemOp(const Op& op) { return op == OpId::kConfigureSystem || op == OpId::kShutdownSystem; }
 
-absl::StatusOr<Partition> PartitionGraph(const Graph& graph, bool has_deadline) {
-  return Partitioner(graph, has_deadline).Run();
+absl::StatusOr<Partition> PartitionGraph(const Graph& graph, const Restrictions& limits, Context& context) {
+  return Partitioner(graph, limits, context).Run();
 }
 
 }  // namespace runnel::tpu

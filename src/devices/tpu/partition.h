@@ -1,6 +1,8 @@
 // Choosing what the TPU takes, in as few clusters as the host's nodes allow.
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,8 +31,13 @@ struct Partition {
 
 bool IsSystemOp(const Op& op);
 
-// The device cannot be interrupted, so with a deadline it takes only loops that plainly end. Fails when part
-// of a replicated computation could run only on the host.
-absl::StatusOr<Partition> PartitionGraph(const Graph& graph, bool has_deadline);
+// What the compiler's refusals call for.
+struct Restrictions {
+  std::map<int, std::string> refused;  // Nodes for the host, each with the reason.
+  std::set<int> cuts;                  // No cluster has nodes from both before one of these, and from it on.
+};
+
+// Fails when part of a replicated computation could run only on the host.
+absl::StatusOr<Partition> PartitionGraph(const Graph& graph, const Restrictions& limits, Context& context);
 
 }  // namespace runnel::tpu

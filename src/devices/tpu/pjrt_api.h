@@ -30,7 +30,7 @@ struct Api {
   // error.
 };
 
-enum class ValueType : int { kString, kInt64, kInt64List };
+enum class ValueType : int { kString, kInt64, kInt64List, kFloat, kBool };
 
 struct NamedValue {
   size_t struct_size;
@@ -39,6 +39,8 @@ struct NamedValue {
   size_t name_size;
   ValueType type;
   union {
+    const char* string_value;
+    bool bool_value;
     int64_t int64_value;
     const int64_t* int64_array_value;
   };
@@ -108,6 +110,12 @@ struct ClientDestroy {
   static constexpr int kSlot = 11;
   void* client;
 };
+struct ClientPlatformVersion {
+  static constexpr int kSlot = 14;
+  void* client;
+  const char* platform_version;
+  size_t platform_version_size;
+};
 struct ClientAddressableDevices {
   static constexpr int kSlot = 16;
   void* client;
@@ -131,7 +139,7 @@ struct ClientBufferFromHostBuffer {
   size_t num_dims;
   const int64_t* byte_strides;
   size_t num_byte_strides;
-  int host_buffer_semantics;  // Zero: the data is read during the call only.
+  int host_buffer_semantics;  // 0: the data is read during the call. 1: until `done_with_host_buffer`.
   void* device;
   void* memory;
   void* device_layout;
@@ -163,11 +171,6 @@ struct DeviceGetDescription {
 struct ExecutableDestroy {
   static constexpr int kSlot = 40;
   void* executable;
-};
-struct ExecutableNumOutputs {
-  static constexpr int kSlot = 44;
-  void* executable;
-  size_t num_outputs;
 };
 struct ExecutableSerialize {
   static constexpr int kSlot = 49;
@@ -214,17 +217,6 @@ struct BufferDestroy {
   static constexpr int kSlot = 58;
   void* buffer;
 };
-struct BufferElementType {
-  static constexpr int kSlot = 59;
-  void* buffer;
-  int type;
-};
-struct BufferDimensions {
-  static constexpr int kSlot = 60;
-  void* buffer;
-  const int64_t* dims;
-  size_t num_dims;
-};
 struct BufferToHostBuffer {
   static constexpr int kSlot = 70;
   void* src;
@@ -244,6 +236,12 @@ struct TopologyDescriptionCreate {
 struct TopologyDescriptionDestroy {
   static constexpr int kSlot = 83;
   void* topology;
+};
+struct TopologyDescriptionPlatformVersion {
+  static constexpr int kSlot = 85;
+  void* topology;
+  const char* platform_version;
+  size_t platform_version_size;
 };
 struct TopologyDescriptionGetDeviceDescriptions {
   static constexpr int kSlot = 86;

@@ -16,6 +16,17 @@ bool FitsDevice(const Shape& shape) {
   return elements <= INT32_MAX;
 }
 
+Ints IntsOf(const Tensor* tensor) {
+  Ints values;
+  const auto read = [&]<class... T>(T...) {
+    ((tensor->dtype() == kDTypeOf<T> ? values.assign(tensor->data<T>(), tensor->data<T>() + tensor->size())
+                                     : void()),
+     ...);
+  };
+  read(int8_t{}, int16_t{}, int32_t{}, int64_t{}, uint8_t{}, uint16_t{}, uint32_t{}, uint64_t{});
+  return values;
+}
+
 Value LowerConst(Emitter& emit, const Tensor& tensor) {
   Value value{"", tensor.dtype(), tensor.shape()};
   if (kDeviceTypes.contains(tensor.dtype()))
@@ -68,7 +79,9 @@ Values LowerNodes(Emitter& emit, const Graph& graph, const Values& args) {
     for (const Edge edge : edges) {
       Values& outputs = values[edge.node];
       const TensorType& type = graph.type(edge);
-      if (outputs.empty() && edge.node >= graph.arg_count) {
+      if (outputs.empty() && type.dtype == DType::kResource) {
+        outputs = {LowerHandle(emit, graph, edge)};
+      } else if (outputs.empty() && edge.node >= graph.arg_count) {
         outputs = {LowerConst(emit, *graph.constant(edge))};
       } else if (outputs.empty()) {
         outputs = {kDeviceTypes.contains(type.dtype) ? emit.Parameter(type, {{{}, edge.node}})
@@ -81,7 +94,7 @@ Values LowerNodes(Emitter& emit, const Graph& graph, const Values& args) {
   for (size_t id = graph.arg_count; id < graph.nodes.size(); ++id) {
     const Node& node = graph.nodes[id];
     if (node.op == OpId::kReplicatedInput) {
-      values[id] = {LowerReplicatedInput(emit, graph, node)};
+      if (node.outputs[0].dtype != DType::kResource) values[id] = {LowerReplicatedInput(emit, graph, node)};
     } else if (node.op != OpId::kConst) {
       values[id] = LowerNode(emit, node, read(node.inputs));
     }
@@ -100,16 +113,8 @@ Ints Resolved(const Ints& axes, int rank) {
 }
 
 Ints Site::ConstantInts(int input) const {
-  const Tensor* tensor = inputs[input].constant;
-  Need(tensor != nullptr, "its input ", input, " decides a shape, and is not a constant");
-  Ints values;
-  const auto read = [&]<class... T>(T...) {
-    ((tensor->dtype() == kDTypeOf<T> ? values.assign(tensor->data<T>(), tensor->data<T>() + tensor->size())
-                                     : void()),
-     ...);
-  };
-  read(int8_t{}, int16_t{}, int32_t{}, int64_t{}, uint8_t{}, uint16_t{}, uint32_t{}, uint64_t{});
-  return values;
+  Need(inputs[input].constant != nullptr, "its input ", input, " decides a shape, and is not a constant");
+  return IntsOf(inputs[input].constant);
 }
 
 void Site::Check(const Value& holds, std::string_view cause) const {
@@ -117,6 +122,9 @@ void Site::Check(const Value& holds, std::string_view cause) const {
 }
 
 Value Site::CheckedIndex(const Value& index, int64_t count) const {
+  const Ints known = index.constant != nullptr ? IntsOf(index.constant) : Ints{-1};
+  if (std::all_of(known.begin(), known.end(), [&](int64_t each) { return each >= 0 && each < count; }))
+    return emit.Convert(index, DType::kInt32);
   const Value wide = ElementSize(index.dtype) < 4 ? emit.Convert(index, DType::kInt32) : index;
   const Value is_natural = emit.Compare("GE", wide, emit.Like(wide, 0));
   Check(emit.Map("and", {is_natural, emit.Compare("LT", wide, emit.Like(wide, count))}),
@@ -137,6 +145,7 @@ const Rules& AllRules() {
     AddElementwiseRules(*rules);
     AddNetworkRules(*rules);
     AddReductionRules(*rules);
+    AddStateRules(*rules);
     return rules;
   }();
   return *kRules;
@@ -192,8 +201,8 @@ Values LowerBody(Emitter& emit, const Graph& body, const Values& args) {
   return LowerNodes(emit, body, args);
 }
 
-Module LowerGraph(const Graph& graph, int replicas, const std::string& precision) {
-  Emitter emit(precision);
+Module LowerGraph(const Graph& graph, int replicas, const std::string& precision, Context& context) {
+  Emitter emit(precision, context);
   const Values values = LowerNodes(emit, graph, {});
   Values outputs;
   std::map<std::string, int> positions;
@@ -209,6 +218,15 @@ Module LowerGraph(const Graph& graph, int replicas, const std::string& precision
   Module module = std::move(emit).Finish(std::move(outputs));
   module.results = std::move(results);
   module.replicas = replicas;
+  for (const Node& node : graph.nodes) {
+    const auto* output = node.As<op::ReplicatedOutput>();
+    if (output == nullptr || output->cores.empty()) continue;
+    Need(module.cores.empty() || module.cores == output->cores,
+         "its computations have different device assignments");
+    module.cores = output->cores;
+  }
+  for (const Module::Variable& variable : module.variables)
+    Need(std::ssize(variable.handles) == replicas, "its replicas share a variable");
   return module;
 }
 

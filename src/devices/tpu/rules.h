@@ -33,7 +33,8 @@ Ints Resolved(const Ints& axes, int rank);  // Sorted and distinct.
 
 struct Rule {
   std::function<Values(const Site&)> lower;
-  DTypeSet types = kDeviceTypes;   // Of the first input once it is widened, or of a product's sums.
+  DTypeSet types =
+      kDeviceTypes;  // Of the first input, unless it is a handle, once it is widened, or of a product's sums.
   std::vector<int> deciding = {};  // The inputs whose values it may need.
   bool runs_when_empty = false;    // Otherwise outputs that are all empty are just made.
 };
@@ -58,11 +59,18 @@ void AddControlRules(Rules& rules);
 void AddElementwiseRules(Rules& rules);
 void AddNetworkRules(Rules& rules);
 void AddReductionRules(Rules& rules);
+void AddStateRules(Rules& rules);
 
 // These three take ops and dtypes that have rules, and throw for shapes and attributes that do not.
 Values LowerNode(Emitter& emit, const Node& node, Values inputs);
 Values LowerBody(Emitter& emit, const Graph& body, const Values& args);
-Module LowerGraph(const Graph& graph, int replicas, const std::string& precision);
+Module LowerGraph(const Graph& graph, int replicas, const std::string& precision, Context& context);
+
+// A stand-in for a constant or a ReplicatedInput that is a variable's handle. It names no variable for any
+// other edge.
+Value LowerHandle(Emitter& emit, const Graph& graph, Edge edge);
+// The handles of the variables that a branch or a loop may write.
+Values WrittenVariables(const Site& site);
 
 // The groups or pairs of replicas that a collective names; null for any other node.
 const Tensor* MembersOf(const Node& node);

@@ -13,11 +13,12 @@ Value Materialized(Emitter& emit, const Value& value, const TensorType& type) {
   return value.name.empty() ? emit.Fill(0, type) : value;
 }
 
-// The values as the node's outputs hold them, and then the failure.
+// The values as the node's outputs hold them, then the variables that it writes, and then the failure.
 Values Yield(const Site& site, const Values& values) {
   Values yielded;
   for (size_t i = 0; i < site.node.outputs.size(); ++i)
     yielded.push_back(Materialized(site.emit, values[i], BufferType(site.node.outputs[i])));
+  for (const Value& handle : WrittenVariables(site)) yielded.push_back(site.emit.Read(handle));
   yielded.push_back(site.emit.failure);
   return yielded;
 }
@@ -25,15 +26,17 @@ Values Yield(const Site& site, const Values& values) {
 std::vector<TensorType> YieldedTypes(const Site& site) {
   std::vector<TensorType> types;
   for (const TensorType& output : site.node.outputs) types.push_back(BufferType(output));
+  for (const Value& handle : WrittenVariables(site)) types.push_back(*site.emit.HandleType(handle).contents);
   types.push_back(site.emit.failure.type());
   return types;
 }
 
 // The reverse of Yield.
 Values Resume(const Site& site, Values yielded) {
-  yielded.resize(site.node.outputs.size() + 1);
-  site.emit.failure = yielded.back();
-  yielded.pop_back();
+  size_t next = site.node.outputs.size();
+  for (const Value& handle : WrittenVariables(site)) site.emit.Write(handle, yielded[next++]);
+  site.emit.failure = yielded[next];
+  yielded.resize(site.node.outputs.size());
   return yielded;
 }
 
@@ -61,7 +64,7 @@ Values While(const Site& site) {
     Values state = Yield(site, values);
     const Value goes_on = run(0, Resume(site, state)).front();
     Need(goes_on.rank() == 0, "its condition is not a scalar");
-    state.back() = emit.failure;
+    state = Yield(site, state);  // The condition may have checked or written something.
     state.push_back(emit.Map("and", {goes_on, emit.Compare("EQ", emit.failure, emit.Like(emit.failure, 0))}));
     return state;
   };

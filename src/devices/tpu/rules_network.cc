@@ -185,7 +185,10 @@ void AddNetworkRules(Rules& rules) {
   rules.Add(OpId::kConv, Conv, DType::kFloat32);
   rules.Add(OpId::kConvInputGrad, ConvInputGrad, DType::kFloat32, {0});
   rules.Add(OpId::kConvFilterGrad, ConvFilterGrad, DType::kFloat32, {1});
-  rules.Add(OpId::kPool, Pool, kIntegers | DType::kFloat32);
+  // A TPU has no windows on 64-bit integers.
+  rules.Add(OpId::kPool, Pool,
+            DType::kInt8 | DType::kInt16 | DType::kInt32 | DType::kUInt8 | DType::kUInt16 | DType::kUInt32 |
+                DType::kFloat32);
   rules.Add(OpId::kAvgPoolGrad, AvgPoolGrad, kIndices, {0});
   rules.Add(OpId::kMaxPoolGrad, MaxPoolGrad, DType::kFloat32);
 }

@@ -1,4 +1,4 @@
-// Reductions, scans, products and sorting.
+// Reductions, scans, products, sorting and Fourier transforms.
 #include <algorithm>
 #include <limits>
 
@@ -85,6 +85,14 @@ Value Cumulative(const Site& site) {
     high[axis] = -1;
     x = emit.Pad(x, emit.Neutral(op, x.dtype), low, high);
   }
+  // A TPU has no windows on 64-bit integers, so each step doubles the stretch that a total covers.
+  if (ElementSize(x.dtype) == sizeof(int64_t)) {
+    for (Ints low(rank), high(rank); (low[axis] = std::max<int64_t>(2 * low[axis], 1)) < x.shape[axis];) {
+      high[axis] = -low[axis];
+      x = emit.Map(op, {x, emit.Pad(x, emit.Neutral(op, x.dtype), low, high)});
+    }
+    return emit.Reverse(x, flipped);
+  }
   Ints sizes(rank, 1), pads(2 * rank);
   sizes[axis] = x.shape[axis];
   pads[2 * axis] = x.shape[axis] - 1;
@@ -144,23 +152,68 @@ Value Segment(const Site& site) {
   return emit.Reshape(ScatterRows(emit, op, initial, ids, emit.Reshape(site[0], {count, width})), shape);
 }
 
+// x itself; or, as a TPU cannot sort 64-bit integers, their high and low halves.
+Values SortKeys(Emitter& emit, const Value& x) {
+  if (ElementSize(x.dtype) < sizeof(int64_t)) return {x};
+  const Value high = emit.Map("shift_right_logical", {x, emit.Like(x, 32)});
+  return {emit.Convert(high, kSigned.contains(x.dtype) ? DType::kInt32 : DType::kUInt32),
+          emit.Convert(x, DType::kUInt32)};
+}
+
 // NaN is the largest value, and of equal ones the earlier comes first.
 Value TopIndices(const Site& site) {
   Emitter& emit = site.emit;
-  const Value& x = site[0];
-  const int axis = x.rank() - 1;
-  const Value positions = emit.Iota({DType::kInt32, x.shape}, axis);
-  const TensorType key{x.dtype, {}}, position{DType::kInt32, {}};
-  const bool smallest = site.As<op::TopIndices>().smallest;
-  const std::string precedes = emit.Region({key, key, position, position}, [&](const Values& args) {
-    const Value& larger = args[smallest ? 1 : 0];
-    const Value& smaller = args[smallest ? 0 : 1];
-    const Value is_number = emit.Compare("EQ", smaller, smaller);
-    return Values{emit.Map("and", {is_number, emit.Map("not", {emit.Compare("LE", larger, smaller)})})};
+  const int axis = site[0].rank() - 1;
+  Values operands = SortKeys(emit, site[0]);
+  operands.push_back(emit.Iota({DType::kInt32, site[0].shape}, axis));
+  std::vector<TensorType> types, pairs;
+  for (const Value& operand : operands) {
+    types.push_back(operand.type());
+    pairs.insert(pairs.end(), 2, {operand.dtype, {}});
+  }
+  const int larger = site.As<op::TopIndices>().smallest ? 1 : 0, smaller = 1 - larger;
+  const std::string precedes = emit.Region(pairs, [&](const Values& args) {
+    const Value is_number = emit.Compare("EQ", args[smaller], args[smaller]);
+    const Value wins =
+        emit.Map("and", {is_number, emit.Map("not", {emit.Compare("LE", args[larger], args[smaller])})});
+    if (operands.size() == 2) return Values{wins};
+    return Values{emit.Select(emit.Compare("EQ", args[0], args[1]),
+                              emit.Compare("GT", args[2 + larger], args[2 + smaller]), wins)};
   });
-  const Values sorted = emit.Multi("sort", {x, positions}, {x.type(), positions.type()},
-                                   Cat("dimension = ", axis, " : i64, is_stable = true"), {precedes});
-  return emit.Convert(emit.Slice(sorted[1], Ints(x.rank()), site.result().shape), DType::kInt64);
+  const Values sorted =
+      emit.Multi("sort", operands, types, Cat("dimension = ", axis, " : i64, is_stable = true"), {precedes});
+  return emit.Convert(emit.Slice(sorted.back(), Ints(axis + 1), site.result().shape), DType::kInt64);
+}
+
+// Libraries differ on what they make of an imaginary part in the first bin and the middle one, which have
+// none.
+Value WithRealEnds(Emitter& emit, const Value& bins, int64_t length) {
+  const Value twice = emit.Map("multiply", {emit.Iota({DType::kInt32, bins.shape}, bins.rank() - 1),
+                                            emit.Fill(2, {DType::kInt32, bins.shape})});
+  const Value is_end = emit.Map("or", {emit.Compare("EQ", twice, emit.Like(twice, 0)),
+                                       emit.Compare("EQ", twice, emit.Like(twice, length))});
+  return emit.Select(
+      is_end, emit.Convert(emit.Op("real", {bins}, {DType::kFloat32, bins.shape}), DType::kComplex64), bins);
+}
+
+Value Fourier(const Site& site) {
+  constexpr const char* kNames[] = {"FFT", "IFFT", "RFFT", "IRFFT"};  // In the order of FourierKind.
+  Emitter& emit = site.emit;
+  const auto& fourier = site.As<op::Fourier>();
+  if (site[0].shape.num_elements() == 0) return emit.Fill(0, site.result());
+  const int last = site[0].rank() - 1, axis = Resolved(fourier.axis, last + 1);
+  const int64_t length = fourier.length < 0 ? site[0].shape[axis] : fourier.length;
+  Ints swapped = Sequence(0, last + 1);
+  std::swap(swapped[axis], swapped[last]);
+  Value x = emit.Transpose(site[0], swapped);
+  Shape taken = x.shape, made = x.shape;
+  taken[last] = fourier.kind == FourierKind::kRealInverse ? length / 2 + 1 : length;
+  made[last] = site.result().shape[axis];
+  x = emit.Slice(x, Ints(last + 1), taken);
+  if (fourier.kind == FourierKind::kRealInverse) x = WithRealEnds(emit, x, length);
+  const std::string attrs = Cat("fft_type = #stablehlo<fft_type ", kNames[static_cast<int>(fourier.kind)],
+                                ">, fft_length = ", Array(Ints{length}));
+  return emit.Transpose(emit.Op("fft", {x}, {site.result().dtype, made}, attrs), swapped);
 }
 
 }  // namespace
@@ -174,6 +227,7 @@ void AddReductionRules(Rules& rules) {
   rules.Add(OpId::kLogSoftmax, Softmax, DType::kFloat32);
   rules.Add(OpId::kMatMul, MatMul, DType::kFloat32 | DType::kInt32 | DType::kComplex64);
   rules.Add(OpId::kSegment, Segment, kWideReals, {2}).runs_when_empty = true;
+  rules.Add(OpId::kFourier, Fourier, DType::kFloat32 | DType::kComplex64);
   rules.Add(OpId::kTopIndices, TopIndices, kWideReals, {1});
 }
 

@@ -1,37 +1,38 @@
 // Running one program: what goes to the chips, what stays there, and what comes back.
 #include <algorithm>
-#include <numeric>
 
+#include "devices/tpu/emitter.h"
 #include "devices/tpu/system.h"
+#include "devices/tpu/transfers.h"
 
 namespace runnel::tpu {
 namespace {
 
-int ElementTypeOf(DType dtype) {
-  // In the order of PJRT_Buffer_Type.
-  constexpr std::array kTypes = {DType::kInvalid, DType::kBool,     DType::kInt8,      DType::kInt16,
-                                 DType::kInt32,   DType::kInt64,    DType::kUInt8,     DType::kUInt16,
-                                 DType::kUInt32,  DType::kUInt64,   DType::kFloat16,   DType::kFloat32,
-                                 DType::kFloat64, DType::kBFloat16, DType::kComplex64, DType::kComplex128};
-  return static_cast<int>(std::find(kTypes.begin(), kTypes.end(), dtype) - kTypes.begin());
+std::string_view BytesOf(const Tensor& tensor) { return {tensor.data<char>(), tensor.bytes().size()}; }
+bool HaveOneType(const Tensor& a, const Tensor& b) {
+  return a.dtype() == b.dtype() && a.shape() == b.shape();
 }
-
 bool IsSame(const Tensor& a, const Tensor& b) {
-  return a.bytes().data() == b.bytes().data() && a.dtype() == b.dtype() && a.shape() == b.shape();
+  return a.bytes().data() == b.bytes().data() && HaveOneType(a, b);
 }
 
 }  // namespace
 
-absl::Status System::Prepare(const Module& module, Resident& resident) {
-  const std::string key = Cat(module.replicas, module.text);
-  std::unique_lock lock(tables_);
+absl::StatusOr<System::Resident*> System::Prepare(const Module& module) {
+  std::unique_lock tables(tables_);
+  Resident& resident = residents_[&module];
+  tables.unlock();
+  const std::lock_guard lock(resident.mutex);
+  if (resident.executable != nullptr) return &resident;
+  ASSIGN_OR_RETURN(const std::string options, CompileOptions(module));
+  const std::string key = options + module.text;
+  tables.lock();
   Handle executable = executables_[key].lock();
-  lock.unlock();
+  tables.unlock();
   if (executable == nullptr) {
     ASSIGN_OR_RETURN(executable, Compile(module));
-    lock.lock();
+    const std::lock_guard again(tables_);
     executables_[key] = executable;
-    lock.unlock();
   }
   ASSIGN_OR_RETURN(const auto listed,
                    library_.Call(pjrt::LoadedExecutableAddressableDevices{executable.get()}));
@@ -39,62 +40,102 @@ absl::Status System::Prepare(const Module& module, Resident& resident) {
     return Internal("a program of ", module.replicas, " replicas was given ", listed.num_addressable_devices,
                     " devices");
   }
-  // A module that came with the model may not be what the model says it is.
-  ASSIGN_OR_RETURN(const auto plain, library_.Call(pjrt::LoadedExecutableGetExecutable{executable.get()}));
-  const Handle owner = library_.Own<pjrt::ExecutableDestroy>(plain.executable);
-  ASSIGN_OR_RETURN(const auto counted, library_.Call(pjrt::ExecutableNumOutputs{owner.get()}));
-  if (counted.num_outputs != module.output_count)
-    return Invalid("the module gives ", counted.num_outputs, " results, not ", module.output_count);
   resident.devices.assign(listed.addressable_devices, listed.addressable_devices + module.replicas);
   resident.kept.resize(module.replicas * module.parameters.size());
   resident.executable = std::move(executable);
-  return absl::OkStatus();
+  return &resident;
 }
 
-absl::StatusOr<Handle> System::Upload(const Tensor& tensor, void* device) const {
-  ASSIGN_OR_RETURN(const auto made,
-                   library_.Call(pjrt::ClientBufferFromHostBuffer{.client = client_,
-                                                                  .data = tensor.bytes().data(),
-                                                                  .type = ElementTypeOf(tensor.dtype()),
-                                                                  .dims = tensor.shape().begin(),
-                                                                  .num_dims = tensor.shape().dims().size(),
-                                                                  .device = device}));
-  Handle buffer = library_.Own<pjrt::BufferDestroy>(made.buffer);
-  RETURN_IF_ERROR(library_.Await(made.done_with_host_buffer));
-  return buffer;
+absl::Status System::Load(const Module& module) {
+  const auto use = BeginUse();
+  return CheckFits(module).ok() ? Prepare(module).status() : absl::OkStatus();
 }
 
+// Each plan parses or folds its own copy of some constants, so they are matched by their bytes.
 absl::StatusOr<std::shared_ptr<const System::Uploaded>> System::UploadShared(const Tensor& tensor,
                                                                              void* device) {
+  const std::pair key(device, std::hash<std::string_view>()(BytesOf(tensor)));
   const std::lock_guard lock(tables_);
-  const std::pair<void*, const void*> key(device, tensor.bytes().data());
-  for (auto [entry, end] = uploads_.equal_range(key); entry != end;) {
-    std::shared_ptr<const Uploaded> uploaded = entry->second.lock();
-    if (uploaded != nullptr && IsSame(uploaded->tensor, tensor)) return uploaded;
-    entry = uploaded == nullptr ? uploads_.erase(entry) : std::next(entry);
+  for (auto [entry, end] = uploads_.equal_range(key); entry != end; ++entry) {
+    const std::shared_ptr<const Uploaded> uploaded = entry->second.lock();
+    if (uploaded != nullptr && HaveOneType(uploaded->tensor, tensor) &&
+        BytesOf(uploaded->tensor) == BytesOf(tensor))
+      return uploaded;
   }
-  ASSIGN_OR_RETURN(Handle buffer, Upload(tensor, device));
+  // A variable on the host leaves one behind with each change.
+  if (uploads_.size() >= next_sweep_) {
+    std::erase_if(uploads_, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep_ = 2 * uploads_.size() + 1;
+  }
+  ASSIGN_OR_RETURN(Handle buffer, Upload(library_, client_, device, tensor));
   auto uploaded = std::make_shared<const Uploaded>(Uploaded{tensor, std::move(buffer)});
   uploads_.emplace(key, uploaded);
   return uploaded;
 }
 
-absl::StatusOr<std::vector<Handle>> System::Arguments(const Module& module, Resident& resident,
-                                                      std::span<const Tensor> args,
-                                                      const std::vector<bool>& steady) {
+void System::Stage(std::span<const Tensor> feeds) {
+  const auto use = BeginUse();
+  if (!running_ || !has_chips()) return;
+  std::vector<Uploaded> started;
+  for (const Tensor& feed : feeds) {
+    if (!kDeviceTypes.contains(feed.dtype())) continue;
+    // The run will meet any error again.
+    const absl::StatusOr<Handle> buffer =
+        Upload(library_, client_, first_device_, feed, Timing::kInBackground);
+    if (buffer.ok()) started.push_back({feed, *buffer});
+  }
+  const std::lock_guard lock(tables_);
+  std::swap(staged_[0], staged_[1]);
+  std::swap(staged_[1], started);
+}
+
+absl::StatusOr<Handle> System::UploadFeed(const Tensor& tensor, void* device) {
+  if (const std::lock_guard lock(tables_); device == first_device_) {
+    for (std::vector<Uploaded>& feeds : staged_) {
+      for (Uploaded& feed : feeds) {
+        if (feed.buffer != nullptr && IsSame(feed.tensor, tensor)) return std::exchange(feed, {}).buffer;
+      }
+    }
+  }
+  return Upload(library_, client_, device, tensor);
+}
+
+// Its buffer is its own, and never a weight's, since a step may give it away.
+absl::StatusOr<Handle> System::UploadVariable(VariableCopies& copies, const TensorType& type, void* device) {
+  if (Handle buffer = variables_.Find(copies.on_device.get(), device, type)) return buffer;
+  if (!copies.on_host.has_value() && copies.on_device != nullptr) {
+    ASSIGN_OR_RETURN(copies.on_host, copies.on_device->Download());
+  }
+  if (!copies.on_host.has_value() || copies.on_host.dtype() != type.dtype ||
+      copies.on_host.shape() != type.shape)
+    return nullptr;
+  ASSIGN_OR_RETURN(Handle buffer, Upload(library_, client_, device, copies.on_host));
+  copies.on_device = variables_.Add(shared_from_this(), device, buffer, type, copies.on_host);
+  return buffer;
+}
+
+absl::StatusOr<std::optional<std::vector<Handle>>> System::Arguments(const Module& module, Resident& resident,
+                                                                     const Step& step) {
   std::vector<Handle> arguments;
   for (int replica = 0; replica < module.replicas; ++replica) {
     void* device = resident.devices[replica];
     for (const std::vector<Module::Source>& sources : module.parameters) {
       const Module::Source& source = sources[sources.size() == 1 ? 0 : replica];
-      const Tensor& tensor = source.argument < 0 ? source.weight : args[source.argument];
-      if (source.argument >= 0 && !steady[source.argument]) {
-        ASSIGN_OR_RETURN(arguments.emplace_back(), Upload(tensor, device));
+      if (source.variable >= 0) {
+        VariableCopies& copies = step.variables[source.variable * module.replicas + replica];
+        ASSIGN_OR_RETURN(arguments.emplace_back(),
+                         UploadVariable(copies, module.variables[source.variable].type, device));
+        if (arguments.back() == nullptr) return std::nullopt;
+        continue;
+      }
+      const Tensor& tensor = source.argument < 0 ? source.weight : step.args[source.argument];
+      if (source.argument >= 0 && !step.steady[source.argument]) {
+        ASSIGN_OR_RETURN(arguments.emplace_back(), UploadFeed(tensor, device));
         continue;
       }
       const std::lock_guard lock(resident.mutex);
       std::shared_ptr<const Uploaded>& kept = resident.kept[arguments.size()];
-      if (kept == nullptr || !IsSame(kept->tensor, tensor)) {
+      if (kept == nullptr || (source.argument >= 0 && !IsSame(kept->tensor, tensor))) {
         ASSIGN_OR_RETURN(kept, UploadShared(tensor, device));
       }
       arguments.push_back(kept->buffer);
@@ -134,49 +175,46 @@ absl::StatusOr<std::vector<Handle>> System::Execute(const Module& module, void* 
   return buffers;
 }
 
-absl::StatusOr<Tensor> System::Download(void* buffer, const TensorType& type, Context& context) const {
-  ASSIGN_OR_RETURN(const auto element, library_.Call(pjrt::BufferElementType{buffer}));
-  ASSIGN_OR_RETURN(const auto sizes, library_.Call(pjrt::BufferDimensions{buffer}));
-  const Shape shape(std::span(sizes.dims, sizes.num_dims));
-  if (element.type != ElementTypeOf(type.dtype) || shape != type.shape)
-    return Invalid("the module's result of shape ", shape, " is not the declared ", type.dtype, type.shape);
-  ASSIGN_OR_RETURN(Tensor tensor, context.Allocate(type.dtype, type.shape));
-  if (tensor.size() == 0) return tensor;
-  // Without a layout, the elements come in whatever order the device keeps them.
-  std::vector<int64_t> minor_to_major(tensor.rank());
-  std::iota(minor_to_major.rbegin(), minor_to_major.rend(), 0);
-  pjrt::Padded<pjrt::BufferMemoryLayout> layout(
-      {offsetof(pjrt::BufferMemoryLayout, type), nullptr, minor_to_major.data(), minor_to_major.size()});
-  const std::span<std::byte> bytes = tensor.mutable_bytes();
-  ASSIGN_OR_RETURN(const auto copy,
-                   library_.Call(pjrt::BufferToHostBuffer{buffer, &layout, bytes.data(), bytes.size()}));
-  RETURN_IF_ERROR(library_.Await(copy.event));
-  return tensor;
-}
-
-absl::StatusOr<int> System::Run(const Module& module, std::span<const Tensor> args,
-                                const std::vector<bool>& steady, std::span<Tensor> outputs,
-                                Context& context) {
+absl::StatusOr<int> System::Run(const Module& module, const Step& step, Context& context) {
   const auto use = BeginUse();
   RETURN_IF_ERROR(CheckFits(module));
-  std::unique_lock tables(tables_);
-  Resident& resident = residents_[&module];
-  tables.unlock();
-  if (const std::lock_guard lock(resident.mutex); resident.executable == nullptr)
-    RETURN_IF_ERROR(Prepare(module, resident));
-
-  ASSIGN_OR_RETURN(const std::vector<Handle> arguments, Arguments(module, resident, args, steady));
-  ASSIGN_OR_RETURN(const std::vector<Handle> buffers, Execute(module, resident.executable.get(), arguments));
-  const auto download = [&](int replica, int output, const TensorType& type) {
-    return Download(buffers[replica * module.output_count + output].get(), type, context);
+  ASSIGN_OR_RETURN(Resident* const resident, Prepare(module));
+  ASSIGN_OR_RETURN(const auto arguments, Arguments(module, *resident, step));
+  if (!arguments) return kUnfitVariable;
+  const absl::StatusOr<std::vector<Handle>> buffers = Execute(module, resident->executable.get(), *arguments);
+  if (!buffers.ok()) {
+    // A buffer may have been given away, so any copy on the host is the better one.
+    for (VariableCopies& copies : step.variables) {
+      if (copies.on_host.has_value()) copies.on_device = nullptr;
+    }
+    return buffers.status();
+  }
+  const auto buffer_of = [&](int replica, int output) {
+    return (*buffers)[replica * module.output_count + output];
   };
+  const auto download = [&](int replica, int output, const TensorType& type) {
+    return Download(library_, buffer_of(replica, output).get(), context.Allocate(type.dtype, type.shape));
+  };
+  const auto keep_variables = [&](bool those_read) {
+    for (int i = 0; i < std::ssize(step.variables); ++i) {
+      const int replica = i % module.replicas;
+      const Module::Variable& variable = module.variables[i / module.replicas];
+      if (variable.output < 0 || (variable.parameter >= 0) != those_read) continue;
+      step.variables[i] = {{},
+                           variables_.Add(shared_from_this(), resident->devices[replica],
+                                          buffer_of(replica, variable.output), variable.type),
+                           true};
+    }
+  };
+  keep_variables(/*those_read=*/true);
   for (int replica = 0; replica < module.replicas && !module.checks.empty(); ++replica) {
     ASSIGN_OR_RETURN(const Tensor failed, download(replica, module.output_count - 1, {DType::kInt32, {}}));
     if (const int check = *failed.data<int32_t>(); check != 0) return check;
   }
-  for (size_t i = 0; i < outputs.size(); ++i) {
+  keep_variables(/*those_read=*/false);
+  for (size_t i = 0; i < step.outputs.size(); ++i) {
     const Module::Result& result = module.results[i];
-    ASSIGN_OR_RETURN(outputs[i], download(result.replica, result.output, result.type));
+    ASSIGN_OR_RETURN(step.outputs[i], download(result.replica, result.output, result.type));
   }
   return 0;
 }

@@ -8,16 +8,14 @@
 #include "frontends/stablehlo/arithmetic.h"
 #include "frontends/stablehlo/array_ops.h"
 #include "ops/array/rules.h"
+#include "ops/random/philox_graph.h"
 
 namespace runnel::stablehlo {
 namespace {
 
 constexpr int64_t kThreefry = 1, kPhilox = 2;
 
-Value LowWord(Value x) { return Cast(x, DType::kUInt32); }
-Value HighWord(Value x) { return LowWord(ShiftRightLogical(x, ScalarLike(x, 32))); }
 Value Widened(Value word) { return Cast(word, DType::kUInt64); }
-Value JoinWords(Value low, Value high) { return Or(Widened(low), Widened(high) * 0x1p32); }
 Value Counters(Value first, const Size& count) { return first + Widened(Iota(count.In(first.builder()))); }
 
 // Threefry-2x32 with 20 rounds (Salmon and others, 2011).
@@ -35,20 +33,6 @@ std::array<Value, 2> Threefry(Value key, Value counters) {
     b = b + keys[(group + 2) % 3] + (group + 1);
   }
   return {a, b};
-}
-
-// Philox-4x32 with 10 rounds, from the same paper.
-Values Philox(Value key, Value low, Value high) {
-  Values x = {LowWord(low), HighWord(low), LowWord(high), HighWord(high)};
-  Value first_key = LowWord(key), second_key = HighWord(key);
-  for (int round = 0; round < 10; ++round) {
-    const Value first = Widened(x[0]) * 0xD2511F53, second = Widened(x[2]) * 0xCD9E8D57;
-    x = {Xor(Xor(HighWord(second), x[1]), first_key), LowWord(second),
-         Xor(Xor(HighWord(first), x[3]), second_key), LowWord(first)};
-    first_key = first_key + 0x9E3779B9;
-    second_key = second_key + 0xBB67AE85;
-  }
-  return x;
 }
 
 // These give the next state, and words of 32 or 64 bits.
@@ -75,7 +59,7 @@ Values PhiloxBits(const Values& state, bool is_wide, const Sizes& sizes) {
     return state[state.size() > 2 ? 2 : 0] + Widened(Less(low, state[1]));
   };
   const Value counters = Counters(state[1], blocks);
-  Values words = Philox(state[0], counters, carried(counters));
+  Values words = PhiloxBlocks(state[0], counters, carried(counters));
   if (is_wide) words = {JoinWords(words[0], words[1]), JoinWords(words[2], words[3])};
   Values next = {state[0], state[1] + Widened(blocks.In(counters.builder()))};
   if (state.size() > 2) next.push_back(carried(next[1]));

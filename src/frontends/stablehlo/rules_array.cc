@@ -125,10 +125,10 @@ Array LowerFourier(const Site& site) {
               lengths.back() >= 0,
           "there is no such transform");
   Value x = site.operand(0).Dense();
-  if (kind == kFromReal) x = Fourier("real", x, -1, lengths.back());
+  if (kind == kFromReal) x = Fourier(FourierKind::kReal, x, -1, lengths.back());
   for (int64_t axis = -count; axis < (kind >= kFromReal ? -1 : 0); ++axis)
-    x = Fourier(kind == kInverse || kind == kToReal ? "inverse" : "forward", x, axis);
-  return Array(kind == kToReal ? Fourier("real_inverse", x, -1, lengths.back()) : x);
+    x = Fourier(kind == kInverse || kind == kToReal ? FourierKind::kInverse : FourierKind::kForward, x, axis);
+  return Array(kind == kToReal ? Fourier(FourierKind::kRealInverse, x, -1, lengths.back()) : x);
 }
 
 }  // namespace

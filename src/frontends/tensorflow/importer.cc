@@ -264,7 +264,9 @@ void Importer::WatchOutputs(int id) {
 Values Importer::BuildNode(const Step& step, const Demand& demand, const Values& inputs) {
   const proto::NodeDef& node = *step.node->def;
   try {
-    Attrs attrs = OrThrow(AttrsFromProto(node, source_.shared_from_this(), bound_, builder_.context()));
+    const Attrs bound = replication_.Bind(*step.node, bound_);
+    Attrs attrs = replication_.WithCores(
+        *step.node, OrThrow(AttrsFromProto(node, source_.shared_from_this(), bound, builder_.context())));
     if (const auto* outputs = attrs.Get<std::vector<DType>>("Tout");
         outputs != nullptr && !demand.read.empty())
       attrs = attrs.With(kUnreadOutputs, AllBut(demand.read, outputs->size()));

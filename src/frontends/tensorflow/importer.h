@@ -5,6 +5,7 @@
 
 #include "core/hash_map.h"
 #include "frontends/tensorflow/outline.h"
+#include "frontends/tensorflow/replication.h"
 #include "graph/builder.h"
 
 namespace runnel {
@@ -69,6 +70,7 @@ class Importer {
   const Outline outline_;
   const std::string prefix_;
   const Attrs bound_;
+  Replication replication_{body_};
   std::vector<Values> outputs_;  // Of each step, as last built.
   std::vector<Demand> demands_;
   int evaluations_ = 0;

@@ -39,6 +39,7 @@ class AttrConverter {
       }
     }
     if (bound_.Find(kCompiledByXla) != nullptr) attrs.emplace_back(kCompiledByXla, true);
+    if (const Attr* replicas = bound_.Find(kReplicas)) attrs.emplace_back(kReplicas, *replicas);
     return Attrs(std::move(attrs));
   }
 

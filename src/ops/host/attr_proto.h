@@ -26,6 +26,8 @@ absl::Status AttrToProto(const Attr& attr, proto::AttrValue& out);
 inline constexpr const char* kStoredDTypes = "_stored_dtypes";
 // A function with jit_compile=True has this flag, which passes from `bound` to every node and function in it.
 inline constexpr const char* kCompiledByXla = "_XlaMustCompile";
+// The number of replicas that run a node, if there are several. It passes on in the same way.
+inline constexpr const char* kReplicas = "_replicas";
 // The number of the float8 dtype that a Cast gives.
 inline constexpr const char* kFloat8Result = "_float8_result";
 

@@ -178,6 +178,37 @@ class Resizer {
   const int64_t output_size_ = to_.dim(2) * channels_;
 };
 
+// Applies one axis's map as core ops. An output with fewer taps than the others is padded, and masked.
+Value Resampled(Value images, int axis, const Resampling& map, bool copies, bool interpolates) {
+  constexpr int64_t kMostTaps = 1 << 24;
+  const int64_t outputs = map.outputs();
+  int64_t width = 1;
+  for (int64_t i = 0; i < outputs; ++i) width = std::max(width, std::ssize(map[i]));
+  Require(outputs * width <= kMostTaps, "the resize reads too many pixels");
+  std::vector<int32_t> sources(width * outputs), used(sources.size());
+  std::vector<float> weights(sources.size());
+  for (int64_t i = 0; i < outputs; ++i) {
+    for (int64_t tap = 0, at = i; tap < std::ssize(map[i]); ++tap, at += outputs)
+      sources[at] = map[i][tap].source, weights[at] = map[i][tap].weight, used[at] = 1;
+  }
+  Builder& builder = images.builder();
+  const auto taken = [&](const Shape& shape, int64_t tap) {
+    return Gather(images, builder.Const(Tensor::Vector(sources).View(shape, tap * outputs)), axis);
+  };
+  const auto along_axis = [&](const Tensor& all, Shape shape, int64_t tap) {
+    for (int later = axis + 1; later < images.rank(); ++later) shape.push_back(1);
+    return builder.Const(all.View(shape, tap * outputs));
+  };
+  if (copies) return taken({outputs}, 0);
+  if (interpolates) {
+    const Value first = taken({outputs}, 0);
+    return first + (taken({outputs}, 1) - first) * along_axis(Tensor::Vector(weights), {outputs}, 1);
+  }
+  const Value terms = taken({width, outputs}, 0) * along_axis(Tensor::Vector(weights), {width, outputs}, 0);
+  const Value is_used = Cast(along_axis(Tensor::Vector(used), {width, outputs}, 0), DType::kBool);
+  return Reduce(ReduceKind::kSum, Select(is_used, terms, ScalarLike(terms, 0)), {axis});
+}
+
 struct Resize {
   ResizeMethod method;
   bool is_grad;
@@ -205,9 +236,9 @@ struct Resize {
     return ImagesOfSize(images[0], size, images[3]);
   }
 
-  absl::StatusOr<Resampling> MapAxis(Context& context, int axis, const Tensor& from, Inputs placement,
-                                     const Tensor& to) const {
-    ResizeMethod::Axis forward{from.dim(axis + 1), to.dim(axis + 1)};
+  absl::StatusOr<Resampling> MapAxis(Context& context, int axis, const Shape& from, Inputs placement,
+                                     const Shape& to) const {
+    ResizeMethod::Axis forward{from[axis + 1], to[axis + 1]};
     if (is_grad) std::swap(forward.inputs, forward.outputs);
     if (method.is_placed()) {
       forward.scale = placement[0].data<float>()[axis];
@@ -224,11 +255,29 @@ struct Resize {
       CopyElements(from, 0, to, 0, to.size());  // Interpolating would turn infinities into NaN.
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(Resampling rows, MapAxis(context, 0, from, placement, to));
-    ASSIGN_OR_RETURN(Resampling columns, MapAxis(context, 1, from, placement, to));
+    ASSIGN_OR_RETURN(Resampling rows, MapAxis(context, 0, from.shape(), placement, to.shape()));
+    ASSIGN_OR_RETURN(Resampling columns, MapAxis(context, 1, from.shape(), placement, to.shape()));
     const Resizer resizer(context, from, std::move(rows), std::move(columns), to);
     if (copies()) return resizer.Run(&Resizer::Nearest);
     return resizer.Run(method.is_bilinear() && !is_grad ? &Resizer::Bilinear : &Resizer::Weighted);
+  }
+
+  std::optional<Values> Decompose(const Values& inputs) const {
+    std::vector<Tensor> given;  // The size, and any placement.
+    for (const Value input : std::span(inputs).subspan(1)) {
+      if (input.constant() == nullptr) return std::nullopt;
+      given.push_back(*input.constant());
+    }
+    const Shape from = inputs[0].shape();
+    const Shape to = OrThrow(Infer(from, given[0], std::vector<Operand>(given.begin() + 1, given.end())));
+    Value images = copies() ? inputs[0] : Cast(inputs[0], DType::kFloat32);
+    if (method.is_bilinear() && from == to) return Values{images};
+    for (const int axis : {1, 0}) {
+      const Resampling map =
+          OrThrow(MapAxis(images.builder().context(), axis, from, Inputs(given).subspan(1), to));
+      images = Resampled(images, axis + 1, map, copies(), method.is_bilinear() && !is_grad);
+    }
+    return Values{images};
   }
 
   // Reads bytes where they lie, rather than a float copy of them.

@@ -4,15 +4,9 @@
 #include <memory>
 
 #include "ops/math/lines.h"
+#include "runnel/extend/ops.h"
 
 namespace runnel {
-
-enum class FourierKind : uint8_t {
-  kForward,
-  kInverse,      // Divides by the length.
-  kReal,         // From `length` real numbers to the first length / 2 + 1 bins.
-  kRealInverse,  // And back.
-};
 
 // The tables for one kind, length and precision. Many threads may use it at once.
 class FourierPlan {

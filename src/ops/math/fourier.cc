@@ -49,15 +49,13 @@ struct FourierOp {
   std::shared_ptr<PlanCache> plans;
 
   static FourierOp Parse(NodeSpec& node) {
-    const auto kind =
-        static_cast<FourierKind>(node.Choice("kind", {"forward", "inverse", "real", "real_inverse"}));
+    const auto [kind, axis, length] = node.As<op::Fourier>();
     const DType precision = RealPartOf(node.Expect(0, kind == FourierKind::kReal ? kFloating : kComplex));
     const DType complex = precision == DType::kFloat32 ? DType::kComplex64 : DType::kComplex128;
     node.Output(kind == FourierKind::kRealInverse ? precision : complex);
-    const int64_t length = node.Int("length");
     Require(length >= 0 || kind == FourierKind::kForward || kind == FourierKind::kInverse,
             "a real transform needs a length");
-    return {kind, node.Int("axis"), length, std::make_shared<PlanCache>()};
+    return {kind, axis, length, std::make_shared<PlanCache>()};
   }
 
   int64_t Bins() const { return length == 0 ? 0 : length / 2 + 1; }
@@ -91,12 +89,13 @@ struct FourierOp {
   // The transform is linear, so this is its adjoint.
   Value Adjoint(Value dy, Value size) const {
     const Value scale = Cast(size, dy.dtype());
-    if (kind == FourierKind::kForward) return Fourier("inverse", dy, axis) * scale;
-    if (kind == FourierKind::kInverse) return Fourier("forward", dy, axis) / scale;
-    if (kind == FourierKind::kReal) return Real(Fourier("inverse", PadAxis(dy, axis, size), axis) * scale);
+    if (kind == FourierKind::kForward) return Fourier(FourierKind::kInverse, dy, axis) * scale;
+    if (kind == FourierKind::kInverse) return Fourier(FourierKind::kForward, dy, axis) / scale;
+    if (kind == FourierKind::kReal)
+      return Real(Fourier(FourierKind::kInverse, PadAxis(dy, axis, size), axis) * scale);
     // Each bin but the first, and the middle one of an even length, also stands for its mirror image.
     const Value twice_bin = 2 * Iota(IntScalar(dy.builder(), Bins()));
-    const Value spectrum = Fourier("real", dy / scale, axis, length);
+    const Value spectrum = Fourier(FourierKind::kReal, dy / scale, axis, length);
     const Value weights = 2 - Cast(Or(IsZero(twice_bin), Equal(twice_bin, size)), spectrum.dtype());
     return spectrum * AppendAxes(weights, dy.rank() - 1 - OrThrow(ResolveAxis(axis, dy.rank())));
   }
@@ -111,10 +110,10 @@ struct FourierOp {
 
 }  // namespace
 
-Value Fourier(std::string_view kind, Value x, int64_t axis, int64_t length) {
-  return ApplyHost("Fourier", {x}, {{"kind", kind}, {"axis", axis}, {"length", length}});
+Value Fourier(FourierKind kind, Value x, int64_t axis, int64_t length) {
+  return Apply(op::Fourier{kind, axis, length}, {x});
 }
 
-void RegisterFourierOps(OpRegistry& ops) { ops.Private<FourierOp>("Fourier"); }
+void RegisterFourierOps(OpRegistry& ops) { ops.Core<FourierOp>(OpId::kFourier); }
 
 }  // namespace runnel

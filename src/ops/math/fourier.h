@@ -7,7 +7,6 @@ namespace runnel {
 
 inline constexpr int64_t kWholeAxis = -1;
 
-// Transforms the first `length` elements along an axis; for "real_inverse", the bins of as many.
-Value Fourier(std::string_view kind, Value x, int64_t axis, int64_t length = kWholeAxis);
+Value Fourier(FourierKind kind, Value x, int64_t axis, int64_t length = kWholeAxis);
 
 }  // namespace runnel

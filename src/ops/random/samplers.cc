@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/array/rules.h"
+#include "ops/random/philox_graph.h"
 #include "ops/random/register.h"
 #include "ops/random/streams.h"
 
@@ -34,12 +36,23 @@ auto WordsOf(const Philox::Block& block) {
   return std::bit_cast<std::array<Word, kBlockBytes / sizeof(Word)>>(block);
 }
 
+// How many samples the inputs ask for, if that is known.
+std::optional<int64_t> SampleCount(const Values& inputs) {
+  if (inputs[0].shape() != Shape{3} || inputs[1].constant() == nullptr) return std::nullopt;
+  return OrThrow(Operand(*inputs[1].constant()).AsShape()).num_elements();
+}
+
+Value FirstAsShape(Value samples, int64_t count, Value shape) {
+  return Reshape(SubVector(samples, 0, count), shape);
+}
+
 // Inputs: a stream and a shape. Attribute "distribution" is "uniform", "normal" or "truncated". The attribute
 // "dtype" is what the samples are meant for: those for a 16-bit float come as float32.
 struct RandomReals {
   enum class Distribution : uint8_t { kUniform, kNormal, kTruncated };
   Distribution distribution;
   int mantissa_bits;
+  bool is_double;
 
   static RandomReals Parse(NodeSpec& node) {
     ExpectStream(node);
@@ -50,7 +63,8 @@ struct RandomReals {
     return {static_cast<Distribution>(node.Choice("distribution", {"uniform", "normal", "truncated"})),
             dtype == DType::kFloat16    ? 10
             : dtype == DType::kBFloat16 ? 7
-                                        : 23};
+                                        : 23,
+            dtype == DType::kFloat64};
   }
   static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Operand& shape) {
     return shape.AsShape();
@@ -98,11 +112,28 @@ struct RandomReals {
     });
     return absl::OkStatus();
   }
+
+  std::optional<Values> Decompose(const Values& inputs) const {
+    const std::optional<int64_t> count = SampleCount(inputs);
+    if (!count || is_double || distribution == Distribution::kTruncated) return std::nullopt;
+    const bool is_uniform = distribution == Distribution::kUniform;
+    const Value words = StreamWords(inputs[0], *count) * (1 << (is_uniform ? 23 - mantissa_bits : 0));
+    const Value bits = Or(And(words, ScalarLike(words, 0x7FFFFF)), ScalarLike(words, 0x3F800000));
+    Value samples = Apply(op::Bitcast{DType::kFloat32}, {bits}) - 1;
+    if (!is_uniform) {
+      const Values pair = Split(Reshape(samples, {-1, 2}), 1, 2);
+      const Value radius = Sqrt(-2 * Log(Maximum(pair[0], 1e-7))), angle = 2 * std::numbers::pi * pair[1];
+      samples = Flatten(Concat({Sin(angle) * radius, Cos(angle) * radius}, 1));
+    }
+    return Values{FirstAsShape(samples, *count, inputs[1])};
+  }
   static void Grad(Backward& /*backward*/) {}
 };
 
 // Inputs: a stream, a shape and, unless every value of the attribute "dtype" is wanted, a half-open range.
 struct RandomIntegers {
+  DType dtype;
+
   static RandomIntegers Parse(NodeSpec& node) {
     ExpectStream(node);
     node.Expect(1, kIndices);
@@ -112,7 +143,7 @@ struct RandomIntegers {
     Require(node.input_count() == 2 || node.input_count() == 4, "a range needs both its ends");
     for (int i = 2; i < node.input_count(); ++i) node.Expect(i, dtype);
     node.Output(dtype);
-    return {};
+    return {dtype};
   }
   static absl::StatusOr<Shape> Infer(const Shape& /*stream*/, const Operand& shape, Operands /*range*/) {
     return shape.AsShape();
@@ -147,6 +178,23 @@ struct RandomIntegers {
       FillRange<uint64_t>(context, start, low, width, out);
     }
     return absl::OkStatus();
+  }
+
+  std::optional<Values> Decompose(const Values& inputs) const {
+    const std::optional<int64_t> count = SampleCount(inputs);
+    const bool has_range = inputs.size() > 2, is_wide = ElementSize(dtype) == sizeof(uint64_t);
+    if (!count || (has_range && (inputs[2].rank() != 0 || inputs[3].rank() != 0))) return std::nullopt;
+    Value words = StreamWords(inputs[0], is_wide ? 2 * *count : *count);
+    if (is_wide) {
+      const Values pair = Split(Reshape(words, {-1, 2}), 1, 2);
+      words = Flatten(JoinWords(pair[0], pair[1]));
+    }
+    if (has_range) {
+      Check(Less(inputs[2], inputs[3]), "minval must be less than maxval");
+      const Value low = Cast(inputs[2], words.dtype());
+      words = low + Rem(words, Cast(inputs[3], words.dtype()) - low);
+    }
+    return Values{FirstAsShape(Cast(words, dtype), *count, inputs[1])};
   }
 };
 

@@ -1,7 +1,9 @@
 #include "ops/random/streams.h"
 
 #include "core/environment.h"
+#include "ops/array/rules.h"
 #include "ops/random/counter.h"
+#include "ops/random/philox_graph.h"
 #include "ops/random/register.h"
 #include "ops/state/resources.h"
 
@@ -15,6 +17,10 @@ absl::Status CheckAlgorithm(const Tensor& algorithm) {
   if (id == kPhilox || id == kAnyAlgorithm) return absl::OkStatus();
   return Invalid("the random algorithm must be Philox, which is ", kPhilox, ", not ", id,
                  "; Threefry must be a constant, and serves only uniform and normal samples");
+}
+
+bool IsKnownPhilox(Value algorithm) {
+  return algorithm.constant() != nullptr && CheckAlgorithm(*algorithm.constant()).ok();
 }
 
 // The tensor has 64-bit elements.
@@ -58,6 +64,8 @@ struct NodeStream : StreamSource {
 
 // Scrambles the two seeds, so that similar ones give unrelated streams.
 struct SeedStream : StreamSource {
+  static constexpr uint64_t kKey = 0x02461E293EC8F720;
+
   static SeedStream Parse(NodeSpec& node) {
     node.Expect(0, kIndices);
     node.Output(DType::kUInt64);
@@ -65,9 +73,16 @@ struct SeedStream : StreamSource {
   }
   static absl::Status Run(Context& /*context*/, const Tensor& seed, Tensor& stream) {
     if (seed.shape() != Shape{2}) return Invalid("seed must have shape [2], but has ", seed.shape());
-    const Philox::Block mixed = Philox(Join(0x3EC8F720, 0x02461E29), IntAt(seed, 0), IntAt(seed, 1))();
+    const Philox::Block mixed = Philox(kKey, IntAt(seed, 0), IntAt(seed, 1))();
     WriteStream(Philox(Join(mixed[0], mixed[1]), Join(mixed[2], mixed[3])), stream.mutable_data<uint64_t>());
     return absl::OkStatus();
+  }
+  static std::optional<Values> Decompose(const Values& inputs) {
+    if (inputs[0].shape() != Shape{2}) return std::nullopt;
+    const Values seeds = Split(Cast(Int64(inputs[0]), DType::kUInt64), 0, 2);
+    const Values mixed = PhiloxBlocks(inputs[0].builder().Const(Tensor::Scalar(kKey)), seeds[0], seeds[1]);
+    return Values{
+        Concat({ZerosLike(seeds[0]), JoinWords(mixed[2], mixed[3]), JoinWords(mixed[0], mixed[1])}, 0)};
   }
 };
 
@@ -86,6 +101,11 @@ struct KeyStream : StreamSource {
     }
     WriteStream(Philox(IntAt(key, 0), IntAt(counter, 0), IntAt(counter, 1)), stream.mutable_data<uint64_t>());
     return absl::OkStatus();
+  }
+  static std::optional<Values> Decompose(const Values& inputs) {
+    if (inputs[0].shape() != Shape{1} || inputs[1].shape() != Shape{2} || !IsKnownPhilox(inputs[2]))
+      return std::nullopt;
+    return Values{Concat({inputs[1], inputs[0]}, 0)};
   }
 };
 
@@ -111,6 +131,17 @@ struct GeneratorStream : StreamSource {
       WriteStream(philox, state.mutable_data<int64_t>());
       return absl::OkStatus();
     });
+  }
+  static std::optional<Values> Decompose(const Values& inputs) {
+    const Value state = ReadIfHolds(inputs[0], DType::kInt64);
+    if (!state || state.shape() != Shape{kStreamSize} || !IsKnownPhilox(inputs[1]) || inputs[2].rank() != 0)
+      return std::nullopt;
+    const Value stream = Cast(state, DType::kUInt64);
+    const Values parts = Split(stream, 0, kStreamSize);
+    const Value low = parts[0] + Cast(inputs[2], DType::kUInt64);
+    AssignVariable(inputs[0],
+                   Int64(Concat({low, parts[1] + Cast(Less(low, parts[0]), DType::kUInt64), parts[2]}, 0)));
+    return Values{stream};
   }
 };
 

@@ -97,14 +97,18 @@ absl::Status Store(const double* block, int64_t start, int64_t count, Tensor& te
 }
 
 // From the slots' values, the gradient and the settings to the slots' new values.
+Values BuildStep(const Optimizer& optimizer, bool flag, Values operands) {
+  const DType dtype = operands.front().dtype();
+  for (Value& operand : operands) operand = Cast(operand, kHalves.contains(dtype) ? DType::kFloat32 : dtype);
+  optimizer.build(operands, flag);
+  operands.resize(optimizer.slots);
+  for (Value& slot : operands) slot = Cast(slot, dtype);
+  return operands;
+}
+
 std::shared_ptr<const Kernel> DenseStep(const Optimizer& optimizer, bool flag, DType dtype) {
-  const auto recipe = [&optimizer, flag, dtype](Builder& /*builder*/, Values operands) {
-    for (Value& operand : operands)
-      operand = Cast(operand, kHalves.contains(dtype) ? DType::kFloat32 : dtype);
-    optimizer.build(operands, flag);
-    operands.resize(optimizer.slots);
-    for (Value& slot : operands) slot = Cast(slot, dtype);
-    return operands;
+  const auto recipe = [&optimizer, flag](Builder& /*builder*/, const Values& operands) {
+    return BuildStep(optimizer, flag, operands);
   };
   return std::make_shared<DeferredOp>(Needs{.shapes = true}, std::vector<DType>(optimizer.slots, dtype),
                                       recipe, std::make_shared<Origin>());
@@ -149,6 +153,20 @@ struct ApplyOptimizer {
     std::sort(order.begin(), order.end());
     Slots slots = {};
     return LockAndStep(context, inputs, {order.data(), order.size()}, slots);
+  }
+
+  std::optional<Values> Decompose(const Values& inputs) const {
+    if (sparse) return std::nullopt;
+    const Value grad = inputs[optimizer->slots];
+    Values operands = inputs;
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      if (i < optimizer->slots) operands[i] = ReadIfHolds(inputs[i], grad.dtype());
+      if (!operands[i] || operands[i].shape() != (i <= optimizer->slots ? grad.shape() : Shape()))
+        return std::nullopt;
+    }
+    const Values next = BuildStep(*optimizer, flag, operands);
+    for (int slot = 0; slot < optimizer->slots; ++slot) AssignVariable(inputs[slot], next[slot]);
+    return Values();
   }
 
   absl::Status LockAndStep(Context& context, Inputs inputs,

@@ -6,6 +6,7 @@
 
 #include "core/object.h"
 #include "core/variable.h"
+#include "graph/core_ops.h"
 
 namespace runnel {
 
@@ -22,5 +23,11 @@ class Destructible : public Object {
 // and is shared with nothing.
 absl::Status UpdateInPlace(Context& context, const Tensor& handle, DType dtype,
                            FunctionRef<absl::Status(Tensor&)> change);
+
+// Reads the variable, if it is known to hold that dtype. Otherwise gives a null Value.
+inline Value ReadIfHolds(Value handle, DType dtype) {
+  const TensorType* contents = handle.type().contents.get();
+  return contents != nullptr && contents->dtype == dtype ? ReadVariable(handle, dtype) : Value();
+}
 
 }  // namespace runnel

@@ -108,6 +108,12 @@ struct UpdateVariable {
       return CombineRange(kind, value, 0, delta, 0, value.size());
     });
   }
+  std::optional<Values> Decompose(const Values& inputs) const {
+    const Value delta = inputs[1], value = ReadIfHolds(inputs[0], delta.dtype());
+    if (!value || value.shape() != delta.shape()) return std::nullopt;
+    AssignVariable(inputs[0], kind == Kind::kAdd ? value + delta : value - delta);
+    return Values();
+  }
 };
 
 // Combines `updates` into slices of a variable, in order. With the attribute "nd", the last axis of the
@@ -156,6 +162,17 @@ struct ScatterVariable {
       }
       return absl::OkStatus();
     });
+  }
+
+  // Only for whole rows that are set, added or subtracted.
+  std::optional<Values> Decompose(const Values& inputs) const {
+    const Value rows = inputs[1], updates = inputs[2], value = ReadIfHolds(inputs[0], updates.dtype());
+    if (!value || nd || skip_bad_indices || kind > Kind::kSub || value.rank() < 1 ||
+        updates.shape() != Concatenate(rows.shape(), SubShape(value.shape(), 1)))
+      return std::nullopt;
+    AssignVariable(inputs[0], ScatterNd(kind == Kind::kSet ? ScatterKind::kSet : ScatterKind::kAdd, value,
+                                        ExpandDims(rows, -1), kind == Kind::kSub ? -updates : updates));
+    return Values();
   }
 
   // The number of the slice that each index names, or -1 for one to skip.

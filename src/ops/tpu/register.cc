@@ -42,12 +42,16 @@ struct ShutdownSystem : DeviceOnly {
 };
 
 struct ReplicatedInput : DeviceOnly {
-  static absl::StatusOr<Shape> Infer(Operands values) {
-    Shape shape = Shape::UnknownRank();
+  static absl::StatusOr<TensorType> Infer(Operands values) {
+    TensorType type{values[0].dtype};
+    const TensorType* contents = values[0].contents;
     for (const Operand& value : values) {
-      ASSIGN_OR_RETURN(shape, Merge(shape, value.shape));
+      ASSIGN_OR_RETURN(type.shape, Merge(type.shape, value.shape));
+      if (contents != nullptr && (value.contents == nullptr || *value.contents != *contents))
+        contents = nullptr;
     }
-    return shape;
+    if (contents != nullptr) type.contents = std::make_shared<TensorType>(*contents);
+    return type;
   }
 };
 

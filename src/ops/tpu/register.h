@@ -2,6 +2,8 @@
 
 namespace runnel {
 
+inline constexpr int64_t kMostReplicas = 4096;
+
 class OpRegistry;
 
 void RegisterTpuOps(OpRegistry& ops);

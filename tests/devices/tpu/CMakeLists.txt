@@ -8,13 +8,14 @@ set(check ${Python3_EXECUTABLE} ${conformance}/check $<TARGET_FILE:runnel_comman
 add_library(faulty_pjrt SHARED faulty_pjrt.cc)
 target_link_libraries(faulty_pjrt PRIVATE runnel_settings ${CMAKE_DL_LIBS})
 
-add_executable(tpu_through_pjrt through_pjrt.cc)
+add_executable(tpu_through_pjrt through_pjrt.cc platform.cc state.cc)
+runnel_unite(tpu_through_pjrt)
 target_link_libraries(tpu_through_pjrt PRIVATE runnel runnel_settings faulty_pjrt GTest::gmock_main ${CMAKE_DL_LIBS})
 target_compile_options(tpu_through_pjrt PRIVATE -O0)
 target_compile_definitions(tpu_through_pjrt PRIVATE FAULTY_PJRT="$<TARGET_FILE:faulty_pjrt>"
   CUBE_PLUGIN="$<TARGET_FILE:cube_plugin>"
   NEGATE_PLUGIN="$<TARGET_FILE:negate_plugin>" TPU_PLUGIN="$<TARGET_FILE:runnel_tpu>")
-add_dependencies(tpu_through_pjrt cube_plugin negate_plugin runnel_tpu)
+add_dependencies(tpu_through_pjrt cube_plugin negate_plugin runnel_tpu runnel_gpu)
 
 add_test(NAME fetch_pjrt COMMAND ${PROJECT_SOURCE_DIR}/scripts/fetch_pjrt ${pjrt} cpu)
 set_tests_properties(fetch_pjrt PROPERTIES FIXTURES_SETUP pjrt LABELS pjrt)
@@ -34,9 +35,9 @@ endfunction()
 add_pjrt_test(tpu_layout Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layout.py
   ${CMAKE_CXX_COMPILER} ${PROJECT_SOURCE_DIR}/src ${cpu_pjrt}/include)
 add_pjrt_test(tpu_through_pjrt tpu_through_pjrt)
-add_pjrt_test(tpu_conformance ${check} ${conformance}/tpu)
+add_pjrt_test(tpu_conformance ${check} ${conformance}/tpu --extra=--verify)
 add_pjrt_test(tpu_conformance_sample ${check} ${conformance}/cases "--extra=--device tpu --verify"
-  -k "^(flow|models|jax)/|^(math|array|nn|grad)/[A-Z][a-z]*[dl]/|^math/M[a-z]*/special-values")
+  -k "^(flow|models)/|^jax/.*/0$|^(random|state|image)/(Stateless|Res|Random[US])|/I?R?FFT/|^(math|array|nn|grad)/[A-Z][a-z]*[dl]/|^math/M[a-z]*/special-values")
 # libtpu is built for x86-64 alone.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
   add_libtpu_test(tpu_libtpu_sample ${check} ${conformance}/cases "--extra=--device tpu:v5e:2x2"

@@ -92,5 +92,26 @@ TEST(MathTest, FourierTransformsMatchTheDefinitionAtEveryKindOfLength) {
   }
 }
 
+TEST(MathTest, FourierTransformsOfManyLinesAreThoseOfEach) {
+  for (const DType real : {DType::kFloat32, DType::kFloat64}) {
+    const DType complex = real == DType::kFloat32 ? DType::kComplex64 : DType::kComplex128;
+    for (const std::string op : {"FFT", "RFFT", "IRFFT"}) {
+      for (const int32_t length : {2, 4, 5, 6, 10}) {
+        const auto run = [&](const Tensor& x) {
+          if (op == "FFT") return RunOp(op, {x}).value()[0];
+          const Attrs types = {{"Treal", real}, {"Tcomplex", complex}};
+          return RunOp(op, {x, Tensor::Vector<int32_t>({length})}, types).value()[0];
+        };
+        const Tensor lines = RandomTensor(op == "RFFT" ? real : complex, {5, length + 1}, 1, -1, 1);
+        const Tensor all = run(lines);
+        for (int64_t i = 0; i < 5; ++i)
+          EXPECT_THAT(all.View({all.dim(1)}, i * all.dim(1)),
+                      TensorEq(run(lines.View({length + 1}, i * (length + 1)))))
+              << op << length;
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace runnel

@@ -53,7 +53,7 @@ class NarrowLinear final : public FastPath {
   // Panels as the tiles read them, but for the width of each number. Padding is zeros.
   template <class Bits>
   absl::Status Pack(const Context& context, Bits* packed) const {
-    const Bits* const weights = weights_.source({}).data<Bits>();
+    const Bits* const weights = reinterpret_cast<const Bits*>(weights_.source({}).bytes().data());
     const int threads = ThreadsFor(context, kFlopsPerCopy * static_cast<double>(layout_.size()));
     return RunTasks(context, threads, layout_.count, [&](int64_t panel) {
       const int64_t stride = layout_.StrideOf(panel) * factors_, width = layout_.WidthOf(panel);

@@ -11,10 +11,10 @@ Value Transform(const SourceNode& node, bool inverse, bool real, const Axes& axe
   Require(!axes.empty() && lengths.size() == axes.size(), "fft_length ", lengths, " must have ", axes.size(),
           " entries");
   Value x = node.input(0);
-  if (real && !inverse) x = Fourier("real", x, axes.back(), lengths.back());
+  if (real && !inverse) x = Fourier(FourierKind::kReal, x, axes.back(), lengths.back());
   for (size_t i = 0; i < axes.size() - (real ? 1 : 0); ++i)
-    x = Fourier(inverse ? "inverse" : "forward", x, axes[i], lengths[i]);
-  if (real && inverse) x = Fourier("real_inverse", x, axes.back(), lengths.back());
+    x = Fourier(inverse ? FourierKind::kInverse : FourierKind::kForward, x, axes[i], lengths[i]);
+  if (real && inverse) x = Fourier(FourierKind::kRealInverse, x, axes.back(), lengths.back());
   return x;
 }
 

@@ -4,7 +4,9 @@
 #include "frontends/tensorflow/lowerings/families.h"
 #include "frontends/tensorflow/lowerings/random/xla_samplers.h"
 #include "ops/array/rules.h"
+#include "ops/host/attr_proto.h"
 #include "ops/random/streams.h"
+#include "ops/tpu/register.h"
 
 namespace runnel {
 namespace {
@@ -40,8 +42,14 @@ Value StreamOf(const SourceNode& node, Source source, FunctionRef<Value()> block
     return ApplyHost("KeyRandomStream", {node.input("key"), node.input("counter"), node.input("alg")});
   }
   if (source == Source::kNode) {
-    return ApplyHost("NodeRandomStream", {blocks()},
-                     {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
+    // Each replica takes a part of the node's stream.
+    const int64_t replicas = node.GetOr(kReplicas, int64_t{1});
+    Require(replicas >= 1 && replicas <= kMostReplicas, "there cannot be ", replicas, " replicas");
+    Values streams(replicas);
+    for (Value& stream : streams)
+      stream = ApplyHost("NodeRandomStream", {blocks()},
+                         {{"seed", node.Int("seed")}, {"seed2", node.Int("seed2")}});
+    return replicas == 1 ? streams[0] : Apply(OpId::kReplicatedInput, streams);
   }
   // This one op is from before there was a choice.
   const Value algorithm =

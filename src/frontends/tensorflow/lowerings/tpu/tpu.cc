@@ -3,11 +3,11 @@
 #include <set>
 
 #include "frontends/tensorflow/lowerings/families.h"
+#include "frontends/tensorflow/replication.h"
+#include "ops/tpu/register.h"
 
 namespace runnel {
 namespace {
-
-constexpr int64_t kMostReplicas = 4096;
 
 Tensor Members(const SourceNode& node) {
   const Shape& shape = node.constant(1).shape();
@@ -62,6 +62,10 @@ Values LowerConfigure(SourceNode& node) {
 Values LowerMetadata(SourceNode& node) {
   if (node.Int("num_cores_per_replica") != 1)
     Throw(Unimplemented("a replica cannot span ", node.Int("num_cores_per_replica"), " cores"));
+  const auto cores = node.GetOr("device_assignment", std::vector<int64_t>());
+  if (node.GetOr("num_replicas", int64_t{1}) == 1 && std::any_of(cores.begin(), cores.end(), std::identity()))
+    Throw(Unimplemented("a single replica runs on the session's first core, not at ", cores,
+                        "; choose a chip with the device tpu:NUMBER"));
   return {};
 }
 
@@ -69,7 +73,7 @@ Value LowerReplicatedInput(SourceNode& node) {
   const Value first = node.input(0);
   if (std::count(node.inputs().begin(), node.inputs().end(), first) == std::ssize(node.inputs()))
     return first;
-  if (!kPlain.contains(first.dtype()))
+  if (!(kPlain | DType::kResource).contains(first.dtype()))
     Throw(Unimplemented("replicas cannot each have a ", first.dtype(), " of their own; share one"));
   return Apply(OpId::kReplicatedInput, node.inputs());
 }
@@ -78,7 +82,10 @@ Values LowerReplicatedOutput(SourceNode& node) {
   const int64_t replicas = node.Int("num_replicas");
   Require(replicas >= 1 && replicas <= kMostReplicas, "there cannot be ", replicas, " replicas");
   if (replicas == 1) return node.inputs();
-  return node.builder().Add(op::ReplicatedOutput{replicas}, node.inputs());
+  const auto cores = node.GetOr(kReplicaCores, std::vector<int64_t>());
+  Require(cores.empty() || std::ssize(cores) == 4 * replicas,
+          "device_assignment must have four numbers for each replica");
+  return node.builder().Add(op::ReplicatedOutput{replicas, cores}, node.inputs());
 }
 
 }  // namespace

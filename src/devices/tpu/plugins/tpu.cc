@@ -1,0 +1,4 @@
+#include "devices/tpu/device.h"
+
+RUNNEL_PLUGIN("tpu",
+              [](const runnel::SessionOptions& options) { return runnel::tpu::MakeDevice("tpu", options); });
