@@ -33,6 +33,10 @@ extern "C" void AnnotateIgnoreWritesBegin(const char* file, int line);
 extern "C" void AnnotateIgnoreWritesEnd(const char* file, int line);
 #endif
 
+// Null unless the program has LeakSanitizer.
+// NOLINTNEXTLINE(*-reserved-identifier,*-identifier-naming)
+extern "C" [[gnu::weak, gnu::visibility("default")]] void __lsan_ignore_object(const void* object);
+
 namespace runnel {
 namespace {
 
@@ -226,6 +230,8 @@ void Enqueue(tbb::task_arena& workers, std::function<void()> task) {
   auto handover = std::make_unique<Handover>();
   handover->task = std::move(task);
   handover->sent.store(true, std::memory_order_release);
+  // LeakSanitizer cannot see into the queue, and would report a task that is still there at exit.
+  if (__lsan_ignore_object != nullptr) __lsan_ignore_object(handover.get());
   const UnseenAccesses unseen{};
   workers.enqueue([received = handover.get()] {
     const std::unique_ptr<Handover> owned(received);
