@@ -177,7 +177,7 @@ struct FastBertNormalize {
     const std::span<const std::string> given = texts.values<std::string>();
     size_t bytes = 0;
     for (const std::string& text : given) bytes += text.size();
-    const double nanoseconds_each = 5 * static_cast<double>(1 + bytes / std::max<size_t>(given.size(), 1));
+    const double nanoseconds_each = 5 * static_cast<double>(bytes) / static_cast<double>(1 + given.size());
     ASSIGN_OR_RETURN(out, context.Allocate(DType::kString, texts.shape()));
     std::string* const normalized = out.mutable_data<std::string>();
     RETURN_IF_ERROR(TryParallelFor(context, texts.size(), nanoseconds_each, [&](int64_t begin, int64_t end) {

@@ -40,7 +40,7 @@ absl::StatusOr<TokenRows> TokenRows::Of(Context& context, const Tensor& texts, d
   std::mutex mutex;
   std::map<int64_t, TokenList> parts;
   const double nanoseconds_each =
-      nanoseconds_a_byte * static_cast<double>(bytes / std::max<size_t>(all.size(), 1));
+      nanoseconds_a_byte * static_cast<double>(bytes) / static_cast<double>(std::max<size_t>(all.size(), 1));
   RETURN_IF_ERROR(TryParallelFor(context, texts.size(), nanoseconds_each, [&](int64_t begin, int64_t end) {
     TokenList tokens(context);
     for (int64_t i = begin; i < end; ++i) {
@@ -122,7 +122,8 @@ absl::Status JoinRows(Context& context, const Tensor& values, const Tensor& spli
   constexpr double kNanosecondsAValue = 30;
   ASSIGN_OR_RETURN(const std::vector<Tensor> checked, CheckedSplits(context, {&splits, 1}, {values.size()}));
   const auto* bounds = checked[0].data<int64_t>();
-  const double nanoseconds_each = kNanosecondsAValue * static_cast<double>(1 + values.size() / splits.size());
+  const double nanoseconds_each =
+      kNanosecondsAValue * (1 + static_cast<double>(values.size()) / static_cast<double>(splits.size()));
   return TryParallelFor(context, out.size(), nanoseconds_each, [&](int64_t begin, int64_t end) {
     TextBudget budget(context);
     for (int64_t row = begin; row < end; ++row)

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 namespace runnel {
 
 inline constexpr int64_t kMostReplicas = 4096;
