@@ -17,7 +17,7 @@ def tested_ops():
         with lzma.open(path, "rt", encoding="utf-8") as lines:
             for line in lines:
                 yield from json.loads(line).get("ops", [])
-    for path in TESTS.rglob("*.cc"):
+    for path in [*TESTS.rglob("*.cc"), *TESTS.rglob("*.h")]:
         for literal in STRING_LITERAL.finditer(path.read_text(encoding="utf-8")):
             yield from re.findall(r"\w+", literal[0])
 

@@ -86,6 +86,7 @@ void AddMathRows(std::vector<Row>& rows) {
     ROW(op, one, Tf(op, {x[0], I32(x, 1)}, {{"reverse", true}}));
   for (const char* op : {"UnsortedSegmentSum", "UnsortedSegmentProd", "UnsortedSegmentMax"})
     ROW(op, std::vector<Shape>{{3}}, Tf(op, {x[0], I32(x, {1, 0, 1}), I32(x, 2)}));
+  rows.push_back(OpRow("IsotonicRegression", {{2, 5}}, {{"output_dtype", DType::kFloat64}}));
   ROW("FFT", two, Tf("FFT", {Complex(x[0], x[1])}));
   rows.push_back(OpRow("RFFT", {{6}}, {{"Tcomplex", DType::kComplex128}}, {{6}}));
   rows.push_back(OpRow("BatchMatMulV2", {{2, 3, 2}, {4, 3}}, {{"adj_x", true}, {"adj_y", true}}));
