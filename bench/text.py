@@ -89,15 +89,21 @@ def compare(make: Callable[[], Tokenizer], lines: list[bytes], runnel: str, fold
     feeds = [tf.constant(lines[first : first + BATCH]) for first in range(0, len(lines), BATCH)]
     flags = [f"--feed=text=@{folder.parent}/lines_{i}.npy" for i in range(len(feeds))]
     args, agrees, times = [str(folder / "model"), "--threads", str(THREADS), "--json"], True, []
+    first_pass = 0.0
     for feed, flag in zip(feeds, flags, strict=True):
         subprocess.run([runnel, "run", *args, flag, "--out", folder], check=True, stdout=subprocess.DEVNULL)
-        agrees &= all(np.array_equal(np.load(folder / f"{key}.npy"), y.numpy()) for key, y in serve(feed).items())
+        start = time.perf_counter()
+        expected = serve(feed)
+        first_pass += time.perf_counter() - start
+        agrees &= all(np.array_equal(np.load(folder / f"{key}.npy"), y.numpy()) for key, y in expected.items())
     for feed in feeds:
         start = time.perf_counter()
         serve(feed)
         times.append(time.perf_counter() - start)
     theirs = len(feeds) * float(np.median(times))
-    ours = len(feeds) * json.loads(subprocess.check_output([runnel, "bench", *args, *flags, "--seconds", "5"]))["median_seconds"]
+    # KerasHub's tokenizer remembers words, so Runnel too must get past its first pass.
+    timed = subprocess.check_output([runnel, "bench", *args, *flags, "--seconds", str(5 + first_pass)])
+    ours = len(feeds) * json.loads(timed)["median_seconds"]
     verdict = "equal" if agrees else "DIFFERENT"
     print(f"{folder.name:10} TensorFlow {theirs:.3f} s, Runnel {ours:.3f} s, {theirs / ours:.1f}x; {verdict}", flush=True)
     return agrees
