@@ -127,7 +127,10 @@ void TensorStorage::CopyStrings(std::span<const std::string> from, std::string* 
   if (absl::Status charged = static_cast<OwnedBuffer*>(owner.buffer_)->Charge(growth); !charged.ok()) {
     throw OverBudget(std::move(charged));
   }
-  std::copy(from.begin(), from.end(), to);
+  // Padding copies mostly empty strings, for which assignment is still a call.
+  for (size_t i = 0; i < from.size(); ++i) {
+    if (!from[i].empty() || !to[i].empty()) to[i] = from[i];
+  }
 }
 
 absl::Status TensorStorage::CountCharacters(const Tensor& strings) {

@@ -127,17 +127,24 @@ class TileReader {
 void MapRange(const ElementLoop& loop, std::span<const Tensor* const> inputs, Tensor& out, int64_t begin,
               int64_t end) {
   std::array<TileReader, kMaxElementwiseInputs> readers;
+  std::array<std::vector<std::string>, kMaxElementwiseInputs> repeated;  // A tile of one short string.
   int64_t step = end - begin;
   for (size_t i = 0; i < inputs.size(); ++i) {
     readers[i].Open(*inputs[i], out.shape());
     if (inputs[i]->size() == out.size()) continue;
-    step = std::min(step, kPlain.contains(inputs[i]->dtype()) ? kTile : 1);
+    if (inputs[i]->dtype() == DType::kString && inputs[i]->size() == 1) {
+      const std::string& text = *inputs[i]->data<std::string>();
+      if (text.size() <= std::string().capacity()) repeated[i].assign(std::min(step, kTile), text);
+    }
+    step = std::min(step, kPlain.contains(inputs[i]->dtype()) || !repeated[i].empty() ? kTile : 1);
   }
   const size_t width = ElementSize(out.dtype());
   std::array<const void*, kMaxElementwiseInputs> tiles{};
   for (int64_t start = begin; start < end; start += step) {
     const int64_t count = std::min(step, end - start);
-    for (size_t i = 0; i < inputs.size(); ++i) tiles[i] = readers[i].Read(start, count);
+    for (size_t i = 0; i < inputs.size(); ++i)
+      tiles[i] =
+          repeated[i].empty() ? readers[i].Read(start, count) : static_cast<const void*>(repeated[i].data());
     loop.run(tiles.data(), out.mutable_data<std::byte>() + start * width, count);
   }
 }
