@@ -300,7 +300,7 @@ class Rule {
     if (!(magnitude * kFoldedFactor < format.huge)) return kUndetermined;
     if (terms == 0 || (is_whole && magnitude * format.unit < 1)) return 0;
     // Each order rounds once for each term. Winograd's method rounds its transforms too.
-    const double roundings = 2 * terms + (node_.op == OpId::kConv ? 256 : 8);
+    const double roundings = 2 * terms + (IsAmong(node_.op, {OpId::kConv, OpId::kConvInputGrad}) ? 256 : 8);
     return roundings * format.unit * magnitude + terms * kFoldedFactor * format.tiny;
   }
 
