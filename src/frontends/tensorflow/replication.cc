@@ -6,15 +6,8 @@
 namespace runnel {
 namespace {
 
-const proto::AttrValue& ValueOrEmpty(const proto::NodeDef& node, std::string_view name) {
-  for (const proto::AttrEntry& entry : node.attr()) {
-    if (entry.key() == name) return entry.value();
-  }
-  return proto::AttrValue::default_instance();
-}
-
 std::string_view ComputationOf(const BodyNode& node) {
-  return node.def == nullptr ? std::string_view() : ValueOrEmpty(*node.def, "_tpu_replicate").s();
+  return node.def == nullptr ? std::string_view() : AttrOf(*node.def, "_tpu_replicate").s();
 }
 
 }  // namespace
@@ -34,7 +27,7 @@ const proto::NodeDef* Replication::MetadataOf(const BodyNode& node) {
 
 Attrs Replication::Bind(const BodyNode& node, const Attrs& bound) {
   const proto::NodeDef* metadata = MetadataOf(node);
-  const int64_t replicas = metadata == nullptr ? 1 : ValueOrEmpty(*metadata, "num_replicas").i();
+  const int64_t replicas = metadata == nullptr ? 1 : AttrOf(*metadata, "num_replicas").i();
   return replicas > 1 ? bound.With(kReplicas, replicas) : bound;
 }
 
@@ -42,7 +35,7 @@ Attrs Replication::WithCores(const BodyNode& node, const Attrs& attrs) {
   if (node.op != "TPUReplicatedOutput" || node.inputs.empty()) return attrs;
   const proto::NodeDef* metadata = MetadataOf(body_.nodes()[node.inputs[0].node]);
   if (metadata == nullptr) return attrs;
-  const auto& cores = ValueOrEmpty(*metadata, "device_assignment").list().i();
+  const auto& cores = AttrOf(*metadata, "device_assignment").list().i();
   return attrs.With(kReplicaCores, std::vector<int64_t>(cores.begin(), cores.end()));
 }
 

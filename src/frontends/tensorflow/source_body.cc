@@ -194,6 +194,13 @@ std::vector<int> SourceBody::NeededNodes(const BodyCut& cut) const {
   return needed;
 }
 
+const proto::AttrValue& AttrOf(const proto::NodeDef& node, std::string_view name) {
+  for (const proto::AttrEntry& entry : node.attr()) {
+    if (entry.key() == name) return entry.value();
+  }
+  return proto::AttrValue::default_instance();
+}
+
 Attrs TypeAttrs(const proto::NodeDef& node) {
   const auto dtype_of = [&](int number) { return DTypeWithin(node.op(), number).value_or(DType::kInvalid); };
   std::vector<Attrs::Entry> entries;

@@ -10,6 +10,9 @@
 #include "runnel/extend/graph.h"
 
 namespace runnel {
+namespace proto {
+class AttrValue;
+}  // namespace proto
 
 struct Cut;
 
@@ -59,6 +62,9 @@ class SourceBody {
 
 // Whether feeding the node's output stands in for the whole node, even where it is only a control input.
 inline bool IsPlaceholder(std::string_view op) { return op.starts_with("Placeholder"); }
+
+// Empty if the node lacks it.
+const proto::AttrValue& AttrOf(const proto::NodeDef& node, std::string_view name);
 
 // The attributes that signatures refer to (dtypes, lengths) and shapes, which need no session to convert.
 Attrs TypeAttrs(const proto::NodeDef& node);

@@ -9,17 +9,11 @@
 #include "core/status.h"
 #include "formats/tensor_proto.h"
 #include "frontends/tensorflow/request.h"
+#include "frontends/tensorflow/source_body.h"
 #include "runnel/proto/checkpoint.pb.h"
 
 namespace runnel {
 namespace {
-
-const proto::AttrValue& AttrOf(const proto::NodeDef& node, std::string_view name) {
-  for (const proto::AttrEntry& entry : node.attr()) {
-    if (entry.key() == name) return entry.value();
-  }
-  return proto::AttrValue::default_instance();
-}
 
 bool IsCall(const proto::NodeDef& node) {
   return node.op() == "StatefulPartitionedCall" || node.op() == "PartitionedCall";
