@@ -6,17 +6,15 @@ The answers are TensorFlow's. Needs the tensorflow-cpu, tensorflow-text, sentenc
 # Each function is used before its loop moves on.
 # ruff: noqa: B023
 
-import argparse
 import base64
 import io
 import json
-import lzma
 import pathlib
 import tempfile
 
 import make_network_cases
 import numpy as np
-from make_network_cases import cases, floats, pixels, rng
+from make_network_cases import cases, floats, pixels, rng, write_suite
 from reference import encode, tf  # isort: skip
 
 import sentencepiece
@@ -318,13 +316,8 @@ def pictures():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", nargs="?", default=pathlib.Path(__file__).parent / "cases" / "extras.jsonl.xz")
-    out = parser.parse_args().out
-    for group in (sentence_pieces, word_pieces, splitting, samplers, numbers, messages, pictures):
-        group()
-    with lzma.open(out, "wt", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(one | {"name": one["name"].replace("networks/", "extras/")}) + "\n" for one in cases)
+    groups = (sentence_pieces, word_pieces, splitting, samplers, numbers, messages, pictures)
+    write_suite("extras", groups, __doc__)
 
 
 if __name__ == "__main__":

@@ -862,11 +862,19 @@ def boxes():
     )
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", nargs="?", default=pathlib.Path(__file__).parent / "cases" / "networks.jsonl.xz")
+def write_suite(suite, groups, description):
+    """Makes the groups' cases, and writes them to the file that the command line names, or else to the suite's own."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("out", nargs="?", default=pathlib.Path(__file__).parent / "cases" / f"{suite}.jsonl.xz")
     out = parser.parse_args().out
-    for group in (
+    for group in groups:
+        group()
+    with lzma.open(out, "wt", encoding="utf-8") as lines:
+        lines.writelines(json.dumps(one | {"name": one["name"].replace("networks/", f"{suite}/", 1)}) + "\n" for one in cases)
+
+
+def main():
+    groups = (
         convolutions,
         pooling,
         fractional_pooling,
@@ -879,10 +887,8 @@ def main():
         geometry,
         audio,
         boxes,
-    ):
-        group()
-    with lzma.open(out, "wt", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(one) + "\n" for one in cases)
+    )
+    write_suite("networks", groups, __doc__)
 
 
 if __name__ == "__main__":

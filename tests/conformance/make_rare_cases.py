@@ -7,15 +7,11 @@ current ops, whose nodes are then renamed. Needs the tensorflow-cpu package.
 # Each function is used before its loop moves on.
 # ruff: noqa: B023
 
-import argparse
 import base64
 import functools
-import json
-import lzma
-import pathlib
 
 import numpy as np
-from make_network_cases import case, cases, floats
+from make_network_cases import case, cases, floats, write_suite
 from reference import tf, v1
 
 ops = tf.raw_ops
@@ -288,13 +284,8 @@ def attributes(**values):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", nargs="?", default=pathlib.Path(__file__).parent / "cases" / "rare.jsonl.xz")
-    out = parser.parse_args().out
-    for group in (arithmetic, fourier, linear_algebra, layouts, long_strides, lists, flow):
-        group()
-    with lzma.open(out, "wt", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(one | {"name": one["name"].replace("networks/", "rare/", 1)}) + "\n" for one in cases)
+    groups = (arithmetic, fourier, linear_algebra, layouts, long_strides, lists, flow)
+    write_suite("rare", groups, __doc__)
 
 
 if __name__ == "__main__":
