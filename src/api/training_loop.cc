@@ -86,9 +86,10 @@ class BatchSource {
   Element batch_;
 };
 
+// A step that fails loses the batch that was read ahead, so only an iterator that goes with the error may be.
 absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batches, int64_t most_steps,
                                               const RunOptions& run,
-                                              const std::vector<InputBinding>& bindings) {
+                                              const std::vector<InputBinding>& bindings, bool reads_ahead) {
   if (step.outputs().empty() || !(kFloating | kHalves).contains(step.outputs()[0].dtype)) {
     return Invalid("a step's first output must be its loss");
   }
@@ -96,7 +97,8 @@ absl::StatusOr<std::vector<double>> TakeSteps(const Plan& step, Iterator& batche
   BatchSource source(step, batches, std::move(feeder), bindings.empty());
   std::vector<double> losses;
   while (std::ssize(losses) < most_steps) {
-    ASSIGN_OR_RETURN(const Element* batch, source.Next(run, std::ssize(losses) + 1 < most_steps));
+    ASSIGN_OR_RETURN(const Element* batch,
+                     source.Next(run, reads_ahead && std::ssize(losses) + 1 < most_steps));
     if (batch == nullptr) break;
     ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, step.RunInOrder(*batch, run));
     ASSIGN_OR_RETURN(losses.emplace_back(), ScalarReal(outputs[0], "a step's loss"));
@@ -116,7 +118,7 @@ absl::StatusOr<std::vector<double>> TrainSteps(const Plan& step, Iterator& batch
                                                const RunOptions& run,
                                                const std::vector<InputBinding>& bindings) {
   absl::StatusOr<std::vector<double>> losses =
-      Catching([&] { return TakeSteps(step, batches, most_steps, run, bindings); });
+      Catching([&] { return TakeSteps(step, batches, most_steps, run, bindings, /*reads_ahead=*/false); });
   return losses.ok() ? losses : Shared(step, losses.status(), run);
 }
 
@@ -128,11 +130,12 @@ absl::StatusOr<double> Train(const Plan& step, const Dataset& batches, const Run
   double sum = 0;
   int64_t count = 0;
   while (count % kStepsAtOnce == 0) {
-    ASSIGN_OR_RETURN(const std::vector<double> losses,
-                     TrainSteps(step, *iterator, kStepsAtOnce, run, bindings));
-    if (losses.empty()) break;
-    sum = std::accumulate(losses.begin(), losses.end(), sum);
-    count += std::ssize(losses);
+    const absl::StatusOr<std::vector<double>> losses = Catching(
+        [&] { return TakeSteps(step, *iterator, kStepsAtOnce, run, bindings, /*reads_ahead=*/true); });
+    if (!losses.ok()) return Shared(step, losses.status(), run);
+    if (losses->empty()) break;
+    sum = std::accumulate(losses->begin(), losses->end(), sum);
+    count += std::ssize(*losses);
   }
   if (count == 0) return Invalid("the dataset is empty");
   return sum / static_cast<double>(count);

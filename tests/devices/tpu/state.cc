@@ -148,10 +148,18 @@ TEST_F(Tpu, AConstantThatIsAListOfValuesIsUploadedOnce) {
 
 TEST_F(Tpu, TheNextBatchIsUploadedDuringAStep) {
   const Plan step = Parse(Feed("x") + Op("loss", "Neg", {"x"}, kFloat)).Compile().value();
-  Iterator batches = Dataset::FromSlices({Tensor::Vector(Floats{1, 2, 3, 4, 5})}).Iterate().value();
-  EXPECT_THAT(TrainSteps(step, batches, 3).value(), ElementsAre(-1, -2, -3));
+  EXPECT_EQ(Train(step, Dataset::FromSlices({Tensor::Vector(Floats{1, 2, 3})})).value(), -2);
   EXPECT_EQ(Probe().uploads, 3);
   EXPECT_EQ(Probe().background_uploads, 2);
+}
+
+TEST_F(Tpu, AFailedStepTakesOnlyItsOwnBatchFromTheCallersIterator) {
+  const Plan step = Parse(Feed("x") + Op("loss", "Neg", {"x"}, kFloat)).Compile().value();
+  Iterator batches = Dataset::FromSlices({Tensor::Vector(Floats{1, 2, 3, 0, 4, 5})}).Iterate().value();
+  EXPECT_THAT(TrainSteps(step, batches, 3).value(), ElementsAre(-1, -2, -3));
+  Probe().failing_slot = tpu::pjrt::LoadedExecutableExecute::kSlot;
+  EXPECT_THAT(TrainSteps(step, batches, 3), FailsWith(StatusCode::kUnavailable, "injected"));
+  Probe().failing_slot = -1;
   EXPECT_THAT(TrainSteps(step, batches, 3).value(), ElementsAre(-4, -5));
 }
 
