@@ -109,8 +109,15 @@ Allocator::Block Allocator::TakePooled(size_t size) {
   large_bytes_in_use_ += size;
   peak_large_bytes_ = std::max(peak_large_bytes_, large_bytes_in_use_);
   const size_t room = budget_ - used();
-  const size_t keep = std::min(room, 2 * peak_large_bytes_ - large_bytes_in_use_);
+  // A size that was dropped and is wanted again shows that the pool is too small for one run's blocks. Each
+  // run would then fault fresh pages in, which takes longer than most kernels.
+  if (const auto dropped = std::find(dropped_sizes_.begin(), dropped_sizes_.end(), size);
+      dropped != dropped_sizes_.end()) {
+    extra_bytes_ = std::min(extra_bytes_ + std::exchange(*dropped, 0), 2 * peak_large_bytes_);
+  }
+  const size_t keep = std::min(room, 2 * peak_large_bytes_ + extra_bytes_ - large_bytes_in_use_);
   while (pooled_bytes_ > keep) {
+    dropped_sizes_[drops_++ % dropped_sizes_.size()] = pool_.front().size;
     std::free(pool_.front().memory);
     pooled_bytes_ -= pool_.front().size;
     pool_.erase(pool_.begin());
@@ -148,12 +155,18 @@ void Allocator::Free(Block block) {
   LetGo(static_cast<int64_t>(block.size));
 }
 
+size_t Allocator::pooled() {
+  const std::lock_guard lock(mutex_);
+  return pooled_bytes_;
+}
+
 void Allocator::Trim() {
   std::lock_guard lock(mutex_);
   for (const Block& block : pool_) std::free(block.memory);
   pool_.clear();
   pooled_bytes_ = 0;
   peak_large_bytes_ = large_bytes_in_use_;
+  extra_bytes_ = 0;
 }
 
 absl::Status Reservation::Add(Allocator& allocator, size_t size) {

@@ -1,6 +1,7 @@
 // A session's memory: a budget, and a pool that spares repeated runs the system's allocator.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -47,6 +48,7 @@ class Allocator {
   void Trim();
 
   int64_t budget() const { return budget_; }
+  size_t pooled();  // The bytes that Trim would give back.
   int64_t used() const { return held_.load(std::memory_order_relaxed) - kOwnerShare; }
 
  private:
@@ -66,6 +68,9 @@ class Allocator {
   size_t pooled_bytes_ = 0;
   size_t large_bytes_in_use_ = 0;
   size_t peak_large_bytes_ = 0;
+  std::array<size_t, 32> dropped_sizes_{};  // Of the latest blocks that the pool had no room for.
+  size_t drops_ = 0;
+  size_t extra_bytes_ = 0;  // What the pool may hold beyond twice the peak.
   bool owned_ = true;
 };
 

@@ -28,12 +28,10 @@ size_t HashOfNode(const Op& op, const Values& inputs) {
 const PendingNode* FindDuplicate(const Scope& scope, size_t hash, const Op& op, const Values& inputs) {
   // Many nodes that differ only in parameters share a hash, and comparing with all would be quadratic.
   constexpr int kMostCompared = 16;
-  int compared = 0;
-  for (auto entry = scope.by_hash.find(hash);
-       entry != scope.by_hash.end() && entry->first == hash && compared < kMostCompared;
-       ++entry, ++compared) {
-    const PendingNode& other = *entry->second;
-    if (other.inputs == inputs && other.node.op == op) return &other;
+  const auto latest = scope.by_hash.find(hash);
+  const PendingNode* other = latest == scope.by_hash.end() ? nullptr : latest->second;
+  for (int compared = 0; other != nullptr && compared < kMostCompared; other = other->same_hash, ++compared) {
+    if (other->inputs == inputs && other->node.op == op) return other;
   }
   return nullptr;
 }
@@ -104,7 +102,7 @@ Value Builder::Const(Tensor value) {
   if (const PendingNode* same = FindDuplicate(outermost, hash, op, {})) return {same, 0};
   PendingNode& entry = Append(outermost, {.op = op, .outputs = {std::move(type)}}, {});
   entry.constant = &op.As<op::Const>()->value;
-  outermost.by_hash.emplace(hash, &entry);
+  entry.same_hash = std::exchange(outermost.by_hash[hash], &entry);
   return {&entry, 0};
 }
 
@@ -215,7 +213,7 @@ Values Builder::AddNode(const Op& op, std::shared_ptr<const OpKernel> kernel, co
                inputs);
     entry.is_valid = is_valid;
     entry.partials = std::move(partials);
-    if (may_merge) home->by_hash.emplace(hash, &entry);
+    if (may_merge) entry.same_hash = std::exchange(home->by_hash[hash], &entry);
     node = &entry;
   }
 

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "core/hash_map.h"
@@ -22,7 +21,8 @@ struct PendingNode {
   bool is_valid = false;  // It has a shape rule, which passed.
   int kept_output = -1;   // One that is computed for its errors alone.
   const Tensor* constant = nullptr;
-  std::vector<Tensor> partials;  // See folding.h. Empty, or one for each output.
+  const PendingNode* same_hash = nullptr;  // The one before it in Scope::by_hash.
+  std::vector<Tensor> partials;            // See folding.h. Empty, or one for each output.
 };
 
 // The values that the bodies of one node use from around it.
@@ -48,8 +48,8 @@ struct Scope {
   int arg_count = 0;
   std::deque<PendingNode> entries;  // Arguments first.
   Values results;
-  Values checked;                                               // See Builder::KeepErrors.
-  std::unordered_multimap<size_t, const PendingNode*> by_hash;  // The nodes that a duplicate may merge into.
+  Values checked;                               // See Builder::KeepErrors.
+  HashMap<size_t, const PendingNode*> by_hash;  // The latest node of each that a duplicate may merge into.
   std::vector<bool> live;
 };
 

@@ -89,6 +89,21 @@ TEST(Allocator, HoldsItsBudgetAndReusesBlocks) {
   second.mutable_data<uint8_t>()[599'999] = 1;  // It outlives its session.
 }
 
+TEST(Allocator, LearnsToKeepAllTheBlocksOfARepeatedRun) {
+  const Allocator::Owner allocator = Allocator::Create(0);
+  // Four phases with the same peak, whose blocks differ too much in size to be shared.
+  const auto run = [&] {
+    for (const int64_t count : {1, 3, 9, 27}) {
+      std::vector<Tensor> blocks;
+      while (std::ssize(blocks) < count) blocks.push_back(*TensorStorage::Allocate(allocator.get(), DType::kUInt8, {(27 << 16) / count}));
+    }
+    return allocator->pooled();
+  };
+  EXPECT_LE(run(), 2 * 27 << 16);
+  for (int i = 0; i < 20; ++i) run();
+  EXPECT_EQ(run(), 4 * 27 << 16);
+}
+
 TEST(Threads, EveryIndexIsCoveredOnceAlsoWhenNested) {
   const std::shared_ptr<Session> session = MakeSession({.threads = 3});
   const Context context(session->environment());

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/wide_vectors.h"
 #include "graph/define.h"
 #include "ops/image/register.h"
 #include "ops/image/resampling.h"
@@ -48,11 +49,26 @@ class RowReader {
   float* buffer_;
 };
 
-// In this form a constant stays exactly constant.
+// In this form a constant stays exactly constant. The last vector overlaps the one before.
+template <int kBytes>
 void Interpolate(const float* a, const float* b, float fraction, int64_t count, float* to) {
-  ForEachLane(count, [=](int64_t i) { to[i] = a[i] + (b[i] - a[i]) * fraction; });
+  constexpr int64_t kLanes = kBytes / sizeof(float);
+  if (count < kLanes) {
+    if constexpr (kBytes > kNarrowVectorBytes) return Interpolate<kBytes / 2>(a, b, fraction, count, to);
+    for (int64_t i = 0; i < count; ++i) to[i] = a[i] + (b[i] - a[i]) * fraction;
+    return;
+  }
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const int64_t i = std::min(first, count - kLanes);
+    typename WideVector<float, kBytes>::Type from, toward;
+    std::memcpy(&from, a + i, kBytes);
+    std::memcpy(&toward, b + i, kBytes);
+    from += (toward - from) * fraction;
+    std::memcpy(to + i, &from, kBytes);
+  }
 }
 
+template <int kBytes>
 void InterpolateColumns(const Resampling& columns, const float* from, int64_t width, int64_t channels,
                         float* to) {
   const int64_t outputs = columns.outputs();
@@ -68,8 +84,8 @@ void InterpolateColumns(const Resampling& columns, const float* from, int64_t wi
     }
   }
   for (; x < outputs; ++x, taps += 2) {
-    Interpolate(from + taps[0].source * channels, from + taps[1].source * channels, taps[1].weight, channels,
-                to + x * channels);
+    Interpolate<kBytes>(from + taps[0].source * channels, from + taps[1].source * channels, taps[1].weight,
+                        channels, to + x * channels);
   }
 }
 
@@ -129,18 +145,24 @@ class Resizer {
   absl::Status Bilinear(int64_t begin, int64_t end) const {
     ASSIGN_OR_RETURN(Tensor scratch, context_.Allocate(DType::kFloat32, {input_size_ + 2 * output_size_}));
     const RowReader reader(from_, scratch.mutable_data<float>());
+    const int bytes = WidestVectorBytes();
     std::array<int64_t, 2> kept = {-1, -1};
     const auto widened = [&](int64_t source) {
       // An output's two rows are equal or adjacent, so they never evict each other.
       float* slot = scratch.mutable_data<float>() + input_size_ + source % 2 * output_size_;
       if (std::exchange(kept[source % 2], source) != source) {
-        InterpolateColumns(columns_, reader.Read(source), from_.dim(2), channels_, slot);
+        const float* const from = reader.Read(source);
+        WithVectorsOf(bytes, [&]<int kBytes>() {
+          InterpolateColumns<kBytes>(columns_, from, from_.dim(2), channels_, slot);
+        });
       }
       return slot;
     };
     for (int64_t row = begin; row < end; ++row) {
-      const float* top = widened(SourceRow(row, 0));
-      Interpolate(top, widened(SourceRow(row, 1)), TapsOf(row)[1].weight, output_size_, OutputRow(row));
+      const float *const top = widened(SourceRow(row, 0)), *const bottom = widened(SourceRow(row, 1));
+      WithVectorsOf(bytes, [&]<int kBytes>() {
+        Interpolate<kBytes>(top, bottom, TapsOf(row)[1].weight, output_size_, OutputRow(row));
+      });
     }
     return absl::OkStatus();
   }

@@ -5,20 +5,24 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
 #include <numbers>
+#include <utility>
 
+#include "core/allocator.h"
 #include "core/dtypes.h"
 #include "core/parallel.h"
+#include "core/wide_vectors.h"
 
 namespace runnel {
 namespace {
 
 constexpr int kLargestRadix = 31;
 
-template <class T>
+template <class T, int kBytes>
 struct Lanes {
-  static constexpr int kCount = 16 / sizeof(T);
-  using Vector [[gnu::vector_size(16)]] = T;
+  static constexpr int kCount = kBytes / sizeof(T);
+  using Vector = typename WideVector<T, kBytes>::Type;
   Vector re;
   Vector im;
 
@@ -47,9 +51,54 @@ absl::StatusOr<Tensor> Roots(Context& context, int64_t count, int64_t denominato
   return roots;
 }
 
-template <class T>
-absl::StatusOr<Tensor> AllocateLanes(Context& context, int64_t count) {
-  return context.Allocate(DType::kUInt8, {count, sizeof(Lanes<T>)});
+absl::StatusOr<Tensor> AllocateLanes(Context& context, int64_t count, int64_t vector_bytes) {
+  return context.Allocate(DType::kUInt8,
+                          {std::max<int64_t>(count * 2 * vector_bytes, Allocator::kAlignedSize)});
+}
+
+// As many vectors as each has lanes.
+template <class L>
+struct Square {
+  static constexpr int kSide = L::kCount;
+
+  // Interleaving the two halves, once for each bit of an index, swaps rows and columns.
+  void Transpose() {
+#pragma GCC unroll 4
+    for (int bit = 1; bit < kSide; bit *= 2) Interleave(std::make_index_sequence<kSide>());
+  }
+
+  template <size_t... kLane>
+  void Interleave(std::index_sequence<kLane...> /*lanes*/) {
+    const Square from = *this;
+#pragma GCC unroll 8
+    for (ptrdiff_t i = 0; i < kSide / 2; ++i) {
+      const auto &a = from.rows[i], &b = from.rows[i + kSide / 2];
+      rows[2 * i] = __builtin_shufflevector(a, b, (kLane / 2 + kLane % 2 * kSide)...);
+      rows[2 * i + 1] = __builtin_shufflevector(a, b, (kSide / 2 + kLane / 2 + kLane % 2 * kSide)...);
+    }
+  }
+
+  typename L::Vector rows[kSide];
+};
+
+// to[j * to_stride + i] = from[i * from_stride + j]. Each side is a square's or more, and a ragged one ends
+// in a square that overlaps the one before.
+template <class L, class T>
+void TransposeNumbers(const T* from, int64_t from_stride, int64_t rows, int64_t columns, T* to,
+                      int64_t to_stride) {
+  for (int64_t i = 0; i < rows; i += L::kCount) {
+    for (int64_t j = 0; j < columns; j += L::kCount) {
+      const int64_t row = std::min(i, rows - L::kCount), column = std::min(j, columns - L::kCount);
+      Square<L> square;
+#pragma GCC unroll 16
+      for (int k = 0; k < L::kCount; ++k)
+        std::memcpy(&square.rows[k], from + (row + k) * from_stride + column, sizeof(square.rows[k]));
+      square.Transpose();
+#pragma GCC unroll 16
+      for (int k = 0; k < L::kCount; ++k)
+        std::memcpy(to + (column + k) * to_stride + row, &square.rows[k], sizeof(square.rows[k]));
+    }
+  }
 }
 
 // Empty unless every prime factor is a radix.
@@ -81,11 +130,12 @@ class ComplexTransform {
   int64_t buffer_size() const { return padded_; }
 
   // Overwrites both buffers, and returns the one that holds the result.
-  Lanes<T>* Run(Lanes<T>* x, Lanes<T>* spare) const {
+  template <class L>
+  L* Run(L* x, L* spare) const {
     if (padded_ == length_) return Stages(x, spare);
     const auto* chirp = chirp_.data<Complex>();
     for (int64_t k = 0; k < length_; ++k) x[k] = x[k] * chirp[k];
-    std::fill(x + length_, x + padded_, Lanes<T>{});
+    std::fill(x + length_, x + padded_, L{});
     if (Stages(x, spare) != x) std::swap(x, spare);
     for (int64_t k = 0; k < padded_; ++k) x[k] = (x[k] * filter_.data<Complex>()[k]).Conjugate();
     x = Stages(x, spare);
@@ -96,12 +146,13 @@ class ComplexTransform {
  private:
   // Bluestein's identity makes the transform a convolution with a chirp, whose spectrum is `filter_`.
   absl::Status PrepareChirp(Context& context) {
+    using L = Lanes<T, kNarrowVectorBytes>;
     ASSIGN_OR_RETURN(
         chirp_, Roots<T>(context, length_, 2 * length_, [&](int64_t k) { return k * k % (2 * length_); }));
     ASSIGN_OR_RETURN(filter_, context.Allocate(kDTypeOf<Complex>, {padded_}));
-    ASSIGN_OR_RETURN(Tensor scratch, AllocateLanes<T>(context, 2 * padded_));
-    auto* x = scratch.mutable_data<Lanes<T>>();
-    std::fill_n(x, padded_, Lanes<T>{});
+    ASSIGN_OR_RETURN(Tensor scratch, AllocateLanes(context, 2 * padded_, kNarrowVectorBytes));
+    auto* x = scratch.mutable_data<L>();
+    std::fill_n(x, padded_, L{});
     for (int64_t k = 0; k < length_; ++k) {
       x[k].re[0] = chirp_.data<Complex>()[k].real();
       x[k].im[0] = -chirp_.data<Complex>()[k].imag();
@@ -114,7 +165,8 @@ class ComplexTransform {
     return absl::OkStatus();
   }
 
-  Lanes<T>* Stages(Lanes<T>* x, Lanes<T>* y) const {
+  template <class L>
+  L* Stages(L* x, L* y) const {
     int64_t stride = 1;
     for (const int64_t radix : radices_) {
       const int64_t gap = padded_ / radix;
@@ -134,7 +186,8 @@ class ComplexTransform {
   }
 
   // Each does `stride` butterflies, whose inputs are `gap` apart, and turns output j by root j * turn.
-  void Butterflies2(const Lanes<T>* x, int64_t gap, Lanes<T>* y, int64_t stride, int64_t turn) const {
+  template <class L>
+  void Butterflies2(const L* x, int64_t gap, L* y, int64_t stride, int64_t turn) const {
     const Complex w = roots_.data<Complex>()[turn];
     for (int64_t q = 0; q < stride; ++q) {
       y[q] = x[q] + x[q + gap];
@@ -142,14 +195,15 @@ class ComplexTransform {
     }
   }
 
-  void Butterflies4(const Lanes<T>* x, int64_t gap, Lanes<T>* y, int64_t stride, int64_t turn) const {
+  template <class L>
+  void Butterflies4(const L* x, int64_t gap, L* y, int64_t stride, int64_t turn) const {
     const auto* roots = roots_.data<Complex>();
     const std::array<Complex, 3> w = {roots[turn], roots[2 * turn], roots[3 * turn]};
     for (int64_t q = 0; q < stride; ++q) {
-      const Lanes<T> even_sum = x[q] + x[q + 2 * gap];
-      const Lanes<T> even_difference = x[q] - x[q + 2 * gap];
-      const Lanes<T> odd_sum = x[q + gap] + x[q + 3 * gap];
-      const Lanes<T> odd_difference = (x[q + gap] - x[q + 3 * gap]).OverI();
+      const L even_sum = x[q] + x[q + 2 * gap];
+      const L even_difference = x[q] - x[q + 2 * gap];
+      const L odd_sum = x[q + gap] + x[q + 3 * gap];
+      const L odd_difference = (x[q + gap] - x[q + 3 * gap]).OverI();
       y[q] = even_sum + odd_sum;
       y[q + stride] = (even_difference + odd_difference) * w[0];
       y[q + 2 * stride] = (even_sum - odd_sum) * w[1];
@@ -158,13 +212,13 @@ class ComplexTransform {
   }
 
   // Outputs j and radix - j share their sums of cosines and of sines.
-  void OddButterflies(int64_t radix, const Lanes<T>* x, int64_t gap, Lanes<T>* y, int64_t stride,
-                      int64_t turn) const {
+  template <class L>
+  void OddButterflies(int64_t radix, const L* x, int64_t gap, L* y, int64_t stride, int64_t turn) const {
     const auto* roots = roots_.data<Complex>();
-    std::array<Lanes<T>, kLargestRadix / 2 + 1> sums;
-    std::array<Lanes<T>, kLargestRadix / 2 + 1> differences;
+    std::array<L, kLargestRadix / 2 + 1> sums;
+    std::array<L, kLargestRadix / 2 + 1> differences;
     for (int64_t q = 0; q < stride; ++q) {
-      Lanes<T> total = x[q];
+      L total = x[q];
       for (int64_t k = 1; 2 * k < radix; ++k) {
         sums[k] = x[q + k * gap] + x[q + (radix - k) * gap];
         differences[k] = x[q + k * gap] - x[q + (radix - k) * gap];
@@ -172,8 +226,8 @@ class ComplexTransform {
       }
       y[q] = total;
       for (int64_t j = 1; 2 * j < radix; ++j) {
-        Lanes<T> cosines = x[q];
-        Lanes<T> sines = {};
+        L cosines = x[q];
+        L sines = {};
         for (int64_t k = 1, jk = j; 2 * k < radix; ++k, jk += jk + j < radix ? j : j - radix) {
           cosines = cosines + sums[k] * roots[jk * gap].real();
           sines = sines + differences[k] * roots[jk * gap].imag();
@@ -206,30 +260,62 @@ class Plan final : public FourierPlan {
 
   absl::Status Run(Context& context, const Tensor& x, const Lines& from, Tensor& out,
                    const Lines& to) const override {
-    constexpr int kLanes = Lanes<T>::kCount;
+    // Wide vectors need enough lines to fill them, and buffers that stay in the second-level cache.
+    constexpr int64_t kLongestWide = 4096;
     const int64_t size = transform_.buffer_size() + 1;
+    int bytes = WidestVectorBytes();
+    if (from.count() < bytes / static_cast<int>(sizeof(T)) || size > kLongestWide) bytes = kNarrowVectorBytes;
+    const int64_t lanes = bytes / static_cast<int>(sizeof(T));
     const auto run = [&](int64_t begin, int64_t end) -> absl::Status {
-      ASSIGN_OR_RETURN(Tensor scratch, AllocateLanes<T>(context, 2 * size));
-      auto* buffer = scratch.mutable_data<Lanes<T>>();
-      for (int64_t line = begin * kLanes; line < end * kLanes; line += kLanes) {
+      ASSIGN_OR_RETURN(Tensor scratch, AllocateLanes(context, 2 * size, bytes));
+      std::byte* const buffer = scratch.mutable_data<std::byte>();
+      for (int64_t group = begin; group < end; ++group) {
         RETURN_IF_ERROR(context.CheckInterrupt());
-        // Lanes past the last line repeat it.
-        for (int lane = 0; lane < kLanes; ++lane)
-          Load(x, from.First(std::min(line + lane, from.count() - 1)), from.inner, lane, buffer);
-        const Lanes<T>* result = Transform(buffer, buffer + size);
-        for (int lane = 0; lane < kLanes && line + lane < to.count(); ++lane)
-          Store(result, lane, out, to.First(line + lane), to);
+        WithVectorsOf(bytes, [&]<int kBytes>() {
+          RunLines(x, from, out, to, group * lanes, reinterpret_cast<Lanes<T, kBytes>*>(buffer));
+        });
       }
       return absl::OkStatus();
     };
-    return TryParallelFor(context, CeilDiv(from.count(), kLanes), 15.0 * static_cast<double>(size), run);
+    return TryParallelFor(context, CeilDiv(from.count(), lanes), 15.0 * static_cast<double>(size), run);
   }
 
  private:
-  void Load(const Tensor& x, int64_t first, int64_t step, int lane, Lanes<T>* buffer) const {
+  // One line for each lane. Where both parts of each number lie in a line's order, all lanes move at once.
+  template <class L>
+  void RunLines(const Tensor& x, const Lines& from, Tensor& out, const Lines& to, int64_t line,
+                L* buffer) const {
+    const bool are_whole = from.inner == 1 && line + L::kCount <= from.count() && length_ >= L::kCount;
+    if (are_whole && (kind_ != FourierKind::kReal || packs_pairs_)) {
+      const int64_t stride = kind_ == FourierKind::kReal ? from.length : 2 * from.length;
+      TransposeNumbers<L>(reinterpret_cast<const T*>(x.data<std::byte>()) + line * stride, stride, L::kCount,
+                          2 * InputCount(), reinterpret_cast<T*>(buffer), L::kCount);
+    } else {
+      // Lanes past the last line repeat it.
+      for (int lane = 0; lane < L::kCount; ++lane)
+        Load(x, from.First(std::min(line + lane, from.count() - 1)), from.inner, lane, buffer);
+    }
+    const L* result = Transform(buffer, buffer + transform_.buffer_size() + 1);
+    if (are_whole && kind_ != FourierKind::kRealInverse) {
+      TransposeNumbers<L>(reinterpret_cast<const T*>(result), L::kCount, 2 * to.length, L::kCount,
+                          reinterpret_cast<T*>(out.mutable_data<std::byte>()) + line * 2 * to.length,
+                          2 * to.length);
+    } else {
+      for (int lane = 0; lane < L::kCount && line + lane < to.count(); ++lane)
+        Store(result, lane, out, to.First(line + lane), to);
+    }
+  }
+
+  // The complex numbers that a line fills.
+  int64_t InputCount() const {
+    return packs_pairs_ ? length_ / 2 : kind_ == FourierKind::kRealInverse ? length_ / 2 + 1 : length_;
+  }
+
+  template <class L>
+  void Load(const Tensor& x, int64_t first, int64_t step, int lane, L* buffer) const {
+    const int64_t count = InputCount();
     if (kind_ == FourierKind::kReal) {
       const T* line = x.data<T>() + first;
-      const int64_t count = packs_pairs_ ? length_ / 2 : length_;
       for (int64_t k = 0; k < count; ++k) {
         buffer[k].re[lane] = line[(packs_pairs_ ? 2 * k : k) * step];
         buffer[k].im[lane] = packs_pairs_ ? line[(2 * k + 1) * step] : 0;
@@ -237,14 +323,14 @@ class Plan final : public FourierPlan {
       return;
     }
     const std::complex<T>* line = x.data<std::complex<T>>() + first;
-    const int64_t count = kind_ == FourierKind::kRealInverse ? length_ / 2 + 1 : length_;
     for (int64_t k = 0; k < count; ++k) {
       buffer[k].re[lane] = line[k * step].real();
       buffer[k].im[lane] = line[k * step].imag();
     }
   }
 
-  const Lanes<T>* Transform(Lanes<T>* x, Lanes<T>* spare) const {
+  template <class L>
+  const L* Transform(L* x, L* spare) const {
     const bool inverse = kind_ == FourierKind::kInverse || kind_ == FourierKind::kRealInverse;
     if (kind_ == FourierKind::kRealInverse) {
       for (int64_t k = 1; 2 * k < length_; ++k) x[length_ - k] = x[k].Conjugate();
@@ -259,15 +345,16 @@ class Plan final : public FourierPlan {
     const int64_t half = length_ / 2;
     x[half] = x[0];
     for (int64_t k = 0; k <= half; ++k) {
-      const Lanes<T> mirrored = x[half - k].Conjugate();
+      const L mirrored = x[half - k].Conjugate();
       spare[k] =
           (x[k] + mirrored + (x[k] - mirrored).OverI() * pair_roots_.data<std::complex<T>>()[k]) * T(0.5);
     }
-    spare[half].im = spare[0].im = typename Lanes<T>::Vector{};
+    spare[half].im = spare[0].im = typename L::Vector{};
     return spare;
   }
 
-  void Store(const Lanes<T>* result, int lane, Tensor& out, int64_t first, const Lines& to) const {
+  template <class L>
+  void Store(const L* result, int lane, Tensor& out, int64_t first, const Lines& to) const {
     if (kind_ == FourierKind::kRealInverse) {
       T* line = out.mutable_data<T>() + first;
       for (int64_t k = 0; k < to.length; ++k) line[k * to.inner] = result[k].re[lane];

@@ -96,15 +96,16 @@ TEST(MathTest, FourierTransformsOfManyLinesAreThoseOfEach) {
   for (const DType real : {DType::kFloat32, DType::kFloat64}) {
     const DType complex = real == DType::kFloat32 ? DType::kComplex64 : DType::kComplex128;
     for (const std::string op : {"FFT", "RFFT", "IRFFT"}) {
-      for (const int32_t length : {2, 4, 5, 6, 10}) {
+      for (const int32_t length : {2, 4, 5, 6, 10, 16, 37, 42}) {
         const auto run = [&](const Tensor& x) {
           if (op == "FFT") return RunOp(op, {x}).value()[0];
           const Attrs types = {{"Treal", real}, {"Tcomplex", complex}};
           return RunOp(op, {x, Tensor::Vector<int32_t>({length})}, types).value()[0];
         };
-        const Tensor lines = RandomTensor(op == "RFFT" ? real : complex, {5, length + 1}, 1, -1, 1);
+        constexpr int64_t kLines = 21;  // The widest vector, and some more.
+        const Tensor lines = RandomTensor(op == "RFFT" ? real : complex, {kLines, length + 1}, 1, -1, 1);
         const Tensor all = run(lines);
-        for (int64_t i = 0; i < 5; ++i)
+        for (int64_t i = 0; i < kLines; ++i)
           EXPECT_THAT(all.View({all.dim(1)}, i * all.dim(1)),
                       TensorEq(run(lines.View({length + 1}, i * (length + 1)))))
               << op << length;

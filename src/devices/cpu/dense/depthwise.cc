@@ -85,6 +85,8 @@ void ConvolveAnyLine(const DepthwiseLine& line) {
     if (is(3, 1)) return ConvolveBlocks<3, 1>(line);
     if (is(3, 2)) return ConvolveBlocks<3, 2>(line);
     if (is(5, 1)) return ConvolveBlocks<5, 1>(line);
+    if (is(5, 2)) return ConvolveBlocks<5, 2>(line);
+    if (is(7, 1)) return ConvolveBlocks<7, 1>(line);
   }
   ConvolveBlocks<0, 0>(line);
 }

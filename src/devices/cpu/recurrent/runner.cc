@@ -1,6 +1,7 @@
 #include "devices/cpu/recurrent/runner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/elements.h"
@@ -47,11 +48,15 @@ int64_t Scan::StepWeights() const {
   return weights;
 }
 
+int64_t Scan::FeedWeights() const {
+  int64_t weights = 0;
+  for (const Feed& feed : feeds) weights += feed.factor ? feed.width * feed.field.width : 0;
+  return weights;
+}
+
 int64_t Scan::StepWork() const {
   constexpr int64_t kWorkOfAValue = 8;  // In multiplications, for its share of the elementwise ops.
-  int64_t work = StepWeights() + kWorkOfAValue * record_size;
-  for (const Feed& feed : feeds) work += feed.factor ? feed.width * feed.field.width : 0;
-  return work;
+  return StepWeights() + FeedWeights() + kWorkOfAValue * record_size;
 }
 
 std::optional<Extent> Measure(const Scan& scan, std::span<const Tensor> inputs) {
@@ -93,7 +98,7 @@ absl::Status Runner::Run() {
   const int64_t blocks = CountBlocks();
   const bool shares_products = blocks == 1 && scan_.StepWeights() > kCachedWeights;
   for (; !is_done(); time_ = ChunkEnd()) {
-    MultiplyAhead(/*shared=*/true);
+    MultiplyAhead(time_, /*assisting=*/false, /*shared=*/true);
     RETURN_IF_ERROR(dense::RunTasks(context_, context_.threads(), blocks, [&](int64_t block) {
       RunSteps({dense::PartStart(extent_.batch, blocks, block),
                 dense::PartStart(extent_.batch, blocks, block + 1), shares_products});
@@ -126,8 +131,22 @@ absl::Status Runner::Start(int64_t chunk) {
   return absl::OkStatus();
 }
 
+absl::Status Runner::ShareFeeds(double share) {
+  share_ = share;
+  odd_ahead_ = ahead_;
+  for (Tensor& product : odd_ahead_) {
+    if (!product.has_value()) continue;
+    ASSIGN_OR_RETURN(product, context_.Allocate(DType::kFloat32, product.shape()));
+  }
+  return absl::OkStatus();
+}
+
+void Runner::Assist(int64_t chunk) {
+  if (share_ > 0) MultiplyAhead(chunk * chunk_, /*assisting=*/true, /*shared=*/false);
+}
+
 void Runner::Advance() {
-  MultiplyAhead(/*shared=*/false);
+  MultiplyAhead(time_, /*assisting=*/false, /*shared=*/false);
   RunSteps({0, extent_.batch});
   time_ = ChunkEnd();
 }
@@ -173,15 +192,19 @@ void Runner::Multiply(const dense::Product& product, bool shared) const {
   }
 }
 
-void Runner::MultiplyAhead(bool shared) {
+void Runner::MultiplyAhead(int64_t time, bool assisting, bool shared) {
   for (size_t index = 0; index < ahead_.size(); ++index) {
     const Feed& feed = scan_.feeds[index];
     if (!feed.factor) continue;
-    const float* x = feed.sequence.Get(inputs_).data<float>() + time_ * extent_.batch * feed.width;
-    const auto items = dense::Matrix::RowMajor(x, (ChunkEnd() - time_) * extent_.batch, feed.width);
-    Multiply(dense::Product::Of(items, factors_[*feed.factor], ahead_[index].mutable_data<float>(),
-                                feed.field.width),
-             shared);
+    const dense::Panels& panels = factors_[*feed.factor];
+    const int64_t split = std::lround(share_ * static_cast<double>(panels.count));
+    const int64_t begin = assisting ? 0 : split, end = assisting ? split : panels.count;
+    if (begin == end) continue;
+    const float* x = feed.sequence.Get(inputs_).data<float>() + time * extent_.batch * feed.width;
+    const auto items =
+        dense::Matrix::RowMajor(x, std::min(chunk_, extent_.steps - time) * extent_.batch, feed.width);
+    float* const to = AheadAt(time, index).mutable_data<float>();
+    Multiply(dense::Product::Of(items, panels, to, feed.field.width).Slice(begin, end), shared);
   }
 }
 
@@ -189,7 +212,7 @@ void Runner::RunSteps(Rows rows) {
   for (int64_t time = time_; time < ChunkEnd() && context_.CheckInterrupt().ok(); ++time) {
     for (size_t index = 0; index < ahead_.size(); ++index) {
       const Feed& feed = scan_.feeds[index];
-      const Tensor& from = feed.factor ? ahead_[index] : feed.sequence.Get(inputs_);
+      const Tensor& from = feed.factor ? AheadAt(time_, index) : feed.sequence.Get(inputs_);
       const int64_t first = (feed.factor ? time - time_ : time) * extent_.batch;
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         CopyAsFloats(from, (first + row) * feed.field.width, feed.field.width, At(row, feed.field.offset));

@@ -35,6 +35,10 @@ class Runner {
   // the calling thread.
   absl::Status Start(int64_t chunk);
   void Advance();
+  // Leaves that share of the feeds' products to Assist, which another thread must call for each chunk, in
+  // order: once its items exist, and not before the Advance two chunks earlier has returned.
+  absl::Status ShareFeeds(double share);
+  void Assist(int64_t chunk);
   bool is_done() const { return time_ == extent_.steps; }
   absl::Status Finish();
 
@@ -55,7 +59,11 @@ class Runner {
   absl::StatusOr<Tensor> MakeOutput(const Result& result) const;
   int64_t CountBlocks() const;
   void Multiply(const dense::Product& product, bool shared) const;
-  void MultiplyAhead(bool shared);
+  // The columns of the chunk that starts at `time`: those that are left to Assist, or the others.
+  void MultiplyAhead(int64_t time, bool assisting, bool shared);
+  Tensor& AheadAt(int64_t time, size_t feed) {
+    return (share_ > 0 && time / chunk_ % 2 == 1 ? odd_ahead_ : ahead_)[feed];
+  }
   void RunSteps(Rows rows);
   void Do(const CopyStep& step, Rows rows);
   void Do(const ProductStep& step, Rows rows);
@@ -72,6 +80,8 @@ class Runner {
   int64_t time_ = 0;
   int64_t chunk_ = 1;          // The steps whose feeds are multiplied at once.
   std::vector<Tensor> ahead_;  // Those products, for each feed that has a factor.
+  double share_ = 0;
+  std::vector<Tensor> odd_ahead_;  // With a share, two chunks are under way at once.
 };
 
 }  // namespace runnel::cpu::recurrent

@@ -91,6 +91,7 @@ struct Scan {
   // worth.
   int64_t StepWeights() const;
   int64_t StepWork() const;
+  int64_t FeedWeights() const;
 
   std::vector<Bound> bounds;
   std::vector<Source> index_starts;  // Of the counters that index lists, which must be zero.

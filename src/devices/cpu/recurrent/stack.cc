@@ -118,6 +118,15 @@ class StackKernel final : public Kernel {
       if (chunk == 0) return std::vector<Runner>();
       RETURN_IF_ERROR(runners.emplace_back(stage.scan, context, *extent, std::move(inputs)).Start(chunk));
     }
+    // A layer with less to do takes over some of the next one's products, of the items that it has just made.
+    for (size_t layer = 1; layer < runners.size() && std::ssize(runners) <= context.threads(); ++layer) {
+      const Scan& scan = stages_[layer].scan;
+      const int64_t spare =
+          std::min((scan.StepWork() - stages_[layer - 1].scan.StepWork()) / 2, scan.FeedWeights());
+      if (spare > 0)
+        RETURN_IF_ERROR(
+            runners[layer].ShareFeeds(static_cast<double>(spare) / static_cast<double>(scan.FeedWeights())));
+    }
     return runners;
   }
 
@@ -125,7 +134,9 @@ class StackKernel final : public Kernel {
     for (int64_t round = 0; !runners.back().is_done(); ++round) {
       // A thread gets the same task in every round, and so keeps that layer's weights in its cache.
       RETURN_IF_ERROR(dense::RunTasks(context, context.threads(), std::ssize(runners), [&](int64_t layer) {
-        if (layer <= round && !runners[layer].is_done()) runners[layer].Advance();
+        if (layer > round || runners[layer].is_done()) return;
+        runners[layer].Advance();
+        if (layer + 1 < std::ssize(runners)) runners[layer + 1].Assist(round - layer);
       }));
     }
     RETURN_IF_ERROR(runners.back().Finish());

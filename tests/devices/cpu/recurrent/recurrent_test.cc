@@ -102,6 +102,14 @@ TEST(Scan, PipelinesStackedLayers) {
   }
 }
 
+TEST(Scan, ALighterLayerHelpsTheNextWithItsProducts) {
+  const auto recipe = [](Builder& builder, const Values& args) {
+    const Value sequence = Layer(Masked, true)(builder, args)[1];
+    return Layer(Lstm, true)(builder, {sequence, args[1], args[2], args[3], args[4]});
+  };
+  ExpectAgreement(recipe, Arguments(211, 1, 211, 211), kAsScan);
+}
+
 TEST(Scan, LeavesIrregularRunsToTheLoopItself) {
   ExpectAgreement(Layer(Lstm, true), Arguments(5, 2, 3, 5), kAsScan);  // The last items are never set.
   ExpectAgreement(Layer(Lstm, true, 2), Arguments(5, 2, 0, 0), kAsScan);
