@@ -30,6 +30,8 @@ struct RUNNEL_API TensorInfo {
   std::string tensor;  // Where it is in the graph, as "node:index".
   DType dtype = DType::kInvalid;
   Shape shape = Shape::UnknownRank();
+  // Of a plan's input that the model parses as serialized tf.Examples: the features that it reads.
+  std::vector<TensorInfo> features = {};
 
   std::string ToString() const;  // "image: float32[?,784]".
 };
@@ -187,6 +189,10 @@ class RUNNEL_API Model {
   absl::StatusOr<Plan> CompileGradient(const Request& request, const std::vector<std::string>& wrt,
                                        const RunOptions& run = {}) const;
 
+  // Gives the system back the memory that is kept for later runs, as is worth doing after an unusually large
+  // one.
+  void ReleaseMemory() const;
+
   // These read no weights.
   ModelInfo Describe() const;
   absl::StatusOr<RequestInfo> Describe(const Request& request) const;
@@ -194,10 +200,11 @@ class RUNNEL_API Model {
   // refuses.
   absl::Status Check(const Request& request, const RunOptions& run = {}) const;
 
-  const std::shared_ptr<Impl>& impl() const { return impl_; }  // Runnel's own.
+  // These two are Runnel's own.
+  explicit Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+  const std::shared_ptr<Impl>& impl() const { return impl_; }
 
  private:
-  explicit Model(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
   std::shared_ptr<Impl> impl_;
 };
 

@@ -5,14 +5,18 @@
 #include <chrono>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace runnel {
 
-// What the factors of float32 matrix products and convolutions may be rounded to. Sums stay float32.
-enum class Precision : uint8_t { kFloat32, kBFloat16 };
+// What the factors of float32 matrix products and convolutions may be rounded to. Their results stay float32.
+// docs/precision.md says what each costs.
+enum class Precision : uint8_t { kFloat32, kBFloat16, kInt8, kInt4 };
+
+class SharedResources;
 
 struct SessionOptions {
   // Threads that compute, the caller's included: 1 starts none, and 0 means one for each usable processor.
@@ -41,6 +45,10 @@ struct SessionOptions {
   // Where a graph overrides a gradient, as tf.custom_gradient does, but the file lacks the function, takes
   // the gradient of the ops inside. Otherwise differentiating there is NOT_FOUND.
   bool allow_unsaved_gradients = false;
+  // False takes the working folder out of the places that a graph's ops may write, or read when strict.
+  bool allow_working_folder = true;
+  // Threads and a memory budget that several sessions share, in place of `threads` and `max_memory`.
+  std::shared_ptr<SharedResources> resources = {};
 };
 
 class Profile;
@@ -52,6 +60,8 @@ struct RunOptions {
   const std::atomic<bool>* cancel = nullptr;
   // Gets the time of each kernel that the run executes. It must outlive the run.
   Profile* profile = nullptr;
+  // Computes on the calling thread alone, which leaves the session's other threads to more urgent runs.
+  bool serial = false;
 };
 
 }  // namespace runnel

@@ -28,13 +28,24 @@ class RUNNEL_API Profile {
     double bytes = 0;  // Of its inputs and outputs; packed weights are not counted.
   };
 
-  Profile();
+  // What rounding to the session's precision costs one layer, on the inputs that it was given.
+  struct Loss {
+    std::string node;
+    double error = 0;  // The length of the difference from float32's results, over the length of those.
+  };
+
+  // With `measures_losses`, each layer that rounds is also run in float32, so the times mean nothing.
+  explicit Profile(bool measures_losses = false);
   ~Profile();
 
   void Record(std::string_view node, std::string_view kernel, Time start, Time end, double flops,
               double bytes);
 
-  std::vector<Row> rows() const;  // The slowest first.
+  bool measures_losses() const;
+  void RecordLoss(std::string_view node, double squared_error, double squared_length);
+
+  std::vector<Row> rows() const;     // The slowest first.
+  std::vector<Loss> losses() const;  // The largest first.
   // The first 200,000 calls, in the JSON trace format that Perfetto and chrome://tracing open.
   absl::Status WriteTrace(const std::string& path) const;
 

@@ -20,6 +20,7 @@
 #include "runnel/model.h"
 #include "runnel/options.h"
 #include "runnel/profile.h"
+#include "runnel/resources.h"
 #include "runnel/scalar.h"
 #include "runnel/shape.h"
 #include "runnel/simd4.h"

@@ -74,6 +74,8 @@ absl::Status Model::Check(const Request& request, const RunOptions& run) const {
   });
 }
 
+void Model::ReleaseMemory() const { impl_->session()->environment().allocator().GiveBack(); }
+
 ModelInfo Model::Describe() const {
   const proto::GraphDef& graph = *impl_->file().graph;
   const auto& facts = impl_->file().meta->meta_info_def();

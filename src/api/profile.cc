@@ -1,6 +1,7 @@
 #include "runnel/profile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -27,9 +28,13 @@ struct Profile::Records {
   std::map<std::pair<std::string, std::string>, Row> rows;
   std::map<std::thread::id, int> threads;
   std::vector<Call> calls;
+  bool measures_losses = false;
+  std::map<std::string, std::pair<double, double>> losses;  // The two sums of squares.
 };
 
-Profile::Profile() : records_(std::make_unique<Records>()) {}
+Profile::Profile(bool measures_losses) : records_(std::make_unique<Records>()) {
+  records_->measures_losses = measures_losses;
+}
 Profile::~Profile() = default;
 
 void Profile::Record(std::string_view node, std::string_view kernel, Time start, Time end, double flops,
@@ -56,6 +61,25 @@ std::vector<Profile::Row> Profile::rows() const {
   std::stable_sort(rows.begin(), rows.end(),
                    [](const Row& a, const Row& b) { return a.seconds > b.seconds; });
   return rows;
+}
+
+bool Profile::measures_losses() const { return records_->measures_losses; }
+
+void Profile::RecordLoss(std::string_view node, double squared_error, double squared_length) {
+  std::lock_guard lock(records_->mutex);
+  auto& [error, length] = records_->losses[std::string(node)];
+  error += squared_error;
+  length += squared_length;
+}
+
+std::vector<Profile::Loss> Profile::losses() const {
+  std::lock_guard lock(records_->mutex);
+  std::vector<Loss> losses;
+  for (const auto& [node, sums] : records_->losses)
+    losses.push_back({node, sums.second > 0 ? std::sqrt(sums.first / sums.second) : 0});
+  std::stable_sort(losses.begin(), losses.end(),
+                   [](const Loss& a, const Loss& b) { return a.error > b.error; });
+  return losses;
 }
 
 absl::Status Profile::WriteTrace(const std::string& path) const {

@@ -54,18 +54,21 @@ Allocator::Owner Allocator::Create(int64_t budget) {
 }
 
 void Allocator::ReleaseByOwner::operator()(Allocator* allocator) const {
-  [[maybe_unused]] size_t peak = 0;
+  size_t peak = 0;
   {
     std::lock_guard lock(allocator->mutex_);
     allocator->owned_ = false;
     peak = allocator->peak_large_bytes_;
   }
-  allocator->Trim();
+  constexpr size_t kWorthGivingBack = size_t{8} << 20;
+  peak >= kWorthGivingBack ? allocator->GiveBack() : allocator->Trim();
   allocator->LetGo(kOwnerShare);
+}
+
+void Allocator::GiveBack() {
+  Trim();
 #ifdef __GLIBC__
-  // It would keep what was freed for later. Trimming walks the host's heap too, so a small session does not.
-  constexpr size_t kWorthTrimming = size_t{8} << 20;
-  if (peak >= kWorthTrimming) malloc_trim(0);
+  malloc_trim(0);
 #endif
 }
 

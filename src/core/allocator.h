@@ -46,6 +46,8 @@ class Allocator {
   void Refund(size_t size) { LetGo(static_cast<int64_t>(size)); }
   // Gives pooled blocks back to the system.
   void Trim();
+  // The same, and also what malloc would keep for later. That walks the host's heap too.
+  void GiveBack();
 
   int64_t budget() const { return budget_; }
   size_t pooled();  // The bytes that Trim would give back.

@@ -13,19 +13,27 @@ FilePolicy PolicyOf(const SessionOptions& options) {
                     .confine_writes = true,
                     .readable = options.allow_read,
                     .writable = options.allow_write};
-  policy.writable.emplace_back(".");
+  if (options.allow_working_folder) policy.writable.emplace_back(".");
   return policy;
 }
 
 }  // namespace
+
+SharedResources::SharedResources(int threads, int64_t max_memory)
+    : impl_(std::make_unique<Impl>(std::clamp(threads, 0, Threads::kMost), max_memory)) {}
+SharedResources::~SharedResources() = default;
+int64_t SharedResources::used_memory() const { return impl_->allocator->used(); }
+void SharedResources::ReleaseMemory() const { impl_->allocator->GiveBack(); }
 
 Environment::Environment(SessionOptions options, const OpRegistry& ops, Compiler compiler)
     : options_(std::move(options)),
       ops_(ops),
       compiler_(std::move(compiler)),
       files_(PolicyOf(options_)),
-      allocator_(Allocator::Create(options_.max_memory)),
-      threads_(options_.threads) {}
+      allocator_(options_.resources ? options_.resources->impl().allocator
+                                    : Allocator::Create(options_.max_memory)),
+      threads_(options_.resources ? Threads(&options_.resources->impl().threads)
+                                  : Threads(options_.threads)) {}
 
 Environment::~Environment() {
   // Iterators stop their background work as they are destroyed, and that work may still add state.
@@ -56,10 +64,11 @@ void Context::ParallelFor(int64_t count, double nanoseconds_each,
 }
 
 void Context::ParallelTasks(int64_t count, FunctionRef<void(int64_t)> body) const {
-  environment_->threads().Run(count, body);
+  if (!run_.serial) return environment_->threads().Run(count, body);
+  for (int64_t task = 0; task < count; ++task) body(task);
 }
 
-int Context::threads() const { return environment_->threads().count(); }
+int Context::threads() const { return run_.serial ? 1 : environment_->threads().count(); }
 
 absl::Status Context::Poll() const { return InterruptionOf(run_); }
 

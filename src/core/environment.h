@@ -10,10 +10,20 @@
 #include "core/threads.h"
 #include "runnel/extend/context.h"
 #include "runnel/options.h"
+#include "runnel/resources.h"
 
 namespace runnel {
 
 class OpRegistry;
+
+class SharedResources::Impl {
+ public:
+  Impl(int thread_count, int64_t max_memory)
+      : allocator(Allocator::Create(max_memory)), threads(thread_count) {}
+
+  const std::shared_ptr<Allocator> allocator;
+  Threads threads;
+};
 
 class Environment {
  public:
@@ -37,7 +47,7 @@ class Environment {
   const OpRegistry& ops_;
   const Compiler compiler_;
   FileSystem files_;
-  Allocator::Owner allocator_;
+  const std::shared_ptr<Allocator> allocator_;
   Threads threads_;
   State state_;
 };

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <optional>
 #include <tuple>
 
 #include "core/descriptor.h"
@@ -83,6 +84,29 @@ class DetachedInput final : public InputFile {
   const struct stat facts_;
 };
 
+class PipeInput final : public InputFile {
+ public:
+  PipeInput(std::string path, std::optional<Descriptor> pipe)
+      : InputFile(std::move(path), kUnknownSize), pipe_(std::move(pipe)) {}
+
+  absl::StatusOr<size_t> Read(int64_t /*offset*/, std::span<char> buffer) const override {
+    size_t done = 0;
+    while (done < buffer.size() && !has_ended_) {
+      const ssize_t count =
+          read(pipe_ ? pipe_->number() : STDIN_FILENO, buffer.data() + done, buffer.size() - done);
+      if (count < 0 && errno != EINTR) return SystemError(path(), errno);
+      done += std::max<ssize_t>(count, 0);
+      has_ended_ = count == 0;
+    }
+    return done;
+  }
+  absl::Status CheckUnchanged() const override { return absl::OkStatus(); }
+
+ private:
+  const std::optional<Descriptor> pipe_;
+  mutable bool has_ended_ = false;  // A terminal would wait for more.
+};
+
 class MemoryInput final : public InputFile {
  public:
   MemoryInput(std::string path, std::string_view bytes, std::shared_ptr<const void> owner)
@@ -110,6 +134,14 @@ absl::StatusOr<std::unique_ptr<InputFile>> InputFile::OpenDetached(const std::st
                                                                    const std::string& place) {
   ASSIGN_OR_RETURN(const OpenedFile file, OpenedFile::At(path, place));
   return std::unique_ptr<InputFile>(std::make_unique<DetachedInput>(path, place, file.facts));
+}
+
+absl::StatusOr<std::unique_ptr<InputFile>> InputFile::OpenPipe(const std::string& path) {
+  if (path == "-")
+    return std::unique_ptr<InputFile>(std::make_unique<PipeInput>("the standard input", std::nullopt));
+  Descriptor pipe(path, O_RDONLY);
+  if (!pipe.is_open()) return SystemError(path, errno);
+  return std::unique_ptr<InputFile>(std::make_unique<PipeInput>(path, std::move(pipe)));
 }
 
 std::unique_ptr<InputFile> InputFile::InMemory(std::string path, std::string_view bytes,

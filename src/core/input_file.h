@@ -14,11 +14,15 @@ namespace runnel {
 // Safe to read from several threads.
 class InputFile {
  public:
+  static constexpr int64_t kUnknownSize = INT64_MAX - 1;
+
   // These open `place`, and name it `path` in errors. The second keeps no descriptor, so any number may be
   // open. It opens the file again for each read, which fails once the file has been changed or replaced.
   static absl::StatusOr<std::unique_ptr<InputFile>> Open(const std::string& path, const std::string& place);
   static absl::StatusOr<std::unique_ptr<InputFile>> OpenDetached(const std::string& path,
                                                                  const std::string& place);
+  // A pipe, or the standard input for "-". Each read must start where the one before ended.
+  static absl::StatusOr<std::unique_ptr<InputFile>> OpenPipe(const std::string& path);
   // Bytes that `owner` keeps alive.
   static std::unique_ptr<InputFile> InMemory(std::string path, std::string_view bytes,
                                              std::shared_ptr<const void> owner);

@@ -12,7 +12,6 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
-#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -253,7 +252,7 @@ struct BackgroundGate {
 struct Threads::Arena {
   explicit Arena(int count) : queue(std::make_shared<LoopQueue>(count)) {
     // Callers never enter the arena, so all of its slots are for workers.
-    if (generation == 0) workers.emplace(WorkersFor(count), 0);
+    if (generation == 0) workers = std::make_shared<tbb::task_arena>(WorkersFor(count), 0);
   }
 
   // False if there is no memory or no thread for it.
@@ -276,7 +275,7 @@ struct Threads::Arena {
 
   const int generation = ForkGeneration();
   // In the child of a fork, oneTBB counts on workers that are gone, so each task gets a thread instead.
-  std::optional<tbb::task_arena> workers;
+  std::shared_ptr<tbb::task_arena> workers;
   std::shared_ptr<LoopQueue> queue;
   std::shared_ptr<BackgroundGate> gate = std::make_shared<BackgroundGate>();
 };
@@ -290,6 +289,13 @@ Threads::Threads(int count)
   if (count_ == 1) return;
   [[maybe_unused]] static const int watching = pthread_atfork(nullptr, nullptr, [] { ++fork_generation; });
   arena_ = new Arena(count_);
+}
+
+Threads::Threads(Threads* shared) : count_(shared->count_) {
+  if (count_ == 1) return;
+  auto own = std::make_unique<Arena>(*shared->CurrentArena());
+  own->gate = std::make_shared<BackgroundGate>();
+  arena_ = own.release();
 }
 
 Threads::~Threads() {

@@ -19,8 +19,11 @@ int ForkGeneration();
 // A session's share of the process's oneTBB workers. With one thread it never touches oneTBB.
 class Threads {
  public:
-  explicit Threads(int count);  // 0 means one for each usable processor, within any CPU quota.
-  ~Threads();                   // Waits for background tasks.
+  static constexpr int kMost = 4096;
+
+  explicit Threads(int count);        // 0 means one for each usable processor, within any CPU quota.
+  explicit Threads(Threads* shared);  // The same workers, with background tasks of its own.
+  ~Threads();                         // Waits for background tasks.
 
   int count() const { return count_; }
 

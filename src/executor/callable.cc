@@ -95,7 +95,7 @@ absl::StatusOr<Callable::PlanPtr> Callable::PlanForTypes(const Types& types, Con
       const int64_t epoch = context.environment().state().epoch();
       ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> graph, Build(types, context));
       ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed, session_->Place(graph, context));
-      plan = std::make_shared<Planned>(*placed, context.threads() > 1);
+      plan = std::make_shared<Planned>(*placed, context.environment().threads().count() > 1);
       plan->epoch = epoch;
       plan->leaves_no_trace = LeavesNoTrace(*graph);
       plan->planning_time = Clock::now() - start;

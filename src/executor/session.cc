@@ -10,9 +10,8 @@
 namespace runnel {
 
 absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options, const OpRegistry& ops) {
-  constexpr int kMostThreads = 4096;
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    return Invalid("the number of threads is ", options.threads, ", and must be from 0 to ", kMostThreads);
+  if (options.threads < 0 || options.threads > Threads::kMost) {
+    return Invalid("the number of threads is ", options.threads, ", and must be from 0 to ", Threads::kMost);
   }
   ASSIGN_OR_RETURN(std::unique_ptr<Device> chosen, MakeChosenDevice(options));
 
@@ -27,7 +26,7 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Create(SessionOptions options,
                            Context& context) -> absl::StatusOr<std::shared_ptr<const Kernel>> {
     ASSIGN_OR_RETURN(const std::shared_ptr<const Graph> placed,
                      self->RunPassesOn(std::make_shared<Graph>(graph), {}, context));
-    return std::make_shared<Program>(*placed, context.threads() > 1);
+    return std::make_shared<Program>(*placed, context.environment().threads().count() > 1);
   };
   session->environment_ = std::make_unique<Environment>(std::move(options), *session->ops_, compile);
   return session;

@@ -12,7 +12,8 @@ namespace runnel::data {
 
 Pipeline::Pipeline(Context& context, DatasetPtr dataset)
     : dataset_(std::move(dataset)),
-      pool_(context.threads() > 1 ? std::make_shared<WorkerPool>(context.environment()) : nullptr),
+      pool_(context.environment().threads().count() > 1 ? std::make_shared<WorkerPool>(context.environment())
+                                                        : nullptr),
       iterator_(dataset_->Begin()) {}
 
 Pipeline::~Pipeline() {

@@ -52,7 +52,8 @@ absl::Status Weights::Bind(const ModelFile& file, const SourceGraph& source, con
   if (copies) bindings_ = *copies;
 
   checkpoint_ =
-      Checkpoint::Open(FileSystem(), prefix_, options.map_weights && options.session.max_memory == 0);
+      Checkpoint::Open(FileSystem(), prefix_,
+                       options.map_weights && options.session.max_memory == 0 && !options.session.resources);
   // Models do ship without a checkpoint, and some need none.
   if (options.checkpoint.empty() && absl::IsNotFound(checkpoint_.status())) return absl::OkStatus();
   RETURN_IF_ERROR(checkpoint_.status());
