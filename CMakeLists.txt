@@ -45,7 +45,7 @@ target_compile_options(runnel_settings INTERFACE
 target_link_libraries(runnel_settings INTERFACE absl::statusor)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  src/core/*.cc src/formats/*.cc src/graph/*.cc src/ops/*.cc src/passes/*.cc src/frontends/*.cc
+  src/core/*.cc src/formats/*.cc src/graph/*.cc src/ops/*.cc src/rows/*.cc src/passes/*.cc src/frontends/*.cc
   src/devices/cpu/*.cc src/executor/*.cc src/distributed/*.cc src/api/*.cc src/testing/*.cc)
 list(FILTER library_sources EXCLUDE REGEX src/distributed/mpi/)
 add_library(runnel_objects OBJECT ${library_sources})

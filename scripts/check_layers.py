@@ -9,7 +9,7 @@ PUBLIC = r"runnel/(?!proto/)"
 PROTOBUF = r"runnel/proto/|google/protobuf/"
 
 # A folder may include those before it.
-ORDER = ["core", "formats", "graph", "ops", "passes", "frontends", "devices", "executor", "distributed", "api", "testing"]
+ORDER = ["core", "formats", "graph", "ops", "rows", "passes", "frontends", "devices", "executor", "distributed", "api", "testing"]
 
 # These may include less. The first that holds a file decides.
 NARROWER = {

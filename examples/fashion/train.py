@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Trains the demo's classifier, and writes model/ and sneaker.png beside this file.
+"""Trains the demo's classifier, and writes model/, pictures/ and sneaker.png beside this file.
 
 It needs bench/requirements.txt and Debian's dataset-fashion-mnist. Fashion-MNIST was made and labelled by Zalando
 Research (Xiao, Rasul and Vollgraf, 2017), under the MIT licence.
@@ -71,6 +71,10 @@ def main() -> None:
     export(model)
     sneaker = images[labels == LABELS.index("Sneaker")][0]
     (HERE / "sneaker.png").write_bytes(tf.io.encode_png(sneaker).numpy())
+    (HERE / "pictures").mkdir(exist_ok=True)
+    for label in ("Trouser", "Dress", "Sandal", "Sneaker", "Bag", "Ankle boot"):
+        picture = images[labels == LABELS.index(label)][0]
+        (HERE / "pictures" / f"{label.lower().replace(' ', '_')}.png").write_bytes(tf.io.encode_png(picture).numpy())
 
 
 if __name__ == "__main__":

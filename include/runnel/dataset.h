@@ -29,6 +29,8 @@
 
 namespace runnel {
 
+struct RowOptions;
+
 // One tensor for each component.
 using Element = std::vector<Tensor>;
 
@@ -158,6 +160,11 @@ class RUNNEL_API Dataset {
   // `compression` is "", "GZIP" or "ZLIB".
   static Dataset TextLines(const std::vector<std::string>& paths, const std::string& compression = "");
   static Dataset TfRecords(const std::vector<std::string>& paths, const std::string& compression = "");
+  // Batches of the rows of tables, records or folders, by the rules of rows.h: a component for each input,
+  // and then one of text for each kept column. Each bad row is an error, which comes before the rest of its
+  // batch.
+  static Dataset Rows(const std::vector<std::string>& paths, const std::vector<TensorInfo>& inputs,
+                      const RowOptions& options);
   static Dataset Zip(const std::vector<Dataset>& inputs);
 
   Dataset Batch(int64_t size, bool drop_remainder = false) const;

@@ -21,6 +21,7 @@
 #include "runnel/options.h"
 #include "runnel/profile.h"
 #include "runnel/resources.h"
+#include "runnel/rows.h"
 #include "runnel/scalar.h"
 #include "runnel/shape.h"
 #include "runnel/simd4.h"

@@ -25,6 +25,10 @@ RUNNEL_API void AppendJsonElement(const Tensor& tensor, int64_t index, std::stri
 // feeds if `keeps_lines`.
 RUNNEL_API std::string Printable(std::string_view text, bool keeps_lines = false);
 
+// "FOLDER/NAME.npy" for each, with ':' and '/' in NAME as '_'. It is an error for two to share a file.
+RUNNEL_API absl::StatusOr<std::vector<std::string>> NpyPaths(const std::string& folder,
+                                                             const std::vector<TensorInfo>& tensors);
+
 // Writes each tensor to its path, which all lie in one folder. They appear together or not at all. An error
 // names the tensor.
 RUNNEL_API absl::Status WriteNpyFiles(std::span<const std::string> paths, const NamedTensors& tensors);

@@ -4,6 +4,7 @@
 #include "core/elements.h"
 #include "ops/data/pipeline.h"
 #include "ops/data/share.h"
+#include "rows/stage.h"
 
 namespace runnel {
 namespace {
@@ -135,6 +136,14 @@ Dataset Dataset::TextLines(const std::vector<std::string>& paths, const std::str
 
 Dataset Dataset::TfRecords(const std::vector<std::string>& paths, const std::string& compression) {
   return Dataset(Source(Files("TFRecordDataset", paths, compression)));
+}
+
+Dataset Dataset::Rows(const std::vector<std::string>& paths, const std::vector<TensorInfo>& inputs,
+                      const RowOptions& options) {
+  const auto recipe = [=](Context& context) {
+    return rows::MakeRowDataset(context, {OrThrow(rows::ListInputs(paths, options.format)), inputs, options});
+  };
+  return Dataset(std::make_shared<Impl>(recipe, SessionOptions()));
 }
 
 Dataset Dataset::Zip(const std::vector<Dataset>& inputs) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "api/examples.h"
 #include "api/model_impl.h"
 #include "api/plan_impl.h"
 #include "frontends/tensorflow/lowering.h"
@@ -57,7 +58,15 @@ absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& ru
       for (size_t i = 0; i < outputs.size(); ++i) results[i] = Dereference(results[i], outputs[i].dtype);
       return results;
     };
-    return Plan(std::make_shared<Plan::Impl>(impl_->session(), resolved.inputs, outputs, recipe));
+    std::vector<TensorInfo> inputs = resolved.inputs;
+    const auto parses_examples = [](const std::string& op) {
+      return op.starts_with("Parse") && op.find("Example") != std::string::npos;
+    };
+    if (std::any_of(resolved.survey.ops.begin(), resolved.survey.ops.end(), parses_examples)) {
+      Context context(impl_->session()->environment(), run);
+      FindFeatures(context, recipe, inputs);
+    }
+    return Plan(std::make_shared<Plan::Impl>(impl_->session(), std::move(inputs), outputs, recipe));
   });
 }
 

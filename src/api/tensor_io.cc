@@ -1,5 +1,8 @@
 #include "runnel/tensor_io.h"
 
+#include <map>
+
+#include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "formats/npy.h"
 #include "formats/npy_rows.h"
@@ -15,6 +18,21 @@ absl::Status AddDraft(std::string_view name, absl::StatusOr<std::unique_ptr<Outp
 }
 
 }  // namespace
+
+absl::StatusOr<std::vector<std::string>> NpyPaths(const std::string& folder,
+                                                  const std::vector<TensorInfo>& tensors) {
+  std::vector<std::string> paths;
+  std::map<std::string, std::string_view> owners;
+  for (const TensorInfo& tensor : tensors) {
+    const std::string file =
+        absl::StrReplaceAll(Printable(tensor.name), {{":", "_"}, {"/", "_"}, {"\\", "_"}, {"\t", "_"}}) +
+        ".npy";
+    if (const auto [owner, is_new] = owners.emplace(file, tensor.name); !is_new)
+      return Invalid("outputs ", owner->second, " and ", tensor.name, " would both be written to ", file);
+    paths.push_back(folder.empty() ? file : Cat(folder, "/", file));
+  }
+  return paths;
+}
 
 absl::Status WriteNpyFiles(std::span<const std::string> paths, const NamedTensors& tensors) {
   if (paths.size() != tensors.size())

@@ -3,9 +3,11 @@
 #include "absl/strings/str_join.h"
 #include "cli/print.h"
 #include "cli/progress.h"
+#include "cli/records.h"
 #include "cli/status.h"
 #include "cli/timing.h"
 #include "runnel/dataset.h"
+#include "runnel/rows.h"
 #include "runnel/tensor_io.h"
 
 namespace runnel::cli {
@@ -87,23 +89,30 @@ absl::Status PrintElement(const Iterator& iterator, const Element& element, int6
 class DataCommand : public Command {
  public:
   Usage Declare() override {
-    return {.name = "data",
-            .summary = "Print the elements of a tf.data pipeline",
-            .flags = {{"PIPELINE", "", "The GraphDef that DatasetToGraphV2 wrote", &path_},
-                      {"--take", "N", "Stop after this many elements", &take_},
-                      {"--cardinality", "", "Print the number of elements, without iterating", &cardinality_},
-                      {"--count", "", "Read the elements, and print only how many there were", &count_},
-                      {"--save-state", "FILE", "Write the position after the last element", &save_state_},
-                      {"--restore-state", "FILE", "Go on from a saved position", &restore_state_}},
-            .examples = {"runnel data pipeline.pb --take 3",
-                         "runnel data pipeline.pb --take 100 --save-state state",
-                         "runnel data pipeline.pb --restore-state state --json"}};
+    return {
+        .name = "data",
+        .summary = "Print the elements of a tf.data pipeline, or look into a TFRecord file",
+        .flags = {{"PIPELINE", "", "The GraphDef that DatasetToGraphV2 wrote, or a TFRecord file", &path_},
+                  {"--take", "N", "Stop after this many elements", &take_},
+                  {"--cardinality", "", "Print the number of elements, without iterating", &cardinality_},
+                  {"--count", "", "Read the elements, and print only how many there were", &count_},
+                  {"--save-state", "FILE", "Write the position after the last element", &save_state_},
+                  {"--restore-state", "FILE", "Go on from a saved position", &restore_state_}},
+        .examples = {"runnel data pipeline.pb --take 3", "runnel data train.tfrecord",
+                     "runnel data pipeline.pb --take 100 --save-state state",
+                     "runnel data pipeline.pb --restore-state state --json"}};
   }
 
   absl::Status Run(const Settings& settings) override {
     if (cardinality_ && (count_ || take_ >= 0 || !save_state_.empty() || !restore_state_.empty())) {
       return WrongCall(
           Invalid("--cardinality reads no elements, so it cannot go with flags that are about them"));
+    }
+    if (HoldsRows(path_)) {
+      if (cardinality_ || !save_state_.empty() || !restore_state_.empty())
+        return WrongCall(
+            Invalid(path_, " is not a pipeline, so it has no cardinality or state; --count counts records"));
+      return ShowRecords(path_, take_, count_, settings);
     }
     ASSIGN_OR_RETURN(const Dataset dataset, Dataset::Load(path_, settings.session, settings.run));
     if (cardinality_) {

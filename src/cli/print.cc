@@ -83,6 +83,9 @@ std::string WithFlags(const std::string& message) {
                                        {"the option allow_read", "--allow-read"},
                                        {"the option allow_write", "--allow-write"},
                                        {"the option tags", "--tags"},
+                                       {"the option empty", "--empty"},
+                                       {"the option resize", "--resize"},
+                                       {"bind it, as", "add --bind"},
                                        {"on the device tpu", "with --device tpu"},
                                        {"and have each join the job", "and --distributed"}});
 }

@@ -15,21 +15,28 @@ Progress::Progress(int64_t total, bool is_quiet, bool is_forwarded)
                 (is_quiet || isatty(STDOUT_FILENO) == 0)) {}
 
 void Progress::Advance(int64_t elements) {
+  if (!is_shown_) return;
+  done_ += elements;
+  Show(done_, total_ > 0 ? static_cast<double>(done_) / static_cast<double>(total_) : -1, "elements");
+}
+
+void Progress::Show(int64_t done, double share, std::string_view unit) {
   constexpr double kInterval = 0.1;
   constexpr int64_t kWidth = 30;
   if (!is_shown_) return;
-  done_ += elements;
   const double now = watch_.seconds();
   if (now < drawn_at_ + kInterval) return;
   drawn_at_ = now;
-  std::string line = Cat(done_);
-  if (total_ > 0) {
-    const double share = std::min(1.0, static_cast<double>(done_) / static_cast<double>(total_));
+  std::string line = Cat(done, total_ > 0 ? Cat(" of ", total_) : "", ' ', unit, ", ",
+                         static_cast<int64_t>(static_cast<double>(done) / now), " a second");
+  if (share > 0) {
+    share = std::min(share, 1.0);
     const auto filled = static_cast<size_t>(share * kWidth);
-    line = Cat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", done_, " of ", total_);
+    const auto left = static_cast<int64_t>(now / share - now + 0.5);
+    line = Cat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", line, ", ", left / 60,
+               left % 60 < 10 ? ":0" : ":", left % 60, " left");
   }
-  const auto rate = static_cast<int64_t>(static_cast<double>(done_) / now);
-  std::fputs(Cat("\r", line, " elements, ", rate, " a second\033[K").c_str(), stderr);
+  std::fputs(Cat("\r", line, "\033[K").c_str(), stderr);
 }
 
 void Progress::Clear() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "cli/timing.h"
 
@@ -15,6 +16,8 @@ class Progress {
   ~Progress() { Clear(); }
 
   void Advance(int64_t elements = 1);
+  // `share` of the work is done, or an unknown one if it is negative.
+  void Show(int64_t done, double share, std::string_view unit);
   void Clear();
 
  private:

@@ -5,13 +5,13 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "cli/outputs.h"
 #include "cli/print.h"
 #include "cli/progress.h"
 #include "cli/shard_record.h"
 #include "cli/status.h"
 #include "cli/stream.h"
 #include "runnel/files.h"
+#include "runnel/tensor_io.h"
 
 namespace runnel::cli {
 namespace {
@@ -83,7 +83,7 @@ class ShardWriter {
     }
     // Version 1 does not say what it was made from, so it is made again, unless its data is gone.
     const absl::Status status = WriteShard(stream, share);
-    ASSIGN_OR_RETURN(const std::vector<std::string> files, OutputFileNames(stream.plan().outputs()));
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, NpyPaths("", stream.plan().outputs()));
     const auto exists = [&](const std::string& file) { return Exists(Cat(own, "/", file)); };
     return absl::IsNotFound(status) && std::all_of(files.begin(), files.end(), exists) ? absl::OkStatus()
                                                                                        : status;
@@ -113,7 +113,7 @@ class ShardWriter {
     });
     RETURN_IF_ERROR(elements.status());
     ShardRecord record{.elements = *elements, .reads = reads_.entries()};
-    ASSIGN_OR_RETURN(const std::vector<std::string> files, OutputFileNames(stream.plan().outputs()));
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, NpyPaths("", stream.plan().outputs()));
     for (const std::string& file : files) {
       std::error_code error;
       record.file_sizes[file] = fs::file_size(Cat(draft, "/", file), error);
@@ -131,7 +131,7 @@ class ShardWriter {
   }
 
   absl::Status WriteManifest(const Plan& plan) const {
-    ASSIGN_OR_RETURN(const std::vector<std::string> files, OutputFileNames(plan.outputs()));
+    ASSIGN_OR_RETURN(const std::vector<std::string> files, NpyPaths("", plan.outputs()));
     Json manifest = {{"version", kShardVersion},
                      {"job", fingerprint_.current},
                      {"elements", shown_},

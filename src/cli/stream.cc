@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/numbers.h"
-#include "cli/outputs.h"
 #include "cli/status.h"
 #include "runnel/tensor_io.h"
 
@@ -45,18 +44,32 @@ absl::StatusOr<StreamJob> StreamJob::Prepare(const RunFlags& flags, const std::v
   std::vector<TensorInfo> fed;
   for (size_t i = 0; i < inputs.size(); ++i)
     flags.model.FeedFor(inputs[i]) ? fed.push_back(inputs[i]) : job.streamed_.push_back(i);
-  if (job.streamed_.empty()) return Invalid("the model has no input left for the pipeline to fill");
+  if (job.streamed_.empty()) return Invalid("the model has no input left for the data to fill");
   ASSIGN_OR_RETURN(job.feeds_, flags.model.ReadFeeds(fed, settings));
   for (const size_t i : job.streamed_) job.feeds_.emplace(job.feeds_.begin() + static_cast<ptrdiff_t>(i));
   return job;
 }
 
+NamedTensors StreamJob::fixed_feeds() const {
+  NamedTensors fixed;
+  for (size_t i = 0; i < feeds_.size(); ++i) {
+    if (feeds_[i].has_value()) fixed.Add(plan_.inputs()[i].name, feeds_[i]);
+  }
+  return fixed;
+}
+
 absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
-                                FunctionRef<absl::Status(std::vector<Tensor>)> sink) const {
+                                FunctionRef<absl::Status(std::vector<Tensor>)> sink,
+                                const std::vector<std::string>& keep) const {
   ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
   std::vector<TensorInfo> inputs;
   for (const size_t i : streamed_) inputs.push_back(plan_.inputs()[i]);
-  ASSIGN_OR_RETURN(Feeder feeder, Feeder::Create(inputs, iterator, bindings_, "--bind "));
+  std::vector<InputBinding> bindings = bindings_;
+  for (const std::string& component : keep) {
+    ASSIGN_OR_RETURN(bindings.emplace_back(), ParseBinding(Cat("--keep ", inputs.size(), "=", component)));
+    inputs.push_back({bindings.back().input});
+  }
+  ASSIGN_OR_RETURN(Feeder feeder, Feeder::Create(inputs, iterator, bindings, "--bind "));
   std::vector<Tensor> feeds = feeds_;
   for (int64_t number = 0;; ++number) {
     const auto at_element = [&](const absl::Status& error) { return Within(Cat("element ", number), error); };
@@ -65,6 +78,7 @@ absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
     for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = (**next)[i];
     absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
     if (!outputs.ok()) return at_element(outputs.status());
+    outputs->insert(outputs->begin(), (*next)->begin() + std::ssize(streamed_), (*next)->end());
     RETURN_IF_ERROR(sink(*std::move(outputs)));
   }
 }
@@ -72,9 +86,7 @@ absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
 absl::StatusOr<int64_t> StreamJob::Write(const Dataset& dataset, const std::string& folder,
                                          const RunOptions& run, FunctionRef<absl::Status()> advance) const {
   const std::vector<TensorInfo>& outputs = plan_.outputs();
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, OutputFileNames(outputs));
-  std::vector<std::string> paths;
-  for (const std::string& name : names) paths.push_back(Cat(folder, "/", name));
+  ASSIGN_OR_RETURN(const std::vector<std::string> paths, NpyPaths(folder, outputs));
   NpyWriter writer(paths, outputs);
   int64_t elements = 0;
   RETURN_IF_ERROR(ForEach(dataset, run, [&](const std::vector<Tensor>& results) {

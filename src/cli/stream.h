@@ -18,14 +18,17 @@ class StreamJob {
   static absl::StatusOr<StreamJob> Prepare(const RunFlags& flags, const std::vector<std::string>& binds,
                                            const Settings& settings);
 
-  // Gives `sink` the outputs for each element, whose components fill the inputs that have no --feed.
+  // Gives `sink` the outputs for each element, whose components fill the inputs that have no --feed. They
+  // follow the components that `keep` names.
   absl::Status ForEach(const Dataset& dataset, const RunOptions& run,
-                       FunctionRef<absl::Status(std::vector<Tensor>)> sink) const;
+                       FunctionRef<absl::Status(std::vector<Tensor>)> sink,
+                       const std::vector<std::string>& keep = {}) const;
   // Joins them into FOLDER/NAME.npy, calls `advance` after each element, and returns the number of elements.
   absl::StatusOr<int64_t> Write(const Dataset& dataset, const std::string& folder, const RunOptions& run,
                                 FunctionRef<absl::Status()> advance) const;
 
   const Plan& plan() const { return plan_; }
+  NamedTensors fixed_feeds() const;
 
  private:
   explicit StreamJob(Plan plan) : plan_(std::move(plan)) {}

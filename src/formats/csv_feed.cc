@@ -1,54 +1,16 @@
 #include "formats/csv_feed.h"
 
-#include <re2/re2.h>
-
 #include <algorithm>
-#include <cmath>
 #include <map>
 
-#include "absl/strings/str_replace.h"
 #include "core/status.h"
 #include "core/storage.h"
+#include "formats/csv_cells.h"
 #include "formats/csv_layout.h"
-#include "formats/numbers.h"
 #include "formats/utf8.h"
 
 namespace runnel {
 namespace {
-
-// "1,5" proves that commas mark decimals, where "1,234" could as well group thousands.
-bool ProvesDecimalCommas(const CsvCell& cell) {
-  static const LazyRE2 kProof = {
-      R"([-+]?(0?,\d+|\d{4,},\d+|\d+,(\d{1,2}|\d{4,}|\d+[eE][-+]?\d+))([eE][-+]?\d+)?)"};
-  return cell.text.find(',') != std::string_view::npos &&
-         RE2::FullMatch(std::string(cell.trimmed()), *kProof);
-}
-
-// Whether `last`, which follows `count` records from `first` on, is labelled as their total and holds one.
-bool IsTotal(const CsvRecords& last, CsvRecords first, int64_t count) {
-  static const LazyRE2 kLabel = {R"((?i)\s*((grand |sub-?)?totals?|sum|summe|average|mean):?\s*)"};
-  const auto is_label = [](const CsvCell& cell) { return RE2::FullMatch(std::string(cell.text), *kLabel); };
-  if (count == 0 || std::none_of(last.cells().begin(), last.cells().end(), is_label)) return false;
-  const auto value_of = [](const CsvCell& cell) {
-    return ParseWideNumber(absl::StrReplaceAll(ToAbsl(cell.trimmed()), {{",", "."}})).value_or(0);
-  };
-  std::vector<WideNumber> sums(last.size());
-  for (int64_t row = 0; row < count; ++row, first.Next()) {
-    for (size_t i = 0; i < std::min(first.size(), last.size()); ++i) sums[i] += value_of(first.cells()[i]);
-  }
-  for (size_t i = 0; i < sums.size(); ++i) {
-    const WideNumber value = value_of(last.cells()[i]), rounding = std::abs(value) / 100;
-    if (std::abs(value - sums[i]) < rounding || std::abs(value - sums[i] / count) < rounding) return true;
-  }
-  return false;
-}
-
-// A header such as "id, name" shows that the space belongs to the separator.
-bool IsSpacedOut(std::span<const CsvCell> headings) {
-  return headings.size() > 1 && std::all_of(headings.begin() + 1, headings.end(), [](const CsvCell& cell) {
-           return !cell.is_quoted && cell.text.starts_with(' ');
-         });
-}
 
 class TableReader {
  public:
@@ -167,13 +129,7 @@ class TableReader {
     }
     const std::string_view text = cell.trimmed();
     if (text.empty()) return Invalid("the cell is empty; write NaN for a missing number, or delete the row");
-    // A full stop among decimal commas may group thousands, so it is made to fail.
-    const std::optional<WideNumber> number =
-        has_decimal_commas_ ? ParseWideNumber(absl::StrReplaceAll(ToAbsl(text), {{",", "."}, {".", ","}}))
-                            : ParseWideNumber(text);
-    if (number) return StoreNumber(tensor, index, *number);
-    return Invalid("\"", text.substr(0, 40), "\" is not a plain number, such as -1234",
-                   has_decimal_commas_ ? ",5" : ".5");
+    return StoreCsvNumber(text, has_decimal_commas_, tensor, index);
   }
 
   const CsvLayout layout_;

@@ -46,6 +46,7 @@ bool CsvRecords::Next() {
     EndLine();
   }
   line_ = next_line_;
+  start_ = rest_.data();
   for (;; rest_.remove_prefix(1)) {
     if (separator_ == ' ') rest_.remove_prefix(SkipPadding(0));
     if (cells_.size() == max_cells_) {

@@ -28,6 +28,8 @@ class CsvRecords {
   CsvRecords(std::string_view text, char separator, size_t max_cells)
       : rest_(text), separator_(separator), max_cells_(max_cells) {}
 
+  // Starts again, on other text.
+  void Reset(std::string_view text) { rest_ = text, next_line_ = 1; }
   // Moves to the next record. False at the end, where there are no cells.
   bool Next();
 
@@ -37,6 +39,10 @@ class CsvRecords {
   bool is_empty_row() const;    // Nothing but separators.
   int64_t line() const { return line_; }
   bool follows_blank_line() const { return follows_blank_line_; }
+  char separator() const { return separator_; }
+  const char* start() const { return start_; }     // Of this record's line.
+  std::string_view rest() const { return rest_; }  // After it.
+  int64_t next_line() const { return next_line_; }
   const absl::Status& fault() const { return fault_; }  // Of this record.
 
  private:
@@ -48,6 +54,7 @@ class CsvRecords {
   void EndLine();
 
   std::string_view rest_;
+  const char* start_ = nullptr;
   char separator_;
   size_t max_cells_;
   int64_t next_line_ = 1;

@@ -39,16 +39,7 @@ constexpr std::array<Kind, 14> kKinds = {{{'b', DType::kBool},
                                           {'c', DType::kComplex64},
                                           {'c', DType::kComplex128}}};
 
-struct Header {
-  DType dtype = DType::kInvalid;
-  Shape shape;
-  int64_t item_size = 0;
-  bool is_utf32 = false;
-  bool big_endian = false;
-  bool fortran_order = false;
-};
-
-absl::Status ParseType(const std::string& text, Header& header) {
+absl::Status ParseType(const std::string& text, NpyLayout& header) {
   char order = 0;
   char letter = 0;
   std::string width;
@@ -70,31 +61,7 @@ absl::Status ParseType(const std::string& text, Header& header) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Header> ReadHeader(ByteReader& reader) {
-  if (reader.Bytes(kNpyMagic.size()) != kNpyMagic) return Invalid("not a .npy file");
-  const int version = reader.Fixed<uint16_t>() & 0xff;
-  const std::string text(reader.Bytes(version == 1 ? reader.Fixed<uint16_t>() : reader.Fixed<uint32_t>()));
-  if (!reader.ok()) return DataLoss("the file is cut short within its header");
-
-  Header header;
-  RETURN_IF_ERROR(ParseType(text, header));
-  header.fortran_order = RE2::PartialMatch(text, R"(['"]fortran_order['"]\s*:\s*True)");
-  std::string sizes;
-  if (!RE2::PartialMatch(text, R"(['"]shape['"]\s*:\s*\(([^)]*)\))", &sizes)) {
-    return DataLoss("the header has no shape");
-  }
-  // Python 2 wrote "3L".
-  for (const absl::string_view word : absl::StrSplit(sizes, absl::ByAnyChar(", L"), absl::SkipEmpty())) {
-    int64_t size = 0;
-    if (!absl::SimpleAtoi(word, &size) || size < 0 || header.shape.rank() == kMaxRank) {
-      return DataLoss("the header's shape is damaged");
-    }
-    header.shape.push_back(size);
-  }
-  return header;
-}
-
-std::string FromFortranOrder(std::string_view data, const Header& header) {
+std::string FromFortranOrder(std::string_view data, const NpyLayout& header) {
   const Shape& shape = header.shape;
   const Dims strides = RowMajorStrides(shape);
   std::string reordered(data.size(), '\0');
@@ -131,7 +98,7 @@ absl::StatusOr<std::string> Utf8FromUtf32(std::string_view item) {
   return text;
 }
 
-absl::Status ReadStrings(std::string_view data, const Header& header, Tensor& tensor) {
+absl::Status ReadStrings(std::string_view data, const NpyLayout& header, Tensor& tensor) {
   ByteReader reader(data);
   for (std::string& text : tensor.mutable_values<std::string>()) {
     const std::string_view item = reader.Bytes(header.item_size);
@@ -159,6 +126,30 @@ std::string HeaderFor(const std::string& type, const Shape& shape) {
 }
 
 }  // namespace
+
+absl::StatusOr<NpyLayout> NpyLayout::Read(ByteReader& reader) {
+  if (reader.Bytes(kNpyMagic.size()) != kNpyMagic) return Invalid("not a .npy file");
+  const int version = reader.Fixed<uint16_t>() & 0xff;
+  const std::string text(reader.Bytes(version == 1 ? reader.Fixed<uint16_t>() : reader.Fixed<uint32_t>()));
+  if (!reader.ok()) return DataLoss("the file is cut short within its header");
+
+  NpyLayout header;
+  RETURN_IF_ERROR(ParseType(text, header));
+  header.fortran_order = RE2::PartialMatch(text, R"(['"]fortran_order['"]\s*:\s*True)");
+  std::string sizes;
+  if (!RE2::PartialMatch(text, R"(['"]shape['"]\s*:\s*\(([^)]*)\))", &sizes)) {
+    return DataLoss("the header has no shape");
+  }
+  // Python 2 wrote "3L".
+  for (const absl::string_view word : absl::StrSplit(sizes, absl::ByAnyChar(", L"), absl::SkipEmpty())) {
+    int64_t size = 0;
+    if (!absl::SimpleAtoi(word, &size) || size < 0 || header.shape.rank() == kMaxRank) {
+      return DataLoss("the header's shape is damaged");
+    }
+    header.shape.push_back(size);
+  }
+  return header;
+}
 
 absl::StatusOr<size_t> NpyTextWidth(const Tensor& tensor) {
   size_t width = 1;
@@ -195,7 +186,13 @@ absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape, size_t te
 
 absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocator) {
   ByteReader reader(bytes);
-  ASSIGN_OR_RETURN(const Header header, ReadHeader(reader));
+  ASSIGN_OR_RETURN(const NpyLayout header, NpyLayout::Read(reader));
+  return TensorFromNpy(header, reader.rest(), allocator);
+}
+
+absl::StatusOr<Tensor> TensorFromNpy(const NpyLayout& header, std::string_view elements,
+                                     Allocator& allocator) {
+  ByteReader reader(elements);
   const int64_t size = MultiplyDims(header.shape.num_elements(), header.item_size);
   if (size > reader.rest().size()) {
     return DataLoss("the file is cut short: ", header.dtype, header.shape, " takes ", size, " bytes, but ",

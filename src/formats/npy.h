@@ -8,15 +8,29 @@
 #include "absl/status/statusor.h"
 #include "core/allocator.h"
 #include "core/output_file.h"
-#include "runnel/export.h"
+#include "formats/byte_reader.h"
 #include "runnel/tensor.h"
 
 namespace runnel {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
+// What a file's header says.
+struct NpyLayout {
+  static absl::StatusOr<NpyLayout> Read(ByteReader& reader);
+
+  DType dtype = DType::kInvalid;
+  Shape shape;
+  int64_t item_size = 0;
+  bool is_utf32 = false;
+  bool big_endian = false;
+  bool fortran_order = false;
+};
+
 // Any version, byte order and memory order. Text becomes UTF-8 strings. Pickled objects are refused.
 absl::StatusOr<Tensor> TensorFromNpy(std::string_view bytes, Allocator& allocator);
+absl::StatusOr<Tensor> TensorFromNpy(const NpyLayout& header, std::string_view elements,
+                                     Allocator& allocator);
 
 // NumPy lacks bfloat16.
 constexpr DType NpyDTypeFor(DType dtype) { return dtype == DType::kBFloat16 ? DType::kFloat32 : dtype; }

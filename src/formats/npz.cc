@@ -4,88 +4,131 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
 #include "core/status.h"
 #include "formats/npy.h"
 
 namespace runnel {
 namespace {
 
-// An archive's bytes, as the file that minizip reads.
-struct MemoryFile {
-  zlib_filefunc64_def Functions() {
-    return {.zopen64_file = [](void* self, const void* /*name*/, int /*mode*/) { return self; },
-            .zread_file = [](void* self, void* /*stream*/, void* to, uLong size) -> uLong {
-              MemoryFile& file = *static_cast<MemoryFile*>(self);
-              const size_t count = file.bytes.copy(static_cast<char*>(to), size, file.position);
-              file.position += count;
-              return count;
-            },
-            .ztell64_file = [](void* self, void* /*stream*/) -> ZPOS64_T {
-              return static_cast<MemoryFile*>(self)->position;
-            },
-            .zseek64_file = [](void* self, void* /*stream*/, ZPOS64_T offset, int origin) -> int64_t {
-              MemoryFile& file = *static_cast<MemoryFile*>(self);
-              const size_t base = origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
-                                  : origin == ZLIB_FILEFUNC_SEEK_CUR ? file.position
-                                                                     : file.bytes.size();
-              if (offset > file.bytes.size() - base) return -1;
-              file.position = base + offset;
-              return 0;
-            },
-            .zclose_file = [](void* /*self*/, void* /*stream*/) { return 0; },
-            .zerror_file = [](void* /*self*/, void* /*stream*/) { return 0; },
-            .opaque = this};
-  }
-
-  std::string_view bytes;
-  size_t position = 0;
-};
-
 absl::Status DamagedArchive() { return DataLoss("the archive is cut short or damaged"); }
 
-absl::StatusOr<Tensor> ReadMember(unzFile archive, uint64_t size, size_t archive_size, Allocator& allocator) {
-  constexpr uint64_t kMostExpansion = 1032;  // Deflate's own.
-  constexpr uint64_t kLongestRead = 1 << 30;
-  if (size / kMostExpansion > archive_size || unzOpenCurrentFile(archive) != UNZ_OK) return DamagedArchive();
-  Reservation room;
-  RETURN_IF_ERROR(room.Add(allocator, size));
-  std::string contents(size, '\0');
-  for (uint64_t done = 0; done < size;) {
-    const int count =
-        unzReadCurrentFile(archive, contents.data() + done, std::min(size - done, kLongestRead));
-    if (count <= 0) return DamagedArchive();
-    done += count;
+// minizip's cursor over the members of an archive.
+class ZipCursor {
+ public:
+  explicit ZipCursor(const InputFile& file) : file_(file) {
+    zlib_filefunc64_def functions = {
+        .zopen64_file = [](void* self, const void* /*name*/, int /*mode*/) { return self; },
+        .zread_file = [](void* self, void* /*stream*/, void* to, uLong size) -> uLong {
+          ZipCursor& cursor = *static_cast<ZipCursor*>(self);
+          const size_t count =
+              cursor.file_.Read(cursor.position_, {static_cast<char*>(to), size}).value_or(0);
+          cursor.position_ += static_cast<int64_t>(count);
+          return count;
+        },
+        .ztell64_file = [](void* self, void* /*stream*/) -> ZPOS64_T {
+          return static_cast<ZipCursor*>(self)->position_;
+        },
+        .zseek64_file = [](void* self, void* /*stream*/, ZPOS64_T offset, int origin) -> int64_t {
+          ZipCursor& cursor = *static_cast<ZipCursor*>(self);
+          const int64_t size = cursor.file_.size();
+          const int64_t base = origin == ZLIB_FILEFUNC_SEEK_SET   ? 0
+                               : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor.position_
+                                                                  : size;
+          if (offset > static_cast<ZPOS64_T>(size - base)) return -1;
+          cursor.position_ = base + static_cast<int64_t>(offset);
+          return 0;
+        },
+        .zclose_file = [](void* /*self*/, void* /*stream*/) { return 0; },
+        .zerror_file = [](void* /*self*/, void* /*stream*/) { return 0; },
+        .opaque = this};
+    handle_ = unzOpen2_64("", &functions);
   }
-  if (unzCloseCurrentFile(archive) != UNZ_OK) return DamagedArchive();  // Its checksum.
-  return TensorFromNpy(contents, allocator);
-}
+  ZipCursor(const ZipCursor&) = delete;
+  ZipCursor& operator=(const ZipCursor&) = delete;
+  ~ZipCursor() { unzClose(handle_); }
+
+  unzFile handle() const { return handle_; }
+
+ private:
+  const InputFile& file_;
+  int64_t position_ = 0;
+  unzFile handle_;
+};
+
+class ZipMember final : public InputFile {
+ public:
+  ZipMember(std::string path, int64_t size, std::unique_ptr<ZipCursor> cursor)
+      : InputFile(std::move(path), size), cursor_(std::move(cursor)) {}
+
+  absl::StatusOr<size_t> Read(int64_t offset, std::span<char> buffer) const override {
+    constexpr int64_t kLongestRead = 1 << 30;
+    const int64_t wanted = std::min(std::ssize(buffer), size() - offset);
+    for (int64_t done = 0; done < wanted;) {
+      const int count =
+          unzReadCurrentFile(cursor_->handle(), buffer.data() + done, std::min(wanted - done, kLongestRead));
+      if (count <= 0) return DamagedArchive();
+      done += count;
+      if (offset + done == size() && unzCloseCurrentFile(cursor_->handle()) != UNZ_OK)
+        return DamagedArchive();  // Its checksum.
+    }
+    return wanted;
+  }
+  absl::Status CheckUnchanged() const override { return absl::OkStatus(); }
+
+ private:
+  const std::unique_ptr<ZipCursor> cursor_;
+};
 
 }  // namespace
 
+absl::StatusOr<std::vector<std::string>> ListNpz(const InputFile& archive) {
+  const ZipCursor cursor(archive);
+  std::vector<std::string> names;
+  std::string member(UINT16_MAX, '\0');
+  for (int found = unzGoToFirstFile(cursor.handle()); found != UNZ_END_OF_LIST_OF_FILE;
+       found = unzGoToNextFile(cursor.handle())) {
+    unz_file_info64 info{};
+    if (found != UNZ_OK || unzGetCurrentFileInfo64(cursor.handle(), &info, member.data(), member.size(),
+                                                   nullptr, 0, nullptr, 0) != UNZ_OK)
+      return DamagedArchive();
+    const std::string_view name(member.data(), info.size_filename);
+    names.emplace_back(name.substr(0, name.size() - (name.ends_with(".npy") ? 4 : 0)));
+  }
+  return names;
+}
+
+absl::StatusOr<std::unique_ptr<InputFile>> OpenNpzArray(const InputFile& archive, size_t position) {
+  constexpr uint64_t kMostExpansion = 1032;  // Deflate's own.
+  auto cursor = std::make_unique<ZipCursor>(archive);
+  int found = unzGoToFirstFile(cursor->handle());
+  for (; found == UNZ_OK && position > 0; --position) found = unzGoToNextFile(cursor->handle());
+  unz_file_info64 info{};
+  if (found != UNZ_OK ||
+      unzGetCurrentFileInfo64(cursor->handle(), &info, nullptr, 0, nullptr, 0, nullptr, 0) != UNZ_OK ||
+      info.uncompressed_size / kMostExpansion > archive.size() ||
+      unzOpenCurrentFile(cursor->handle()) != UNZ_OK) {
+    return DamagedArchive();
+  }
+  return std::unique_ptr<InputFile>(
+      std::make_unique<ZipMember>(archive.path(), info.uncompressed_size, std::move(cursor)));
+}
+
 absl::StatusOr<Tensor> TensorFromNpz(std::string_view bytes, std::string_view name, bool or_only,
                                      Allocator& allocator) {
-  MemoryFile file{bytes};
-  zlib_filefunc64_def functions = file.Functions();
-  unzFile archive = unzOpen2_64("", &functions);
-  const absl::Cleanup close = [&] { unzClose(archive); };
-  unz_global_info64 directory{};
-  if (unzGetGlobalInfo64(archive, &directory) != UNZ_OK) return DamagedArchive();
-  std::string first, names, member(UINT16_MAX, '\0');
-  for (int found = unzGoToFirstFile(archive); found != UNZ_END_OF_LIST_OF_FILE;
-       found = unzGoToNextFile(archive)) {
-    unz_file_info64 info{};
-    if (found != UNZ_OK || unzGetCurrentFileInfo64(archive, &info, member.data(), member.size(), nullptr, 0,
-                                                   nullptr, 0) != UNZ_OK)
-      return DamagedArchive();
-    std::string_view array(member.data(), info.size_filename);
-    if (array.ends_with(".npy")) array.remove_suffix(4);
-    if (array == name || (or_only && directory.number_entry == 1))
-      return ReadMember(archive, info.uncompressed_size, bytes.size(), allocator);
-    if (names.empty()) first = array;
-    names += Cat(names.empty() ? "" : ", ", array);
+  const std::unique_ptr<InputFile> archive = InputFile::InMemory("", bytes, nullptr);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListNpz(*archive));
+  const auto found =
+      or_only && names.size() == 1 ? names.begin() : std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    return NotFound("there is no array ", name, " among ", absl::StrJoin(names, ", "),
+                    "; choose one as FILE.npz:", names.empty() ? "" : names[0]);
   }
-  return NotFound("there is no array ", name, " among ", names, "; choose one as FILE.npz:", first);
+  ASSIGN_OR_RETURN(const std::unique_ptr<InputFile> array, OpenNpzArray(*archive, found - names.begin()));
+  Reservation room;
+  RETURN_IF_ERROR(room.Add(allocator, array->size()));
+  ASSIGN_OR_RETURN(const std::string contents, array->ReadAll());
+  return TensorFromNpy(contents, allocator);
 }
 
 }  // namespace runnel

@@ -5,45 +5,45 @@
 #include "formats/crc32c.h"
 
 namespace runnel {
-namespace {
 
-// A record is its length, the length's checksum, its bytes and their checksum.
-constexpr size_t kHeaderSize = sizeof(uint64_t) + sizeof(uint32_t);
-constexpr size_t kFraming = kHeaderSize + sizeof(uint32_t);
+uint32_t RecordChecksum(std::string_view bytes) { return MaskCrc(Crc32c(bytes)); }
 
-uint32_t Checksum(std::string_view bytes) { return MaskCrc(Crc32c(bytes)); }
-
-}  // namespace
+std::optional<int64_t> RecordLength(std::string_view bytes) {
+  ByteReader header(bytes);
+  const auto length = header.Fixed<int64_t>();
+  const bool is_sound = header.Fixed<uint32_t>() == RecordChecksum(bytes.substr(0, sizeof(length))) &&
+                        header.ok() && length >= 0;
+  return is_sound ? std::optional(length) : std::nullopt;
+}
 
 absl::StatusOr<bool> ReadTfRecord(InputStream& stream, std::string_view& record) {
   const auto damage = [&](std::string_view what) {
     return DataLoss(stream.file().path(), ": the record at offset ", stream.offset(), ' ', what);
   };
-  ASSIGN_OR_RETURN(std::string_view bytes, stream.Peek(kHeaderSize));
+  ASSIGN_OR_RETURN(std::string_view bytes, stream.Peek(kRecordHeaderSize));
   if (bytes.empty()) return false;
-  if (bytes.size() < kHeaderSize) return damage("is cut short in its header");
-  ByteReader header(bytes);
-  const auto length = header.Fixed<uint64_t>();
-  if (header.Fixed<uint32_t>() != Checksum(bytes.substr(0, sizeof(length))) || length > INT64_MAX) {
+  if (bytes.size() < kRecordHeaderSize) return damage("is cut short in its header");
+  const std::optional<int64_t> length = RecordLength(bytes);
+  if (!length) {
     const bool is_gzip = stream.offset() == 0 && bytes.starts_with("\x1f\x8b");
     return damage(is_gzip ? "is not one: the file looks gzipped, so name GZIP as its compression"
                           : "has a corrupt length");
   }
-  ASSIGN_OR_RETURN(bytes, stream.Peek(length + kFraming));
-  ByteReader body(bytes.substr(kHeaderSize));
-  record = body.Bytes(length);
+  ASSIGN_OR_RETURN(bytes, stream.Peek(*length + kRecordFraming));
+  ByteReader body(bytes.substr(kRecordHeaderSize));
+  record = body.Bytes(*length);
   const auto checksum = body.Fixed<uint32_t>();
   if (!body.ok()) return damage("is cut short");
-  if (checksum != Checksum(record)) return damage("fails its checksum");
-  stream.Consume(length + kFraming);
+  if (checksum != RecordChecksum(record)) return damage("fails its checksum");
+  stream.Consume(*length + kRecordFraming);
   return true;
 }
 
 absl::Status WriteTfRecord(OutputStream& stream, std::string_view record) {
   std::string header, footer;
   AppendFixed<uint64_t>(header, record.size());
-  AppendFixed(header, Checksum(header));
-  AppendFixed(footer, Checksum(record));
+  AppendFixed(header, RecordChecksum(header));
+  AppendFixed(footer, RecordChecksum(record));
   RETURN_IF_ERROR(stream.Append(header));
   RETURN_IF_ERROR(stream.Append(record));
   return stream.Append(footer);

@@ -2,6 +2,7 @@
 // and says whether there was a record.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,13 @@
 #include "formats/compressed_stream.h"
 
 namespace runnel {
+
+// A TFRecord is its length, the length's checksum, its bytes and their checksum.
+inline constexpr size_t kRecordHeaderSize = sizeof(uint64_t) + sizeof(uint32_t);
+inline constexpr size_t kRecordFraming = kRecordHeaderSize + sizeof(uint32_t);
+uint32_t RecordChecksum(std::string_view bytes);
+// The length that a sound header at the start of `bytes` gives.
+std::optional<int64_t> RecordLength(std::string_view bytes);
 
 // A record that is cut short or fails a checksum is DATA_LOSS, naming the file and the record's offset.
 absl::StatusOr<bool> ReadTfRecord(InputStream& stream, std::string_view& record);

@@ -3,3 +3,4 @@ add_test(NAME command COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/command_test.py $<TARG
 add_test(NAME batch COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/batch_test.py $<TARGET_FILE:runnel_command>)
 add_test(NAME jax COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/jax_test.py $<TARGET_FILE:runnel_command>)
 add_test(NAME limits COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/limits_test.py $<TARGET_FILE:runnel_command>)
+add_test(NAME rows COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rows_test.py $<TARGET_FILE:runnel_command>)

@@ -94,8 +94,9 @@ TEST(Allocator, LearnsToKeepAllTheBlocksOfARepeatedRun) {
   // Four phases with the same peak, whose blocks differ too much in size to be shared.
   const auto run = [&] {
     for (const int64_t count : {1, 3, 9, 27}) {
-      std::vector<Tensor> blocks;
-      while (std::ssize(blocks) < count) blocks.push_back(*TensorStorage::Allocate(allocator.get(), DType::kUInt8, {(27 << 16) / count}));
+      std::vector<Allocator::Block> blocks;
+      while (std::ssize(blocks) < count) blocks.push_back(*allocator->Allocate((27 << 16) / count));
+      for (const Allocator::Block block : blocks) allocator->Free(block);
     }
     return allocator->pooled();
   };

@@ -48,6 +48,17 @@ class JobTest(unittest.TestCase):
     def write(self, name, lines):
         (self.folder / name).write_text("".join(f"{line}\n" for line in lines))
 
+    def test_rows_come_out_in_their_order(self):
+        self.write("rows.txt", ["bad" if i % 9000 == 1 else i for i in range(20_000)])
+        score = [RUNNEL, "run", str(FIXTURES / "parse.pbtxt"), "--data", "rows.txt", "--keep", "line", "--threads", "1"]
+        subprocess.run([*score, "--out", "alone.csv", "--rejects", "alone.jsonl"], cwd=self.folder, check=True, capture_output=True)
+        output = self.finish(self.start("-n", "3", *score, "--out", "joined.csv", "--rejects", "joined.jsonl", "--distributed"))
+        self.assertIn("scored 19997 rows into joined.csv; set 3 aside", output)
+        for suffix in ("csv", "jsonl"):
+            self.assertTrue((self.folder / f"alone.{suffix}").read_text() == (self.folder / f"joined.{suffix}").read_text())
+        self.assertIn("rows.txt: line ", self.finish(self.start("-n", "2", *score, "--out", "failed.csv", "--distributed"), succeeds=False))
+        self.assertEqual([path.name for path in self.folder.iterdir() if "failed" in path.name or "part" in path.name], [])
+
     def start(self, *args, cwd=None):
         environment = {**os.environ, **LOCAL, "TEST_TMPDIR": tempfile.mkdtemp(dir=self.folder)}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

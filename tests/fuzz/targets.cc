@@ -13,6 +13,8 @@
 #include "fuzz/specimen.h"
 #include "ops/image/codecs.h"
 #include "ops/tokenizers/sentencepiece.h"
+#include "rows/stream.h"
+#include "rows/text.h"
 #include "runnel/tensor_io.h"
 #include "runnel/testing.h"
 
@@ -156,6 +158,52 @@ void FuzzCsv(std::string_view input) {
   }
 }
 
+// Reads the input as rows of that format, for several kinds of model, and writes them out again.
+void FuzzRows(std::string_view input, const char* format) {
+  const int64_t open = Shape::kUnknown;
+  const TensorInfo examples{
+      "e", "", DType::kString, {open}, {{"x", "", DType::kFloat32, {}}, {"id", "", DType::kString, {open}}}};
+  const TensorInfo inputs[] = {
+      {"x", "", DType::kFloat32, {open}},     {"x", "", DType::kString, {open}},
+      {"x", "", DType::kInt64, {open, open}}, {"x", "", DType::kUInt8, {open, 1, 1, 3}},
+      {"v", "", DType::kFloat16, {2}},        examples};
+  const auto contents = std::make_shared<std::string>(input);
+  Context context = NewContext();
+  for (const TensorInfo& info : inputs) {
+    RowOptions options{.format = format};
+    if (input.find("id") != std::string_view::npos) options.keep = {"id"};
+    if (input.size() % 2 == 1) options.empty = {{"", "0"}};
+    rows::RowStream stream({{{.path = "rows", .contents = contents}}, {info}, options});
+    while (stream.Advance(context).value_or(false)) {
+      std::vector<rows::Batch> batches;
+      std::vector<rows::BadRow> bad;
+      if (!Catching([&] { return stream.Decode(context, batches, bad); }).ok()) break;
+      for (const rows::BadRow& row : bad) stream.reader().TextOf(stream.record(row.record));
+      for (rows::Batch& batch : batches) {
+        const size_t json_columns = stream.reader().traits().is_typed ? batch.kept.size() : 0;
+        batch.kept.push_back(batch.inputs[0]);
+        std::string text;
+        for (const char separator : {',', rows::RowFormat::kJson})
+          rows::RowFormat(separator, {"a", "b"})
+              .Append(batch.kept, json_columns, 0, std::ssize(batch.records), text);
+      }
+    }
+  }
+}
+
+// Each "file" of the input becomes a record, since no mutation would get past the checksums.
+void FuzzExampleRows(std::string_view input) {
+  FuzzRows(input, "tfrecord");
+  std::string file;
+  while (!input.empty()) {
+    const std::string_view record = TakeFile(input);
+    AppendFixed<uint64_t>(file, record.size());
+    AppendFixed(file, RecordChecksum(std::string_view(file).substr(file.size() - sizeof(uint64_t))));
+    AppendFixed(file += record, RecordChecksum(record));
+  }
+  FuzzRows(file, "tfrecord");
+}
+
 void FuzzRecords(std::string_view input) {
   using enum Compression;
   WriteFiles({{"records", input}});
@@ -198,18 +246,23 @@ void FuzzSpecimen(std::string_view input) { RunSpecimen(input); }
 }  // namespace
 
 std::span<const Target> Targets() {
-  static constexpr Target kTargets[] = {{"graph", FuzzSpecimen, MutateGraph},
-                                        {"text", FuzzSpecimen, MutateStrings},
-                                        {"state", FuzzSpecimen, MutateState},
-                                        {"model", FuzzModel},
-                                        {"stablehlo", FuzzStableHlo},
-                                        {"tokenizers", FuzzTokenizers},
-                                        {"checkpoint", FuzzCheckpoint},
-                                        {"records", FuzzRecords},
-                                        {"media", FuzzMedia},
-                                        {"numpy", FuzzNumPy},
-                                        {"json", FuzzJson},
-                                        {"csv", FuzzCsv}};
+  static constexpr Target kTargets[] = {
+      {"graph", FuzzSpecimen, MutateGraph},
+      {"text", FuzzSpecimen, MutateStrings},
+      {"state", FuzzSpecimen, MutateState},
+      {"model", FuzzModel},
+      {"stablehlo", FuzzStableHlo},
+      {"tokenizers", FuzzTokenizers},
+      {"checkpoint", FuzzCheckpoint},
+      {"records", FuzzRecords},
+      {"media", FuzzMedia},
+      {"numpy", FuzzNumPy},
+      {"json", FuzzJson},
+      {"csv", FuzzCsv},
+      {"table_rows", [](std::string_view input) { FuzzRows(input, input.size() % 8 == 0 ? "text" : ""); }},
+      {"json_rows", [](std::string_view input) { FuzzRows(input, "jsonl"); }},
+      {"example_rows", FuzzExampleRows},
+      {"array_rows", [](std::string_view input) { FuzzRows(input, "npy"); }}};
   return kTargets;
 }
 

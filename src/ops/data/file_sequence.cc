@@ -10,10 +10,7 @@
 #include "ops/data/graph_def.h"
 
 namespace runnel::data {
-namespace {
 
-// Of a file's size, its two ends and the bytes around a position in it. Any other change leaves records where
-// they were, and a compressed file ends in a checksum of all the rest.
 absl::StatusOr<std::string> DigestOf(const InputFile& file, int64_t offset) {
   constexpr int64_t kSample = 64 << 10;
   std::string sample(std::min(kSample, file.size()), '\0');
@@ -26,8 +23,6 @@ absl::StatusOr<std::string> DigestOf(const InputFile& file, int64_t offset) {
   RETURN_IF_ERROR(file.CheckUnchanged());
   return Cat(file.size(), ' ', sum);
 }
-
-}  // namespace
 
 absl::StatusOr<bool> FileSequence::Next(PullContext& pull, FunctionRef<absl::Status(InputStream&)> start,
                                         Step read) {

@@ -16,6 +16,10 @@ namespace runnel::data {
 // The elements read so far, after a state of version 1, which does not say.
 inline constexpr int64_t kUncounted = -1;
 
+// Of a file's size, its two ends and the bytes around a position in it. Any other change leaves records where
+// they were, and a compressed file ends in a checksum of all the rest.
+absl::StatusOr<std::string> DigestOf(const InputFile& file, int64_t offset);
+
 class FileSequence {
  public:
   using Step = FunctionRef<absl::StatusOr<bool>(InputStream&)>;

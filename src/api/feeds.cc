@@ -1,9 +1,12 @@
+#include "runnel/feeds.h"
+
 #include <cstring>
 #include <filesystem>
 #include <map>
 #include <random>
 
 #include "absl/strings/ascii.h"
+#include "api/examples.h"
 #include "core/allocator.h"
 #include "core/dtypes.h"
 #include "core/files.h"
@@ -16,7 +19,6 @@
 #include "formats/npz.h"
 #include "formats/numbers.h"
 #include "formats/sniff.h"
-#include "runnel/feeds.h"
 
 namespace runnel {
 namespace {
@@ -214,7 +216,12 @@ absl::StatusOr<std::vector<Tensor>> ReadFeeds(std::span<const Feed> feeds, Alloc
     // Where the graph does not say, a file that has a dtype keeps it and plain numbers are float32.
     TensorInfo typed = feeds[i].input;
     if (typed.dtype == DType::kInvalid) typed.dtype = DType::kFloat32;
-    if (feeds[i].value.starts_with('@')) {
+    const absl::StatusOr<std::optional<Tensor>> examples =
+        ReadExampleFeed(feeds[i].value, typed, allocator.budget());
+    RETURN_IF_ERROR(of_input(typed, examples.status()));
+    if (*examples) {
+      tensors[i] = **examples;
+    } else if (feeds[i].value.starts_with('@')) {
       FileFeed feed = FileFeed::Parse(feeds[i].value, typed);
       feed.position = i;
       by_file[{feed.path, feed.has_header}].push_back(feed);
