@@ -22,8 +22,10 @@ NARROWER = {
     "distributed/mpi/": rf"{PUBLIC}|core/status\.h|distributed/transport\.h",
     "capi/": f"{PUBLIC}|google/protobuf/|capi/",
     "cli/": f"{PUBLIC}|cli/",
+    "python/": f"{PUBLIC}|python/",
+    "server/": f"{PUBLIC}|google/protobuf/|server/",
 }
-CHECKED = re.compile(rf"(runnel|google/protobuf|cli|capi|{'|'.join(ORDER)})/")
+CHECKED = re.compile(rf"(runnel|google/protobuf|cli|capi|python|server|{'|'.join(ORDER)})/")
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 COMPARES_NAME = re.compile(r'\bop(\(\))?\.name\(\)\s*([=!]=|\.(starts|ends)_with|\.find)|NameOf\([^()]*\)\s*[=!]=|As<op::Host>\(\)->name')
 

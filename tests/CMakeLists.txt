@@ -30,6 +30,16 @@ foreach(function malloc posix_memalign pread fwrite fflush fsync rename link lin
 endforeach()
 
 add_subdirectory(cli)
+# NumPy, TensorFlow and the server's real clients, in an environment of their own.
+set(test_python ${PROJECT_BINARY_DIR}/test-tools/bin/python)
+add_test(NAME test_tools COMMAND ${PROJECT_SOURCE_DIR}/scripts/python_tools ${PROJECT_BINARY_DIR}/test-tools
+  ${CMAKE_CURRENT_SOURCE_DIR}/requirements.txt)
+set_tests_properties(test_tools PROPERTIES FIXTURES_SETUP test_tools)
+if(TARGET runnel_python)
+  add_test(NAME python COMMAND ${test_python} ${CMAKE_CURRENT_SOURCE_DIR}/python/package_test.py)
+  set_tests_properties(python PROPERTIES FIXTURES_REQUIRED test_tools ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+  add_test(NAME wheel COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/routes ${PROJECT_BINARY_DIR} wheel)
+endif()
 add_test(NAME install
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/install/routes ${PROJECT_BINARY_DIR} package static pkg_config host deb)
 if(RUNNEL_BUILD_C_LIBRARY)

@@ -2,6 +2,7 @@
 // built in C++.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "runnel/export.h"
+#include "runnel/extend/attrs.h"
 #include "runnel/graph_builder.h"
 #include "runnel/model.h"
 
@@ -47,6 +49,8 @@ class RUNNEL_API GraphDef {
   struct ImportOptions {
     std::string prefix = {};          // For the new nodes' names.
     std::string default_device = {};  // For those that name none.
+    // From a tensor of the new nodes, as "node:index", to the one of this graph that its readers get instead.
+    std::map<std::string, std::string> input_map = {};
   };
 
   GraphDef() = default;  // Empty.
@@ -55,9 +59,19 @@ class RUNNEL_API GraphDef {
   // This graph, followed by the nodes and functions of a binary GraphDef.
   absl::StatusOr<GraphDef> Import(std::string_view bytes, const ImportOptions& options) const;
 
+  // This graph, followed by nodes for the gradient of the sum of `ys` with respect to each of `xs`, which is
+  // the node "PREFIX/x_N". With `weights`, each of `ys` is first multiplied by one of them.
+  absl::StatusOr<GraphDef> WithGradients(const std::string& prefix, const std::vector<std::string>& ys,
+                                         const std::vector<std::string>& xs,
+                                         const std::vector<std::string>& weights = {}) const;
+  // A model of this graph, which must begin with all the nodes of `base`. The two share their variables,
+  // tables and iterators.
+  Model Extending(const Model& base) const;
+
   bool empty() const { return source_ == nullptr; }
   int node_count() const;
   GraphDefNode node(int position) const;
+  absl::StatusOr<Attrs> AttrsOf(int position) const;  // With the op's defaults.
   // A placeholder's declared shape, or what follows from those.
   absl::StatusOr<Shape> ShapeOf(const std::string& tensor) const;
   std::string Serialize() const;
@@ -65,6 +79,34 @@ class RUNNEL_API GraphDef {
  private:
   std::shared_ptr<const SourceGraph> source_;
 };
+
+// A node as a program describes it.
+struct NewNode {
+  struct Input {
+    std::string tensor;
+    GraphDefNode::Output type;
+  };
+
+  std::string name;
+  std::string op;
+  std::string device = {};
+  std::vector<std::vector<Input>> inputs = {};  // For each of the op's arguments, some of which are lists.
+  std::vector<std::string> control_inputs = {};
+  std::vector<Attrs::Entry> attrs = {};
+};
+
+struct CheckedNode {
+  std::string graph_def;  // With that node alone. Several of them in a row are a GraphDef too.
+  Attrs attrs;            // With the op's defaults, and those that follow from the inputs.
+  std::vector<GraphDefNode::Output> outputs;
+};
+
+RUNNEL_API bool IsTensorFlowOp(std::string_view op);
+// Checks the number and the dtypes of the inputs.
+RUNNEL_API absl::StatusOr<CheckedNode> CheckNode(const NewNode& node);
+// How many tensors a node with these attributes gives for one of its op's outputs.
+RUNNEL_API absl::StatusOr<int> CountOutputs(const std::string& op, const Attrs& attrs,
+                                            std::string_view output);
 
 // The bytes of the MetaGraphDef that a model was loaded from, with its signatures.
 RUNNEL_API std::string SerializeMetaGraph(const Model& model);

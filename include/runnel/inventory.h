@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,6 +21,9 @@ struct DeviceInfo {
   std::string name;         // As SessionOptions::device spells it.
   std::string description;  // One line on the hardware found.
 };
+
+// From "float32", "bf16", "int8" or "int4".
+RUNNEL_API absl::StatusOr<Precision> PrecisionNamed(std::string_view name);
 
 // The ops, sorted by name, and the devices of a session with these options, its plugins' included.
 RUNNEL_API absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options = {});

@@ -13,6 +13,7 @@
 #include "runnel/extend/custom_op.h"
 #include "runnel/feeds.h"
 #include "runnel/files.h"
+#include "runnel/functions.h"
 #include "runnel/gradient.h"
 #include "runnel/graph_builder.h"
 #include "runnel/graph_def.h"

@@ -6,6 +6,7 @@
 #include "api/sessions.h"
 #include "formats/tensor_proto.h"
 #include "frontends/tensorflow/source_body.h"
+#include "ops/host/attr_proto.h"
 #include "ops/host/signature.h"
 #include "runnel/proto/graph.pb.h"
 #include "runnel/proto/meta_graph.pb.h"
@@ -23,7 +24,12 @@ absl::StatusOr<GraphDef> GraphDef::Import(std::string_view bytes, const ImportOp
       options.prefix.empty() || options.prefix.ends_with('/') ? options.prefix : options.prefix + "/";
   for (proto::NodeDef& node : *whole->mutable_node()) {
     node.mutable_name()->insert(0, prefix);
-    for (std::string& input : *node.mutable_input()) input.insert(input.starts_with('^') ? 1 : 0, prefix);
+    for (std::string& input : *node.mutable_input()) {
+      const auto mapped = options.input_map.empty() ? options.input_map.end()
+                                                    : options.input_map.find(WithOutputIndex(input));
+      mapped != options.input_map.end() ? input = mapped->second
+                                        : input.insert(input.starts_with('^') ? 1 : 0, prefix);
+    }
     if (node.device().empty()) node.set_device(options.default_device);
   }
   if (source_ != nullptr) {
@@ -39,10 +45,16 @@ absl::StatusOr<GraphDef> GraphDef::Import(std::string_view bytes, const ImportOp
     }
     const auto added = std::exchange(whole, std::make_shared<proto::GraphDef>(source_->proto()));
     whole->MergeFrom(*added);
+    // The nodes so far were written under the rules of their own version.
+    if (source_->proto().node_size() > 0) *whole->mutable_versions() = source_->proto().versions();
   }
   GraphDef joined;
   ASSIGN_OR_RETURN(joined.source_, SourceGraph::Create(whole));
   return joined;
+}
+
+Model GraphDef::Extending(const Model& base) const {
+  return empty() ? base : Model(Model::Impl::Extend(base.impl(), source_));
 }
 
 int GraphDef::node_count() const { return empty() ? 0 : source_->proto().node_size(); }
@@ -61,6 +73,18 @@ GraphDefNode GraphDef::node(int position) const {
         {dtype, signature != nullptr && i < signature->outputs.size() && signature->outputs[i].is_ref});
   }
   return node;
+}
+
+absl::StatusOr<Attrs> GraphDef::AttrsOf(int position) const {
+  const proto::NodeDef& node = source_->proto().node().at(position);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession({.threads = 1}));
+  Context context(session->environment());
+  ASSIGN_OR_RETURN(const Attrs given, AttrsFromProto(node, source_, {}, context));
+  const OpSignature* signature = FindSignature(node.op());
+  std::vector<Attrs::Entry> entries =
+      signature != nullptr ? signature->defaults.entries() : std::vector<Attrs::Entry>();
+  entries.insert(entries.end(), given.entries().begin(), given.entries().end());
+  return Attrs(std::move(entries));
 }
 
 absl::StatusOr<Shape> GraphDef::ShapeOf(const std::string& tensor) const {

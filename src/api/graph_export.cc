@@ -2,19 +2,16 @@
 
 #include <set>
 
+#include "api/new_nodes.h"
 #include "api/plan_impl.h"
 #include "api/sessions.h"
 #include "api/trace.h"
-#include "ops/host/attr_proto.h"
 #include "ops/host/signature.h"
 #include "runnel/graph_def.h"
 #include "runnel/proto/graph.pb.h"
 
 namespace runnel {
 namespace {
-
-// TensorFlow 2.16's. A lower one would have newer readers apply the rules of old graphs.
-constexpr int kProducer = 1766;
 
 class GraphWriter final : public Trace::Listener {
  public:
@@ -25,7 +22,7 @@ class GraphWriter final : public Trace::Listener {
               name, '"');
       Require(taken_.insert(name).second, "two inputs or outputs are named ", name);
     }
-    graph_.mutable_versions()->set_producer(kProducer);
+    graph_.mutable_versions()->set_producer(kProducerVersion);
   }
 
   void AddInput(const TensorInfo& input, const Symbol& symbol) {
@@ -70,11 +67,7 @@ class GraphWriter final : public Trace::Listener {
     node.set_name(name);
     node.set_op(std::string(op));
     for (const Symbol& input : inputs) node.add_input(TensorOf(input));
-    for (const auto& [key, value] : attrs.entries()) {
-      proto::AttrEntry& entry = *node.add_attr();
-      entry.set_key(key);
-      OrThrow(AttrToProto(value, *entry.mutable_value()));
-    }
+    AddAttrs(attrs, node);
   }
 
   proto::GraphDef graph_;

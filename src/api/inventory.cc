@@ -221,6 +221,14 @@ OpInfo Examine(const std::string& op, const std::vector<const Device*>& devices,
 
 }  // namespace
 
+absl::StatusOr<Precision> PrecisionNamed(std::string_view name) {
+  constexpr std::string_view kNames[] = {"float32", "bf16", "int8", "int4"};
+  const auto* const found = std::find(std::begin(kNames), std::end(kNames), name);
+  if (found == std::end(kNames))
+    return Invalid("the precision must be float32, bf16, int8 or int4, but is ", name);
+  return static_cast<Precision>(found - std::begin(kNames));
+}
+
 absl::StatusOr<std::vector<OpInfo>> ListOps(const SessionOptions& options) {
   return Catching([&]() -> absl::StatusOr<std::vector<OpInfo>> {
     ASSIGN_OR_RETURN(const std::shared_ptr<Session> session, NewSession(options));

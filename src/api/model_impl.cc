@@ -60,6 +60,19 @@ absl::StatusOr<std::shared_ptr<Model::Impl>> Model::Impl::Create(ModelFile file,
   return model;
 }
 
+std::shared_ptr<Model::Impl> Model::Impl::Extend(std::shared_ptr<Impl> base,
+                                                 std::shared_ptr<const SourceGraph> source) {
+  auto model = std::make_shared<Impl>();
+  model->file_ = base->file_;
+  model->file_.graph = source->shared_proto();
+  model->names_ = base->names_;
+  model->names_.source = std::move(source);
+  model->session_ = base->session_;
+  model->blocked_ = base->blocked_;
+  model->base_ = base->base_ != nullptr ? base->base_ : std::move(base);
+  return model;
+}
+
 absl::StatusOr<Model::Impl::Initializer> Model::Impl::Examine(const std::string& node,
                                                               const std::vector<std::string>& feeds) const {
   ASSIGN_OR_RETURN(const ResolvedRequest request, names_.Resolve({.feeds = feeds, .targets = {node}},
@@ -162,6 +175,12 @@ absl::Status Model::Impl::UnsetVariables(const ResolvedRequest& request) const {
 }
 
 absl::Status Model::Impl::Prepare(const ResolvedRequest& request, const RunOptions& run) {
+  if (base_ != nullptr) {
+    ResolvedRequest within = request;
+    std::erase_if(within.survey.nodes,
+                  [&](int node) { return node >= base_->source()->proto().node_size(); });
+    return base_->Prepare(within, run);
+  }
   RETURN_IF_ERROR(weights_.damage());
   RETURN_IF_ERROR(request.survey.RequireRunnable(session_->environment().options()));
   if (!request.unfed.empty()) return Invalid("not fed: ", ListTensors(request.unfed));

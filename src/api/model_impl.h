@@ -21,6 +21,9 @@ class Model::Impl {
   static absl::StatusOr<std::shared_ptr<Impl>> Create(ModelFile file, const LoadOptions& options,
                                                       const RunOptions& run);
 
+  // A model of `source`, which begins with the nodes of `base`, and has its state.
+  static std::shared_ptr<Impl> Extend(std::shared_ptr<Impl> base, std::shared_ptr<const SourceGraph> source);
+
   const ModelFile& file() const { return file_; }
   const Namespace& names() const { return names_; }
   const std::shared_ptr<const SourceGraph>& source() const { return names_.source; }
@@ -53,6 +56,7 @@ class Model::Impl {
   absl::Status FillTables(const ResolvedRequest& request, Context& context);
   absl::Status RunOnce(const Request& request, std::span<const Tensor> feeds, Context& context);
 
+  std::shared_ptr<Impl> base_;  // If there is one, it readies the state.
   ModelFile file_;
   Namespace names_;
   std::shared_ptr<Session> session_;

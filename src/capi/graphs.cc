@@ -1,4 +1,4 @@
-
+// Importing graphs, and looking into them.
 #include <algorithm>
 
 #include "capi/objects.h"
@@ -12,16 +12,14 @@ constexpr TF_DataType kReferenceOffset = 100;  // From a dtype's number to that 
 
 absl::Status ImportGraph(GraphState& graph, const TF_Buffer& bytes, const GraphDef::ImportOptions& options) {
   const std::lock_guard lock(graph.mutex);
-  ASSIGN_OR_RETURN(GraphDef whole,
-                   graph.source.Import({static_cast<const char*>(bytes.data), bytes.length}, options));
+  ASSIGN_OR_RETURN(GraphDef whole, graph.Whole());
+  ASSIGN_OR_RETURN(whole, whole.Import({static_cast<const char*>(bytes.data), bytes.length}, options));
   graph.Extend(std::move(whole));
   return absl::OkStatus();
 }
 
 absl::StatusOr<Shape> ShapeOf(GraphState& graph, TF_Output output) {
-  std::unique_lock lock(graph.mutex);
-  const GraphDef source = graph.source;
-  lock.unlock();
+  ASSIGN_OR_RETURN(const GraphDef source, graph.Snapshot());
   return source.ShapeOf(NameOf(output));
 }
 
@@ -29,28 +27,63 @@ absl::StatusOr<Shape> ShapeOf(GraphState& graph, TF_Output output) {
 
 std::string NameOf(TF_Output output) { return Cat(output.oper->name, ':', output.index); }
 
+TF_Operation& GraphState::Append(TF_Operation added) {
+  added.consumers.resize(added.outputs.size());
+  TF_Operation& placed = operations.emplace_back(std::move(added));
+  by_name[placed.name] = &placed;
+  return placed;
+}
+
+void GraphState::Connect(TF_Operation& consumer) {
+  for (int input = 0; input < std::ssize(consumer.inputs); ++input) {
+    const auto [producer, output] = consumer.inputs[input];
+    if (output < std::ssize(producer->consumers)) producer->consumers[output].push_back({&consumer, input});
+  }
+}
+
 void GraphState::Extend(GraphDef whole) {
   const auto first = static_cast<int>(operations.size());
   std::vector<GraphDefNode> nodes;
   for (int id = first; id < whole.node_count(); ++id) {
     const GraphDefNode& node = nodes.emplace_back(whole.node(id));
-    TF_Operation& added = operations.emplace_back(TF_Operation{node.name, node.op, node.device});
-    by_name[added.name] = &added;
-    for (const auto [dtype, is_reference] : node.outputs)
-      added.output_types.push_back(static_cast<TF_DataType>(dtype) + (is_reference ? kReferenceOffset : 0));
-    added.consumers.resize(added.output_types.size());
+    Append({this, id, node.name, node.op, node.device, {}, {}, node.outputs});
   }
   // A node may come before its inputs.
   for (int id = first; id < whole.node_count(); ++id) {
-    for (const auto [node, output] : nodes[id - first].inputs) {
-      TF_Operation& producer = operations[node];
-      operations[id].inputs.push_back({&producer, output});
-      if (output < std::ssize(producer.consumers)) ++producer.consumers[output];
-    }
+    for (const auto [node, output] : nodes[id - first].inputs)
+      operations[id].inputs.push_back({&operations[node], output});
     for (const int control : nodes[id - first].control_inputs)
       operations[id].control_inputs.push_back(&operations[control]);
+    Connect(operations[id]);
   }
-  source = std::move(whole);
+  source_ = std::move(whole);
+}
+
+TF_Operation& GraphState::Add(TF_Operation added, std::string_view graph_def) {
+  pending_ += graph_def;
+  TF_Operation& placed = Append(std::move(added));
+  Connect(placed);
+  return placed;
+}
+
+absl::StatusOr<GraphDef> GraphState::Whole() {
+  if (pending_.empty()) return source_;
+  ASSIGN_OR_RETURN(source_, source_.Import(pending_, {}));
+  pending_ = {};
+  return source_;
+}
+
+absl::StatusOr<GraphDef> GraphState::Snapshot() {
+  const std::lock_guard lock(mutex);
+  return Whole();
+}
+
+absl::StatusOr<Attrs> GraphState::AttrsOf(TF_Operation& oper) {
+  const std::lock_guard lock(mutex);
+  if (!oper.attrs) {
+    ASSIGN_OR_RETURN(oper.attrs, source_.AttrsOf(oper.position));
+  }
+  return *oper.attrs;
 }
 
 }  // namespace runnel::capi
@@ -69,15 +102,21 @@ void TF_ImportGraphDefOptionsSetDefaultDevice(TF_ImportGraphDefOptions* options,
   options->default_device = device;
 }
 
+void TF_ImportGraphDefOptionsAddInputMapping(TF_ImportGraphDefOptions* options, const char* name, int index,
+                                             TF_Output replacement) {
+  options->input_map[runnel::Cat(name, ':', index)] = runnel::capi::NameOf(replacement);
+}
+
 void TF_GraphImportGraphDef(TF_Graph* graph, const TF_Buffer* graph_def,
                             const TF_ImportGraphDefOptions* options, TF_Status* status) {
   Report(status, [&] { return runnel::capi::ImportGraph(*graph->state, *graph_def, *options); });
 }
 
 void TF_GraphToGraphDef(TF_Graph* graph, TF_Buffer* graph_def, TF_Status* status) {
-  const std::lock_guard lock(graph->state->mutex);
-  const auto& source = graph->state->source;
-  Report(status, [&] { return runnel::capi::Fill(*graph_def, source.Serialize()); });
+  Report(status, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const runnel::GraphDef source, graph->state->Snapshot());
+    return runnel::capi::Fill(*graph_def, source.Serialize());
+  });
 }
 
 TF_Operation* TF_GraphOperationByName(TF_Graph* graph, const char* name) {
@@ -113,14 +152,34 @@ void TF_GraphGetTensorShape(TF_Graph* graph, TF_Output output, int64_t* sizes, i
 const char* TF_OperationName(TF_Operation* oper) { return oper->name.c_str(); }
 const char* TF_OperationOpType(TF_Operation* oper) { return oper->op.c_str(); }
 const char* TF_OperationDevice(TF_Operation* oper) { return oper->device.c_str(); }
-int TF_OperationNumOutputs(TF_Operation* oper) { return static_cast<int>(oper->output_types.size()); }
+int TF_OperationNumOutputs(TF_Operation* oper) { return static_cast<int>(oper->outputs.size()); }
 
 TF_DataType TF_OperationOutputType(TF_Output output) {
-  return output.index < TF_OperationNumOutputs(output.oper) ? output.oper->output_types[output.index] : 0;
+  if (output.index >= TF_OperationNumOutputs(output.oper)) return 0;
+  const auto [dtype, is_reference] = output.oper->outputs[output.index];
+  return static_cast<TF_DataType>(dtype) + (is_reference ? runnel::capi::kReferenceOffset : 0);
+}
+
+int TF_OperationOutputConsumers(TF_Output output, TF_Input* consumers, int room) {
+  if (output.index >= TF_OperationNumOutputs(output.oper)) return 0;
+  const std::lock_guard lock(output.oper->graph->mutex);
+  const std::vector<TF_Input>& all = output.oper->consumers[output.index];
+  std::copy_n(all.begin(), std::min<int64_t>(room, std::ssize(all)), consumers);
+  return static_cast<int>(all.size());
 }
 
 int TF_OperationOutputNumConsumers(TF_Output output) {
-  return output.index < TF_OperationNumOutputs(output.oper) ? output.oper->consumers[output.index] : 0;
+  return TF_OperationOutputConsumers(output, nullptr, 0);
+}
+
+int TF_OperationOutputListLength(TF_Operation* oper, const char* output, TF_Status* status) {
+  int length = -1;
+  Report(status, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const runnel::Attrs attrs, oper->graph->AttrsOf(*oper));
+    ASSIGN_OR_RETURN(length, runnel::CountOutputs(oper->op, attrs, output));
+    return absl::OkStatus();
+  });
+  return length;
 }
 
 int TF_OperationNumInputs(TF_Operation* oper) { return static_cast<int>(oper->inputs.size()); }

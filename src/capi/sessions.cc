@@ -6,12 +6,6 @@
 
 #include "capi/objects.h"
 
-struct TF_SessionOptions {
-  std::string target;
-  runnel::SessionOptions session;
-  int64_t timeout_ms = 0;
-};
-
 namespace runnel::capi {
 namespace {
 
@@ -33,6 +27,13 @@ absl::StatusOr<int64_t> IntegerField(const void* bytes, size_t size, int number)
   return value;
 }
 
+struct Call {
+  Plan plan;
+  bool may_keep_feeds;
+};
+
+}  // namespace
+
 absl::StatusOr<LoadOptions> LoadOptionsOf(const TF_SessionOptions& options) {
   if (!options.target.empty())
     return Unimplemented("a session runs in this process, so it cannot have the target ", options.target);
@@ -41,12 +42,6 @@ absl::StatusOr<LoadOptions> LoadOptionsOf(const TF_SessionOptions& options) {
   return load;
 }
 
-struct Call {
-  Plan plan;
-  bool may_keep_feeds;
-};
-
-}  // namespace
 }  // namespace runnel::capi
 
 struct TF_Session {
@@ -64,19 +59,22 @@ struct TF_Session {
   // Neither a load nor a compilation holds it, so that no run waits for another's. Of two that race, the
   // first counts.
   std::mutex mutex;
-  std::optional<runnel::Model> model;  // Of the graph as it stood at the first run.
+  std::optional<runnel::Model> model;  // Of the graph's first `model_nodes` nodes.
+  int model_nodes = 0;
   std::map<std::array<Names, 3>, std::shared_ptr<const runnel::capi::Call>> calls;
 };
 
 absl::StatusOr<runnel::Model> TF_Session::LoadedModel(const runnel::RunOptions& run) {
-  if (const std::lock_guard lock(mutex); model) return *model;
-  std::unique_lock graph_lock(graph->mutex);
-  const runnel::GraphDef source = graph->source;
-  graph_lock.unlock();
+  ASSIGN_OR_RETURN(const runnel::GraphDef source, graph->Snapshot());
   if (source.empty()) return runnel::Invalid("the session's graph is empty");
-  ASSIGN_OR_RETURN(runnel::Model loaded, runnel::Model::Parse(source.Serialize(), options, run));
-  const std::lock_guard lock(mutex);
-  if (!model) model = std::move(loaded);
+  std::unique_lock lock(mutex);
+  if (!model) {
+    lock.unlock();
+    ASSIGN_OR_RETURN(runnel::Model loaded, runnel::Model::Parse(source.Serialize(), options, run));
+    lock.lock();
+    if (!model) model = std::move(loaded), model_nodes = source.node_count();
+  }
+  if (model_nodes < source.node_count()) model = source.Extending(*model), model_nodes = source.node_count();
   return *model;
 }
 
@@ -149,6 +147,30 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
   return absl::OkStatus();
 }
 
+// A partial run computes each result afresh from all the feeds so far, which is the same only without
+// effects.
+absl::Status CheckPartialRun(TF_Session& session, std::span<const TF_Output> inputs,
+                             std::span<const TF_Output> outputs,
+                             std::span<const TF_Operation* const> targets) {
+  Request request;
+  for (const TF_Output input : inputs) request.feeds.push_back(NameOf(input));
+  for (const TF_Output output : outputs) request.fetches.push_back(NameOf(output));
+  for (const TF_Operation* target : targets) request.targets.push_back(target->name);
+  if (outputs.empty() && targets.empty()) return Invalid("a run needs an output or a target");
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Call> call,
+                   session.CallFor(request, {.cancel = &session.is_closed}));
+  return call->may_keep_feeds ? Unimplemented("a partial run cannot change state or draw random numbers")
+                              : absl::OkStatus();
+}
+
+// What a partial run's handle points to. Callers take that for a string.
+struct PartialRun {
+  char name[sizeof(void*)] = "partial";
+  std::mutex mutex;
+  std::vector<TF_Output> inputs;
+  std::deque<TF_Tensor> values;
+};
+
 absl::StatusOr<std::unique_ptr<TF_Session>> NewSession(TF_Graph& graph, const TF_SessionOptions& options) {
   auto session = std::make_unique<TF_Session>();
   session->graph = graph.state;
@@ -191,15 +213,18 @@ TF_Session* TF_LoadSessionFromSavedModel(const TF_SessionOptions* options, const
   TF_Session* loaded = nullptr;
   Report(status, [&]() -> absl::Status {
     const std::lock_guard lock(graph->state->mutex);
-    if (!graph->state->source.empty()) return runnel::Invalid("the graph is not empty");
+    if (!graph->state->operations.empty()) return runnel::Invalid("the graph is not empty");
     ASSIGN_OR_RETURN(std::unique_ptr<TF_Session> session, runnel::capi::NewSession(*graph, *options));
     ASSIGN_OR_RETURN(const runnel::RunOptions run, runnel::capi::RunOptionsOf(*session, run_options));
     session->options.tags.assign(tags, tags + tag_count);
     ASSIGN_OR_RETURN(session->model, runnel::Model::Load(folder, session->options, run));
     const runnel::Model& model = *session->model;
+    if (tag_count == 0 && !model.Describe().tags.empty())
+      return runnel::NotFound(folder, " has no graph without tags");
     if (meta_graph_def != nullptr)
       RETURN_IF_ERROR(runnel::capi::Fill(*meta_graph_def, runnel::SerializeMetaGraph(model)));
     graph->state->Extend(runnel::GraphDef(model));
+    session->model_nodes = static_cast<int>(graph->state->operations.size());
     loaded = session.release();
     return absl::OkStatus();
   });
@@ -216,6 +241,43 @@ void TF_SessionRun(TF_Session* session, const TF_Buffer* run_options, const TF_O
                              std::span(outputs, output_count), output_values,
                              std::span(targets, target_count));
   });
+}
+
+void TF_SessionPRunSetup(TF_Session* session, const TF_Output* inputs, int input_count,
+                         const TF_Output* outputs, int output_count, const TF_Operation* const* targets,
+                         int target_count, const char** handle, TF_Status* status) {
+  Report(status, [&] {
+    return runnel::capi::CheckPartialRun(*session, std::span(inputs, input_count),
+                                         std::span(outputs, output_count), std::span(targets, target_count));
+  });
+  *handle = status->code == 0 ? reinterpret_cast<const char*>(new runnel::capi::PartialRun) : nullptr;
+}
+
+void TF_SessionPRun(TF_Session* session, const char* handle, const TF_Output* inputs,
+                    TF_Tensor* const* input_values, int input_count, const TF_Output* outputs,
+                    TF_Tensor** output_values, int output_count, const TF_Operation* const* targets,
+                    int target_count, TF_Status* status) {
+  using namespace runnel::capi;
+  std::fill_n(output_values, output_count, nullptr);
+  auto& partial = *reinterpret_cast<PartialRun*>(const_cast<char*>(handle));
+  const std::lock_guard lock(partial.mutex);
+  Report(status, [&]() -> absl::Status {
+    for (int i = 0; i < input_count; ++i) {
+      ASSIGN_OR_RETURN(runnel::Tensor copy, FromC(*input_values[i], /*may_borrow=*/false));
+      ASSIGN_OR_RETURN(const std::unique_ptr<TF_Tensor> kept, ToC(std::move(copy)));
+      partial.values.push_back(*kept);
+      partial.inputs.push_back(inputs[i]);
+    }
+    if (output_count + target_count == 0) return absl::OkStatus();
+    std::vector<TF_Tensor*> values;
+    for (TF_Tensor& value : partial.values) values.push_back(&value);
+    return Run(*session, nullptr, partial.inputs, values.data(), std::span(outputs, output_count),
+               output_values, std::span(targets, target_count));
+  });
+}
+
+void TF_DeletePRunHandle(const char* handle) {
+  delete reinterpret_cast<const runnel::capi::PartialRun*>(handle);
 }
 
 void TF_CloseSession(TF_Session* session, TF_Status* status) {

@@ -107,3 +107,19 @@ int64_t TF_Dim(const TF_Tensor* tensor, int axis) { return tensor->shape[axis]; 
 int64_t TF_TensorElementCount(const TF_Tensor* tensor) { return tensor->shape.num_elements(); }
 size_t TF_TensorByteSize(const TF_Tensor* tensor) { return tensor->size; }
 void* TF_TensorData(const TF_Tensor* tensor) { return tensor->data.get(); }
+
+void TF_TensorBitcastFrom(const TF_Tensor* from, TF_DataType dtype, TF_Tensor* to, const int64_t* sizes,
+                          int rank, TF_Status* status) {
+  runnel::capi::Report(status, [&] {
+    const std::unique_ptr<TF_Tensor> view(runnel::capi::Wrap(dtype, sizes, rank, from->data, from->size));
+    const size_t width = TF_DataTypeSize(dtype), old_width = TF_DataTypeSize(from->dtype);
+    if (view == nullptr || (dtype != from->dtype && width * old_width == 0) ||
+        view->shape.num_elements() * std::max<size_t>(width, 1) !=
+            from->shape.num_elements() * std::max<size_t>(old_width, 1)) {
+      return runnel::Invalid("the bytes of a tensor of shape ", from->shape,
+                             " do not make one of that type and shape");
+    }
+    *to = *view;
+    return absl::OkStatus();
+  });
+}

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/completions.h"
+#include "cli/manual.h"
 #include "cli/placement.h"
 #include "cli/print.h"
 #include "cli/status.h"
@@ -27,6 +28,7 @@ std::vector<std::unique_ptr<Command>> MakeCommands(const std::vector<Usage>& usa
   commands.push_back(MakeOpsCommand());
   commands.push_back(MakeDevicesCommand());
   commands.push_back(MakeCompletionsCommand(usages));
+  commands.push_back(MakeManualCommand(usages));
   return commands;
 }
 

@@ -1,4 +1,4 @@
-// A program on TensorFlow's C API: session MODEL PICTURE GRAPH. It must print expected.txt, with either
+// A program on TensorFlow's C API: session MODEL PICTURE GRAPH. It must print session.txt, with either
 // library.
 #include C_API_HEADER
 

@@ -184,6 +184,8 @@ absl::Status Dataset::Blame(const absl::Status& status) const {
 }
 
 std::vector<std::string> Dataset::ComponentNames() const {
+  // What Python's runnel.export_dataset writes.
+  if (const auto* names = stage_->attrs.Get<std::vector<std::string>>("_component_names")) return *names;
   const auto may_rearrange = [](const auto& function) {
     return function.first != "predicate" && function.first != "shard_func" && function.first != "reader_func";
   };
