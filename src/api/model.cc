@@ -66,6 +66,9 @@ absl::StatusOr<Plan> Model::Compile(const Request& request, const RunOptions& ru
       Context context(impl_->session()->environment(), run);
       FindFeatures(context, recipe, inputs);
     }
+    if (request.any_shapes) {
+      for (TensorInfo& input : inputs) input.shape = Shape::UnknownRank();
+    }
     return Plan(std::make_shared<Plan::Impl>(impl_->session(), std::move(inputs), outputs, recipe));
   });
 }
