@@ -22,7 +22,7 @@ LENGTH = 128
 NEW_TOKENS = 32
 CROPS = 300
 
-Export = tuple[hf.TFPreTrainedModel, Callable[[tf.Tensor], tf.Tensor], np.ndarray]
+Export = tuple[tf.Module, Callable[[tf.Tensor], tf.Tensor], np.ndarray]
 
 
 def passages(source: str, length: int, count: int) -> np.ndarray:

@@ -49,7 +49,7 @@ class Server:
 @contextlib.contextmanager
 def running(scratch: pathlib.Path, *flags: str) -> Iterator[Server]:
     (scratch / "empty").write_text("model_config_list {}")
-    command = [BUILD / "runnel-server", f"--port={GRPC_PORT}", f"--rest_api_port={REST_PORT}", f"--model_config_file={scratch}/empty"]
+    command = [f"{BUILD}/runnel-server", f"--port={GRPC_PORT}", f"--rest_api_port={REST_PORT}", f"--model_config_file={scratch}/empty"]
     with subprocess.Popen([*command, f"--allowed_model_paths={scratch},{WORKLOADS}", *flags], stderr=subprocess.DEVNULL) as process:
         try:
             yield Server(process)
@@ -64,7 +64,9 @@ def load(server: Server, scratch: pathlib.Path, label: str, x: np.ndarray, conne
     url = f"http://127.0.0.1:{REST_PORT}/v1/models/m:predict"
     text = subprocess.check_output(["wrk", "-t1", f"-c{connections}", "-d3", "--latency", "-s", f"{scratch}/post.lua", url], text=True)
     assert "Non-2xx" not in text, text
-    count, rate, median, tail = (re.findall(pattern, text)[0] for pattern in (r"(\d+) requests", r"Requests/sec: +(\S+)", r"50% +(\S+)", r"99% +(\S+)"))
+    count, rate, median, tail = (
+        re.findall(pattern, text)[0] for pattern in (r"(\d+) requests", r"Requests/sec: +(\S+)", r"50% +(\S+)", r"99% +(\S+)")
+    )
     cost = (server.seconds() - before) / int(count) * 1e6
     print(f"{label}, {connections} at once: {float(rate):.0f} a second, median {median}, 99% {tail}, {cost:.0f} us of processor time each")
 
@@ -104,7 +106,8 @@ def speed(server: Server, scratch: pathlib.Path) -> None:
         while time.perf_counter() < start + 3:
             predict(request)
             count += 1
-        print(f"{name} over gRPC, from Python: {count / 3:.0f} a second, {(server.seconds() - before) / count * 1e6:.0f} us of processor time each")
+        cost = (server.seconds() - before) / count * 1e6
+        print(f"{name} over gRPC, from Python: {count / 3:.0f} a second, {cost:.0f} us of processor time each")
 
 
 def parsing(server: Server, scratch: pathlib.Path) -> None:
@@ -135,7 +138,8 @@ def reloads(server: Server, scratch: pathlib.Path) -> None:
     assert client.is_alive()
     done.set()
     client.join()
-    print(f"1,000 reloads: {len(answers)} answers, all of {set(answers)}; {np.median(sizes[:20]):.1f} MB at first, {np.median(sizes[-20:]):.1f} at last")
+    first, last = np.median(sizes[:20]), np.median(sizes[-20:])
+    print(f"1,000 reloads: {len(answers)} answers, all of {set(answers)}; {first:.1f} MB at first, {last:.1f} at last")
 
 
 def latency_while_loading(server: Server) -> None:
@@ -157,7 +161,9 @@ def latency_while_loading(server: Server) -> None:
         loader.start()
         while loader.is_alive():
             ask(busy)
-    print(f"99th percentile: {np.percentile(quiet, 99) * 1e6:.0f} us when quiet, {np.percentile(busy, 99) * 1e6:.0f} us while resnet50 loads")
+    print(
+        f"99th percentile: {np.percentile(quiet, 99) * 1e6:.0f} us when quiet, {np.percentile(busy, 99) * 1e6:.0f} us while resnet50 loads"
+    )
 
 
 def main() -> None:

@@ -69,7 +69,7 @@ def convert(value: Any, number: int, name: str) -> Any:
     if not (are_whole or array.size == 0 or np.can_cast(array.dtype, dtype, "same_kind")):
         raise TypeError(f"input {name} takes {dtype}, but got {array.dtype}")
     with np.errstate(over="ignore"):
-        converted = np.require(array, dtype, "CA")
+        converted = np.require(array, dtype, ("C", "A"))
     if array.dtype != dtype and array.size > 0:
         is_lost = converted != array if are_whole else np.isinf(converted) != np.isinf(array)
         if is_lost.any():

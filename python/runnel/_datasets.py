@@ -22,7 +22,7 @@ class Iterator:
         self._handle, types = _native.iterate(dataset)
         self._names = [name for name, _, _ in types if name]
 
-    def __iter__(self) -> "Iterator":
+    def __iter__(self) -> Iterator:
         return self
 
     def __next__(self) -> Any:
@@ -52,7 +52,7 @@ class Dataset:
         """The number of elements; -1 if it is infinite, and -2 if it is unknown."""
         return _native.cardinality(self._handle)
 
-    def share(self, rank: int, ranks: int) -> "Dataset":
+    def share(self, rank: int, ranks: int) -> Dataset:
         """One worker's part, such that all of them together read each element once."""
         return Dataset(_native.share(self._handle, rank, ranks))
 
@@ -97,7 +97,9 @@ def export_dataset(dataset: Any, path: Path) -> None:
         keys = getattr(structure, "_fields", None) or [() if isinstance(item, Mapping) else str(i) for i, item in enumerate(structure)]
         return [name for key, item in zip(keys, structure) for name in names_in(item, (*path, key) if key else path)]
 
-    graph = tf.compat.v1.GraphDef.FromString(tf.raw_ops.DatasetToGraphV2(input_dataset=dataset._variant_tensor, strip_device_assignment=True).numpy())
+    graph = tf.compat.v1.GraphDef.FromString(
+        tf.raw_ops.DatasetToGraphV2(input_dataset=dataset._variant_tensor, strip_device_assignment=True).numpy()
+    )
     names = names_in(dataset.element_spec, ())
     if any(name.replace("/", "").strip("0123456789") for name in names):
         if len(set(names)) < len(names):

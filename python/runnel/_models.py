@@ -23,7 +23,13 @@ class Function:
     """
 
     def __init__(
-        self, model: _native.Handle, key: str, inputs: list[RawSpec], outputs: list[RawSpec], fetches: Sequence[str] = (), targets: Sequence[str] = ()
+        self,
+        model: _native.Handle,
+        key: str,
+        inputs: list[RawSpec],
+        outputs: list[RawSpec],
+        fetches: Sequence[str] = (),
+        targets: Sequence[str] = (),
     ) -> None:
         self.inputs: dict[str, TensorSpec] = specs(inputs)
         self.outputs: dict[str, TensorSpec] = specs(outputs)
@@ -56,7 +62,9 @@ class Function:
         plan, names = self._plans.get(fed) or self._compile(fed, fed, self._fetches, ())
         return dict(zip(names, _native.run(plan, list(inputs.values()), timeout)))
 
-    def gradient(self, inputs: Mapping[str, Any], of: str | Sequence[str], wrt: str | Sequence[str], timeout: float | None = None) -> dict[str, Array]:
+    def gradient(
+        self, inputs: Mapping[str, Any], of: str | Sequence[str], wrt: str | Sequence[str], timeout: float | None = None
+    ) -> dict[str, Array]:
         """The gradient of the sum of the outputs `of`, with respect to each input or variable of `wrt`."""
         fed, results, sources = tuple(inputs), tuple(_as_list(of)), tuple(_as_list(wrt))
         if not results or not sources:
@@ -64,11 +72,15 @@ class Function:
         plan, _ = self._plans.get((fed, results, sources)) or self._compile((fed, results, sources), fed, results, sources)
         return dict(zip(sources, _native.run(plan, list(inputs.values()), timeout)))
 
-    def _compile(self, key: tuple[Any, ...], fed: Sequence[str], fetches: Sequence[str], wrt: Sequence[str]) -> tuple[_native.Handle, list[str]]:
+    def _compile(
+        self, key: tuple[Any, ...], fed: Sequence[str], fetches: Sequence[str], wrt: Sequence[str]
+    ) -> tuple[_native.Handle, list[str]]:
         if unknown := [name for name in fed if name not in self.inputs]:
             raise TypeError(f"there is no input {unknown[0]}; the inputs are {', '.join(self.inputs)}")
         # With its outputs named, a plan takes only the inputs that it cannot do without.
-        plan, inputs, outputs = _native.compile(self._model, self._key, fed, fetches or (() if fed else list(self.outputs)), self._targets, wrt)
+        plan, inputs, outputs = _native.compile(
+            self._model, self._key, fed, fetches or (() if fed else list(self.outputs)), self._targets, wrt
+        )
         if len(inputs) > len(fed):
             raise TypeError(f"not given: {', '.join(name for name, _, _ in inputs[len(fed) :])}")
         return self._plans.setdefault(key, (plan, [name for name, _, _ in outputs]))

@@ -29,11 +29,21 @@ def _build(tree: Tree, tensors: Iterator[Array]) -> Any:
 
 def _fits(tree: Tree, value: Any, tensors: list[Any], exactly: bool) -> bool:
     """Whether `value` has that form, with tensors of the very dtypes if `exactly`. It adds them to `tensors`."""
-    ((kind, content),) = tree.items() or [("", None)]
+    if not tree:
+        return False
+    ((kind, content),) = tree.items()
     if kind == "dict":
-        return isinstance(value, Mapping) and value.keys() == content.keys() and all(_fits(content[key], value[key], tensors, exactly) for key in sorted(content))
+        return (
+            isinstance(value, Mapping)
+            and value.keys() == content.keys()
+            and all(_fits(content[key], value[key], tensors, exactly) for key in sorted(content))
+        )
     if kind in ("list", "tuple"):
-        return isinstance(value, list | tuple) and len(value) == len(content) and all(_fits(*pair, tensors, exactly) for pair in zip(content, value))
+        return (
+            isinstance(value, list | tuple)
+            and len(value) == len(content)
+            and all(_fits(*pair, tensors, exactly) for pair in zip(content, value))
+        )
     if kind != "tensor":
         return kind == "value" and isinstance(value, bool | int | float | str | None) and value == content
     if value is None or isinstance(value, Mapping):
@@ -47,7 +57,11 @@ def _fits(tree: Tree, value: Any, tensors: list[Any], exactly: bool) -> bool:
         return content["dtype"] == "string" and array.dtype.kind in "OSU"
     # As in TensorFlow, Python's own numbers are float32 and int32 where there is a choice.
     given = array.dtype.name if hasattr(value, "dtype") else array.dtype.name.replace("64", "32")
-    return given == content["dtype"] or not exactly and (content["dtype"] == "bfloat16" or np.can_cast(array.dtype, content["dtype"], "same_kind"))
+    return (
+        given == content["dtype"]
+        or not exactly
+        and (content["dtype"] == "bfloat16" or np.can_cast(array.dtype, content["dtype"], "same_kind"))
+    )
 
 
 class SavedFunction:

@@ -30,6 +30,7 @@ struct Usage {
 // The flags that every subcommand takes.
 struct Settings {
   bool json = false;
+  std::string precision_name = "float32";
   SessionOptions session;
   RunOptions run;  // With --timeout and Ctrl-C.
 };
@@ -51,6 +52,7 @@ std::unique_ptr<Command> MakeRunCommand();
 std::unique_ptr<Command> MakeGradCommand();
 std::unique_ptr<Command> MakeDataCommand();
 std::unique_ptr<Command> MakeBenchCommand();
+std::unique_ptr<Command> MakeCompareCommand();
 std::unique_ptr<Command> MakeShowCommand();
 std::unique_ptr<Command> MakeOpsCommand();
 std::unique_ptr<Command> MakeDevicesCommand();

@@ -10,6 +10,7 @@
 #include "cli/print.h"
 #include "cli/status.h"
 #include "cli/stopping.h"
+#include "runnel/inventory.h"
 
 namespace runnel::cli {
 namespace {
@@ -23,6 +24,7 @@ std::vector<std::unique_ptr<Command>> MakeCommands(const std::vector<Usage>& usa
   commands.push_back(MakeGradCommand());
   commands.push_back(MakeDataCommand());
   commands.push_back(MakeBenchCommand());
+  commands.push_back(MakeCompareCommand());
   commands.push_back(MakeCompileCommand());
   commands.push_back(MakeShowCommand());
   commands.push_back(MakeOpsCommand());
@@ -56,8 +58,9 @@ class CommonFlags {
         {"--json", "", "Print one JSON object a line, for programs", &settings_.json},
         {"--threads", "N", "Threads that compute (default: one for each processor)", &threads_},
         {"--no-optimize", "", "Run the portable kernels only", &no_optimize_},
-        {"--precision", "NAME", "float32, or bf16 to round the factors of products where that is faster",
-         &precision_},
+        {"--precision", "NAME",
+         "float32; or bf16, int8 or int4, to round the factors of products where that is faster",
+         &settings_.precision_name},
         {"--device", "NAME", "Run what it can on this device (default: cpu)", &session.device},
         {"--plugin", "LIBRARY", "Load a device or ops from a shared library", &session.plugins},
         {"--timeout", "SECONDS", "Fail with DEADLINE_EXCEEDED after this long", &timeout_},
@@ -78,7 +81,7 @@ class CommonFlags {
     for (const Flag& flag : flags) AddFlag(app, flag)->group("Options of every command");
     usage.flags.insert(usage.flags.end(), flags.begin(), flags.end());
     app.get_option("--max-memory")->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""));
-    app.get_option("--precision")->check(CLI::IsMember({"float32", "bf16"}).description(""));
+    app.get_option("--precision")->check(CLI::IsMember({"float32", "bf16", "int8", "int4"}).description(""));
   }
 
   bool json() const { return settings_.json; }
@@ -87,7 +90,7 @@ class CommonFlags {
     constexpr int64_t kMaxThreads = 4096;
     settings_.session.threads = static_cast<int>(std::min(threads_, kMaxThreads));
     settings_.session.optimize = !no_optimize_;
-    if (precision_ == "bf16") settings_.session.precision = Precision::kBFloat16;
+    settings_.session.precision = *PrecisionNamed(settings_.precision_name);
     if (timeout_ >= 0) StopAfter(timeout_, json(), settings_.run);
     CancelOnSignals(settings_.run);
     return settings_;
@@ -97,7 +100,6 @@ class CommonFlags {
   Settings settings_;
   int64_t threads_ = 0;
   bool no_optimize_ = false;
-  std::string precision_;
   double timeout_ = -1;
 };
 

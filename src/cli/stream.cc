@@ -58,12 +58,37 @@ NamedTensors StreamJob::fixed_feeds() const {
   return fixed;
 }
 
+std::vector<TensorInfo> StreamJob::streamed_inputs() const {
+  std::vector<TensorInfo> inputs;
+  inputs.reserve(streamed_.size());
+  for (const size_t i : streamed_) inputs.push_back(plan_.inputs()[i]);
+  return inputs;
+}
+
 absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
                                 FunctionRef<absl::Status(std::vector<Tensor>)> sink,
                                 const std::vector<std::string>& keep) const {
+  int64_t number = 0;
+  return Feed(dataset, run, keep, [&](std::span<const Tensor> feeds, std::span<const Tensor> kept) {
+    absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
+    if (!outputs.ok()) return Within(Cat("element ", number), outputs.status());
+    ++number;
+    outputs->insert(outputs->begin(), kept.begin(), kept.end());
+    return sink(*std::move(outputs));
+  });
+}
+
+absl::Status StreamJob::ForEachFeeds(const Dataset& dataset, const RunOptions& run,
+                                     FunctionRef<absl::Status(std::span<const Tensor>)> sink) const {
+  return Feed(dataset, run, {},
+              [&](std::span<const Tensor> feeds, std::span<const Tensor> /*kept*/) { return sink(feeds); });
+}
+
+absl::Status StreamJob::Feed(
+    const Dataset& dataset, const RunOptions& run, const std::vector<std::string>& keep,
+    FunctionRef<absl::Status(std::span<const Tensor>, std::span<const Tensor>)> sink) const {
   ASSIGN_OR_RETURN(Iterator iterator, dataset.Iterate());
-  std::vector<TensorInfo> inputs;
-  for (const size_t i : streamed_) inputs.push_back(plan_.inputs()[i]);
+  std::vector<TensorInfo> inputs = streamed_inputs();
   std::vector<InputBinding> bindings = bindings_;
   for (const std::string& component : keep) {
     ASSIGN_OR_RETURN(bindings.emplace_back(), ParseBinding(Cat("--keep ", inputs.size(), "=", component)));
@@ -72,14 +97,10 @@ absl::Status StreamJob::ForEach(const Dataset& dataset, const RunOptions& run,
   ASSIGN_OR_RETURN(Feeder feeder, Feeder::Create(inputs, iterator, bindings, "--bind "));
   std::vector<Tensor> feeds = feeds_;
   for (int64_t number = 0;; ++number) {
-    const auto at_element = [&](const absl::Status& error) { return Within(Cat("element ", number), error); };
     const absl::StatusOr<std::optional<Element>> next = feeder.Next(run, &plan_);
-    if (!next.ok() || !*next) return at_element(next.status());
+    if (!next.ok() || !*next) return Within(Cat("element ", number), next.status());
     for (size_t i = 0; i < streamed_.size(); ++i) feeds[streamed_[i]] = (**next)[i];
-    absl::StatusOr<std::vector<Tensor>> outputs = plan_.RunInOrder(feeds, run);
-    if (!outputs.ok()) return at_element(outputs.status());
-    outputs->insert(outputs->begin(), (*next)->begin() + std::ssize(streamed_), (*next)->end());
-    RETURN_IF_ERROR(sink(*std::move(outputs)));
+    RETURN_IF_ERROR(sink(feeds, std::span(**next).subspan(streamed_.size())));
   }
 }
 

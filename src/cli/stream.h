@@ -23,15 +23,23 @@ class StreamJob {
   absl::Status ForEach(const Dataset& dataset, const RunOptions& run,
                        FunctionRef<absl::Status(std::vector<Tensor>)> sink,
                        const std::vector<std::string>& keep = {}) const;
-  // Joins them into FOLDER/NAME.npy, calls `advance` after each element, and returns the number of elements.
+  // Gives `sink` a feed for each input instead, and runs nothing.
+  absl::Status ForEachFeeds(const Dataset& dataset, const RunOptions& run,
+                            FunctionRef<absl::Status(std::span<const Tensor>)> sink) const;
+  // Joins the outputs into FOLDER/NAME.npy, calls `advance` after each element, and returns the number of
+  // elements.
   absl::StatusOr<int64_t> Write(const Dataset& dataset, const std::string& folder, const RunOptions& run,
                                 FunctionRef<absl::Status()> advance) const;
 
   const Plan& plan() const { return plan_; }
   NamedTensors fixed_feeds() const;
+  std::vector<TensorInfo> streamed_inputs() const;
 
  private:
   explicit StreamJob(Plan plan) : plan_(std::move(plan)) {}
+  absl::Status Feed(
+      const Dataset& dataset, const RunOptions& run, const std::vector<std::string>& keep,
+      FunctionRef<absl::Status(std::span<const Tensor> feeds, std::span<const Tensor> kept)> sink) const;
 
   Plan plan_;
   std::vector<Tensor> feeds_;

@@ -180,7 +180,11 @@ class RowsTest(unittest.TestCase):
         self.assertEqual(self.score(PRODUCT, "-", None, stdin=arrays), "y\n6\n2.5\n")
         self.assertIn("has 2 rows, but", self.refusal(PRODUCT, "a.npz", npz(price=npy((2,), [3, 5]), weight=npy((1,), [2]))))
         self.assertIn("the list is not closed", self.refusal(PRODUCT, "a.json", listed[:-2]))
-        for name, contents in {"a.npy": npy((2, 2), [1, 2, 3, 4]), "f.npy": npy((2, 2), [1, 3, 2, 4], True), "l.jsonl": "[1, 2]\n[3, 4]"}.items():
+        for name, contents in {
+            "a.npy": npy((2, 2), [1, 2, 3, 4]),
+            "f.npy": npy((2, 2), [1, 3, 2, 4], True),
+            "l.jsonl": "[1, 2]\n[3, 4]",
+        }.items():
             self.assertEqual(self.score(echo(FLOAT, -1, 2), name, contents), "y_0,y_1\n1,2\n3,4\n")
         self.assertEqual(self.score(echo(STRING, -1), "a.txt", "a, b\r\n\nc", "--keep", "line"), 'line,y\n1,"a, b"\n3,c\n')
 
@@ -235,8 +239,14 @@ class RowsTest(unittest.TestCase):
         table = "Age,town\n30,Oslo\n,Rome\n"
         self.assertEqual(self.score(PARSER, "a.csv", table, "--fetch", "z", "--bind", "city=town", "--empty", "age="), expected)
         self.assertIn("no column age for the feature", self.refusal(PARSER, "b.csv", "city\nOslo\n"))
-        for feed in ["@a.tfrecord", "@" + self.put("c.csv", "age,city\n30,Oslo\n-1,Rome\n"), '[{"age": 30, "city": "Oslo"}, {"age": -1, "city": "Rome"}]']:
-            self.assertEqual(self.call("run", "model.pbtxt", "--feed", f"examples={feed}", "--fetch=y", "--fetch=z", "--out", "-"), expected)
+        for feed in [
+            "@a.tfrecord",
+            "@" + self.put("c.csv", "age,city\n30,Oslo\n-1,Rome\n"),
+            '[{"age": 30, "city": "Oslo"}, {"age": -1, "city": "Rome"}]',
+        ]:
+            self.assertEqual(
+                self.call("run", "model.pbtxt", "--feed", f"examples={feed}", "--fetch=y", "--fetch=z", "--out", "-"), expected
+            )
 
     def test_pictures_change_only_as_asked(self):
         self.put("pictures/b/2.PNG", png([[0, 10, 20, 30, 40, 50]]))
@@ -254,7 +264,10 @@ class RowsTest(unittest.TestCase):
         self.assertEqual(values(echo(FLOAT, -1, -1, 3))[0]["y"], first["y"])
         small = echo(FLOAT, -1, 1, 1, 3)
         self.assertEqual(values(small, "--resize", "1x1", "--scale", "1/5", "--offset=-1,0,1")[1]["y"], [[[2, 5, 8]]])
-        self.assertIn("pictures/1.png: a row of shape [1,2,3] does not fit x: float32[?,1,1,3]; a picture needs --resize", self.refusal(small, "pictures", None))
+        self.assertIn(
+            "pictures/1.png: a row of shape [1,2,3] does not fit x: float32[?,1,1,3]; a picture needs --resize",
+            self.refusal(small, "pictures", None),
+        )
         self.assertIn("there are none", self.refusal(PRODUCT, "a.csv", ORDERS, "--scale", "2"))
         record = tfrecord(example(x=png([[1, 2, 3]])))
         self.assertEqual(self.score(small, "a.tfrecord", record), "y_0,y_1,y_2\n1,2,3\n")
@@ -265,11 +278,18 @@ class RowsTest(unittest.TestCase):
         self.put("sounds/c.wav", wav([1, 2, 3, 4], channels=2))
         self.put("sounds/d.mp3", b"ID3")
         for sizes in [(-1,), (-1, -1), (-1, 2, 1)]:
-            self.assertEqual(self.score(echo(FLOAT, *sizes), "sounds", None, "--keep", "name", "--rejects", "bad.csv"), "name,y_0,y_1\na.wav,0.5,-0.25\n")
-            self.assertEqual([row["file"] for row in csv.DictReader(io.StringIO(self.read("bad.csv")))], [f"sounds/{name}" for name in ("b.wav", "c.wav", "d.mp3")])
+            self.assertEqual(
+                self.score(echo(FLOAT, *sizes), "sounds", None, "--keep", "name", "--rejects", "bad.csv"), "name,y_0,y_1\na.wav,0.5,-0.25\n"
+            )
+            self.assertEqual(
+                [row["file"] for row in csv.DictReader(io.StringIO(self.read("bad.csv")))],
+                [f"sounds/{name}" for name in ("b.wav", "c.wav", "d.mp3")],
+            )
 
     def test_the_demo_folder(self):
-        self.assertEqual(self.call("run", FASHION / "model", "--data", FASHION / "pictures", "--out", "o.csv"), "scored 6 rows into o.csv\n")
+        self.assertEqual(
+            self.call("run", FASHION / "model", "--data", FASHION / "pictures", "--out", "o.csv"), "scored 6 rows into o.csv\n"
+        )
         for row in csv.DictReader(io.StringIO(self.read("o.csv"))):
             self.assertEqual(pathlib.Path(row["file"]).stem, row["label"].lower().replace(" ", "_"))
 
@@ -282,7 +302,9 @@ class RowsTest(unittest.TestCase):
         self.assertEqual(said, "scored 3 rows into o.csv; set 5 aside in bad.jsonl\n")
         self.assertEqual(self.read("o.csv"), "id,y\na,10\nf,12\nh,11\n")
         bad = [json.loads(line) for line in self.read("bad.jsonl").splitlines()]
-        self.assertEqual([(row["line"], row["row"]) for row in bad], [(3, "b,7"), (4, "c,one"), (5, "d,1,extra"), (6, '"e,1'), (8, "g,1.5")])
+        self.assertEqual(
+            [(row["line"], row["row"]) for row in bad], [(3, "b,7"), (4, "c,one"), (5, "d,1,extra"), (6, '"e,1'), (8, "g,1.5")]
+        )
         self.assertEqual(bad[3]["reason"], "a quote is not closed")
         self.assertEqual(sorted(os.listdir(self.folder)), ["a.csv", "bad.jsonl", "model.pbtxt", "o.csv"])
         self.assertIn("line 4: it is a total", self.refusal(PRODUCT, "a.csv", ORDERS + "Total,2.5,8\n"))
@@ -306,7 +328,19 @@ class RowsTest(unittest.TestCase):
         count = 150_000
         notes = ['"two\nlines"', '""', "", "a", "b"]
         table = "id,note,x\r\n" + "".join(f"{i},{notes[i % 5]},{i % 3}\r\n" for i in range(count))
-        self.score(LOOKUP, "a.csv", (table + "last,,9\r\n").encode("utf-16"), "--keep", "id", "--out", "o.tsv", "--rejects", "bad.jsonl", "--threads", 3)
+        self.score(
+            LOOKUP,
+            "a.csv",
+            (table + "last,,9\r\n").encode("utf-16"),
+            "--keep",
+            "id",
+            "--out",
+            "o.tsv",
+            "--rejects",
+            "bad.jsonl",
+            "--threads",
+            3,
+        )
         self.assertTrue(self.read("o.tsv") == "id\ty\n" + "".join(f"{i}\t{10 + i % 3}\n" for i in range(count)))
         self.assertEqual(json.loads(self.read("bad.jsonl"))["line"], 2 + count + count // 5)
 
@@ -322,7 +356,9 @@ class RowsTest(unittest.TestCase):
     def test_looking_into_records(self):
         self.put("a.tfrecord.gz", gzip.compress(tfrecord(example(age=30.0, city=b"Oslo"), example(city=b"\x1b"))))
         summary, first, second = map(json.loads, self.call("data", "a.tfrecord.gz", "--json").splitlines())
-        self.assertEqual([(f["name"], f["dtype"], f["records"]) for f in summary["features"]], [("age", "float32", 1), ("city", "string", 2)])
+        self.assertEqual(
+            [(f["name"], f["dtype"], f["records"]) for f in summary["features"]], [("age", "float32", 1), ("city", "string", 2)]
+        )
         self.assertEqual((first["record"], second["record"]), ({"age": [30], "city": ["Oslo"]}, {"city": ["\x1b"]}))
         self.assertEqual(self.call("data", "a.tfrecord.gz", "--count"), "2\n")
         self.assertIn("not a TFRecord file", self.call("data", self.put("a.csv", ORDERS), status=1))

@@ -13,7 +13,15 @@ from running import SERVER, Saved, tf
 from tensorflow_serving.apis import inference_pb2, predict_pb2
 from tritonclient.grpc import service_pb2
 
-DTYPES = {"FP16": np.float16, "FP32": np.float32, "FP64": np.float64, "INT8": np.int8, "INT64": np.int64, "UINT64": np.uint64, "BOOL": np.bool_}
+DTYPES = {
+    "FP16": np.float16,
+    "FP32": np.float32,
+    "FP64": np.float64,
+    "INT8": np.int8,
+    "INT64": np.int64,
+    "UINT64": np.uint64,
+    "BOOL": np.bool_,
+}
 
 
 def rest(target, body=None, encoding="", binary=b""):
@@ -28,15 +36,24 @@ def predict(signature, **inputs):
 
 
 def seeds():
-    yield from (rest(target) for target in ("/v2", "/v2/health/ready", "/v2/models/m/versions/1", "/v1/models/%6d", "/v1/models/m/metadata"))
+    yield from (
+        rest(target) for target in ("/v2", "/v2/health/ready", "/v2/models/m/versions/1", "/v1/models/%6d", "/v1/models/m/metadata")
+    )
     yield rest("/v1/models/m/versions/1:predict", {"instances": [[1.5e-3, float("nan")], [-2, 3]]}, "gzip")
-    yield rest("/v1/models/m:predict", {"instances": [{"word": {"b64": "/w=="}, "count": 1}, {"word": "é", "count": 2}], "signature_name": "mixed"})
+    yield rest(
+        "/v1/models/m:predict", {"instances": [{"word": {"b64": "/w=="}, "count": 1}, {"word": "é", "count": 2}], "signature_name": "mixed"}
+    )
     yield predict("mixed", word=["a"], count=np.int8([1]))
     features = {"feature": {name: {"float_list": {"value": [1]}} for name in "ab"}}
     for key in "classify", "regress":
         yield rest(f"/v1/models/m:{key}", {"signature_name": key, "context": {"a": 1.0, "c": ["x"], "d": [1]}, "examples": [{"b": [2.0]}]})
         tasks = [{"model_spec": {"signature_name": key}, "method_name": f"tensorflow/serving/{key}"}]
-        yield b"m" + inference_pb2.MultiInferenceRequest(tasks=tasks, input={"example_list": {"examples": [{"features": features}]}}).SerializeToString()
+        yield (
+            b"m"
+            + inference_pb2.MultiInferenceRequest(
+                tasks=tasks, input={"example_list": {"examples": [{"features": features}]}}
+            ).SerializeToString()
+        )
     for datatype, dtype in [*DTYPES.items(), ("BYTES", None)]:
         x = np.ones([2, 2], dtype) if dtype else np.array([["a", "b"]] * 2)
         raw = x.tobytes() if dtype else b"\1\0\0\0a" * 4

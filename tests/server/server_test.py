@@ -94,7 +94,9 @@ class Protocols(Case):
         self.assertEqual(rest("/v1/models/%6d/versions/1:predict", {"inputs": [2]}), (200, {"outputs": [2.0]}))
         self.assertIsInstance(rest(PREDICT, ZEROS)[1]["predictions"][0][0], float)
         outputs = rest(PREDICT, b'{"inputs": [[1, NaN], [-Infinity, 3], [1e-400, 12345678901234567890123]]}')[1]["outputs"]
-        np.testing.assert_array_equal(np.float32(outputs), np.float32([[1.5, math.nan], [-math.inf, 2.5], [1, 12345678901234567890123 / 2]]))
+        np.testing.assert_array_equal(
+            np.float32(outputs), np.float32([[1.5, math.nan], [-math.inf, 2.5], [1, 12345678901234567890123 / 2]])
+        )
 
     def test_a_body_as_people_send_it(self):
         for body, headers in [
@@ -243,7 +245,10 @@ class Versions(Case):
 
     def states(self, server):
         request = get_model_status_pb2.GetModelStatusRequest(model_spec={"name": "m"})
-        return {each.version: (each.State.Name(each.state), each.status.error_code != 0) for each in server.models.GetModelStatus(request).model_version_status}
+        return {
+            each.version: (each.State.Name(each.state), each.status.error_code != 0)
+            for each in server.models.GetModelStatus(request).model_version_status
+        }
 
     def reload(self, server, text):
         request = model_management_pb2.ReloadConfigRequest()
@@ -314,7 +319,9 @@ class Versions(Case):
         for number, signature in (1, "count"), (2, "none"):
             (base / f"{number}/assets.extra").mkdir()
             with tf.io.TFRecordWriter(str(base / f"{number}/assets.extra/tf_serving_warmup_requests")) as file:
-                file.write(prediction_log_pb2.PredictionLog(predict_log={"request": predict_request(signature, x=[0.0])}).SerializeToString())
+                file.write(
+                    prediction_log_pb2.PredictionLog(predict_log={"request": predict_request(signature, x=[0.0])}).SerializeToString()
+                )
         with Server("--model_name=m", f"--model_base_path={base}") as server:
             self.assertEqual(self.states(server), {1: ("AVAILABLE", False), 2: ("END", True)})
             self.assertEqual(server.rest(PREDICT, {"signature_name": "count", "inputs": [0]}), (200, {"outputs": [2]}))
@@ -425,13 +432,28 @@ class Flags(Case):
         flags = ["--enable_serialization_as_tensor_content", "--enable_signature_method_name_check=true", "--rest_api_enable_cors_support"]
         with Server(*PLAIN, *flags, "--num_load_threads=4", "--model_config_file=") as server:
             self.assertIn("--num_load_threads has no meaning here", server.log())
-            self.assertEqual(server.predictions.Predict(predict_request(x=[[0.0, 2.0]])).outputs["y"].tensor_content, np.float32([1, 2]).tobytes())
+            self.assertEqual(
+                server.predictions.Predict(predict_request(x=[[0.0, 2.0]])).outputs["y"].tensor_content, np.float32([1, 2]).tobytes()
+            )
             self.assert_refused(server.rest("/v1/models/m:regress", {"signature_name": "regress", "examples": [{}]}), 400, "method")
             self.assertEqual(server.send("/v1/models/m").getresponse().headers["Access-Control-Allow-Origin"], "*")
 
     def test_tls(self):
         key, certificate = FOLDER / "key.pem", FOLDER / "certificate.pem"
-        command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost", "-keyout", key, "-out", certificate]
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "rsa:2048",
+            "-nodes",
+            "-subj",
+            "/CN=localhost",
+            "-keyout",
+            key,
+            "-out",
+            certificate,
+        ]
         subprocess.run(command, check=True, capture_output=True)
         pem = json.dumps(certificate.read_text())
         ssl = written(f"server_key: {json.dumps(key.read_text())} server_cert: {pem} custom_ca: {pem} client_verify: true")

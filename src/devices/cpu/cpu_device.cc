@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "core/status.h"
 #include "devices/cpu/claims.h"
+#include "devices/cpu/dense/byte_tiles.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/recurrent/matchers.h"
 #include "devices/cpu/scalar/matchers.h"
@@ -55,7 +56,9 @@ std::unique_ptr<Device> MakeCpuDevice() { return std::make_unique<CpuDevice>(); 
 void LimitInstructionSets(std::string_view widest) {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     // Wider targets have lower bits.
-    if (absl::EqualsIgnoreCase(ToAbsl(widest), NameOf(target))) hwy::DisableTargets(target - 1);
+    if (!absl::EqualsIgnoreCase(ToAbsl(widest), NameOf(target))) continue;
+    hwy::DisableTargets(target - 1);
+    cpu::dense::AvoidMatrixTiles();
   }
 }
 

@@ -5,6 +5,8 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/bfloat16.h"
+#include "devices/cpu/dense/byte_product.h"
+#include "devices/cpu/dense/grids.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/row_parts.h"
 #include "devices/cpu/dense/tasks.h"
@@ -59,9 +61,38 @@ int NextConv(const Fusion& fusion, const ConvLayer& layer) {
              : -1;
 }
 
+// Where the taps of a line follow each other in memory, they are one run.
+std::vector<int64_t> RunOffsets(const PaddedImages& images, Sweep sweep, int64_t groups) {
+  if (groups == 1 && sweep.width().dilation == 1) sweep.axes[2].taps = 1;
+  return images.Taps(sweep).Offsets();
+}
+
+// With a row for each window. False for a layer that stays float32.
+absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, float grid_step,
+                                   const Tensor& images, float* out) {
+  // A first layer's few channels make short runs, and its errors reach every other layer.
+  constexpr int64_t kLeastChannels = 16;
+  if (conv.groups != 1 || conv.sweep.channels < kLeastChannels) return false;
+  BoundConv one_image = conv;
+  one_image.sweep.batch = 1;
+  const auto kind = WinogradTileSide(one_image) > 2 ? ByteLayer::Kind::kWinogradConv : ByteLayer::Kind::kConv;
+  ASSIGN_OR_RETURN(const auto bytes, ByteLayer::For(context, *conv.filter, conv.matrix, kind, grid_step));
+  if (!bytes) return false;
+  ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));
+  const std::vector<int64_t> runs = RunOffsets(padded, conv.sweep, 1);
+  return bytes->Multiply(context, {.a = padded.values.data<float>(),
+                                   .a_rows = padded.Windows(conv.sweep),
+                                   .runs = {.length = conv.matrix.rows / std::ssize(runs),
+                                            .offsets = runs.data(),
+                                            .count = std::ssize(runs)},
+                                   .out = out,
+                                   .epilogue = conv.epilogue});
+}
+
 class Convolution final : public FastPath {
  public:
-  Convolution(int input, ConvLayer layer) : input_(input), layer_(std::move(layer)) {}
+  Convolution(int input, float grid_step, ConvLayer layer)
+      : input_(input), grid_step_(grid_step), layer_(std::move(layer)) {}
 
   absl::Status Run(Context& context, std::span<Tensor> inputs, Tensor& output) const override {
     const Tensor& images = inputs[input_];
@@ -70,6 +101,9 @@ class Convolution final : public FastPath {
     RETURN_IF_ERROR(layer_.epilogue.Prepare(context, inputs, conv->OutputShape(), conv->matrix.rows, output,
                                             conv->epilogue));
     if (!output.has_value()) return absl::OkStatus();
+    const absl::StatusOr<bool> is_done =
+        ConvolveBytes(context, *conv, grid_step_, images, output.mutable_data<float>());
+    if (!is_done.ok() || *is_done) return is_done.status();
     const bool in_pairs =
         conv->groups == 1 && layer_.filter.is_constant() && MultipliesPairs(context, conv->sweep.channels);
     return Convolve(context, *conv, images, output.mutable_data<float>(), in_pairs);
@@ -77,6 +111,7 @@ class Convolution final : public FastPath {
 
  private:
   int input_;
+  float grid_step_;
   ConvLayer layer_;
 };
 
@@ -140,9 +175,7 @@ absl::StatusOr<DirectConv> DirectConv::Prepare(Context& context, const BoundConv
   DirectConv direct(conv, std::move(padded));
   ASSIGN_OR_RETURN(direct.panels_, in_pairs ? PackPairs(context, *conv.filter, conv.matrix)
                                             : PackFilter(context, conv, direct.packed_));
-  // Where the taps of a line follow each other in memory, they are one run.
-  if (conv.groups == 1 && runs.width().dilation == 1) runs.axes[2].taps = 1;
-  direct.run_offsets_ = direct.images_.Taps(runs).Offsets();
+  direct.run_offsets_ = RunOffsets(direct.images_, runs, conv.groups);
   return direct;
 }
 
@@ -200,7 +233,8 @@ void ClaimConv(Fusion fusion, WeightCache& cache, int node) {
     const int next = layer.groups == 1 && !may_use_winograd ? NextConv(fusion, layer) : -1;
     if (next < 0 || !IsDepthwise(fusion, fusion.node(next)) || !KeepsChannels(fusion, fusion.node(next))) {
       const Edge output = layer.output;
-      return fusion.Commit(output, std::make_unique<Convolution>(input, std::move(layer)));
+      const float grid_step = GridStepOf(fusion.graph(), layer.image);
+      return fusion.Commit(output, std::make_unique<Convolution>(input, grid_step, std::move(layer)));
     }
     expand = std::exchange(layer, ConvLayer::Match(fusion, cache, next));
   }

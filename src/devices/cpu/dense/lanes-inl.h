@@ -50,6 +50,15 @@ HWY_INLINE void StoreUpTo(Vector values, float* to, int64_t count) {
 #endif
 }
 
+// Takes the line from another core's cache at once, where a read would leave it shared until the store.
+HWY_INLINE void PrefetchToWrite(const float* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin would need a target of its own.
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // sums = op(sums, a value for each column), for rows of `width` columns that end in their last vector.
 template <int kRows, int kVectors, class Op>
 HWY_INLINE void CombineColumns(Vector (&sums)[kRows][kVectors], const float* values, int64_t width, Op op) {

@@ -2,8 +2,10 @@
 #include "core/status.h"
 #include "devices/cpu/dense/batches.h"
 #include "devices/cpu/dense/bfloat16.h"
+#include "devices/cpu/dense/byte_product.h"
 #include "devices/cpu/dense/dots.h"
 #include "devices/cpu/dense/epilogue_plan.h"
+#include "devices/cpu/dense/grids.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/operand.h"
 #include "devices/cpu/dense/row_parts.h"
@@ -14,8 +16,11 @@ namespace {
 
 class Linear final : public FastPath {
  public:
-  Linear(RowParts rows, Weights weights, bool transposed, EpiloguePlan epilogue)
-      : rows_(std::move(rows)), epilogue_(std::move(epilogue)), weights_(std::move(weights)) {
+  Linear(RowParts rows, float grid_step, Weights weights, bool transposed, EpiloguePlan epilogue)
+      : rows_(std::move(rows)),
+        grid_step_(grid_step),
+        epilogue_(std::move(epilogue)),
+        weights_(std::move(weights)) {
     const Tensor& b = weights_.source({});
     const TileSet& tiles = TilesFor(b.dtype());
     matrix_ =
@@ -42,6 +47,17 @@ class Linear final : public FastPath {
 
     Panels b = layout_;
     Tensor holder;
+    if (output.dtype() == DType::kFloat32) {
+      ASSIGN_OR_RETURN(const auto bytes,
+                       ByteLayer::For(context, weights_, matrix_, ByteLayer::Kind::kDense, grid_step_));
+      if (bytes) {
+        ASSIGN_OR_RETURN(holder, parts ? parts->Assemble(context) : *left);
+        const Matrix rows = Matrix::RowMajor(holder.data<float>(), output.size() / columns, depth);
+        const absl::StatusOr<bool> is_done =
+            bytes->Multiply(context, Product::Of(rows, b, MutableWordsOf(output), columns, *epilogue));
+        if (!is_done.ok() || *is_done) return is_done.status();
+      }
+    }
     const bool in_pairs = output.dtype() == DType::kFloat32 && MultipliesPairs(context, depth);
     if (in_pairs) {
       ASSIGN_OR_RETURN(b, PackPairs(context, weights_, matrix_));
@@ -88,6 +104,7 @@ class Linear final : public FastPath {
   }
 
   RowParts rows_;
+  float grid_step_;
   EpiloguePlan epilogue_;
   Weights weights_;
   Matrix matrix_;
@@ -134,8 +151,9 @@ void ClaimLinear(Fusion fusion, WeightCache& cache, int node, bool transposed) {
   RowParts rows = RowParts::Match(fusion, product.inputs[0]);
   EpiloguePlan epilogue = MatchEpilogue(fusion, output, {.weights = &matrix});
   Weights weights(cache, matrix, std::move(epilogue.weight_scale), transposed ? "transposed" : "matrix");
-  fusion.Commit(
-      output, std::make_unique<Linear>(std::move(rows), std::move(weights), transposed, std::move(epilogue)));
+  fusion.Commit(output,
+                std::make_unique<Linear>(std::move(rows), GridStepOf(fusion.graph(), product.inputs[0]),
+                                         std::move(weights), transposed, std::move(epilogue)));
 }
 
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {

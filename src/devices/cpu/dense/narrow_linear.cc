@@ -5,6 +5,7 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/gemm.h"
+#include "devices/cpu/dense/integer_product.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/tasks.h"
 #include "devices/cpu/vector/convert.h"
@@ -33,6 +34,8 @@ class NarrowLinear final : public FastPath {
     Shape shape = a.shape();
     shape[a.rank() - 1] = layout_.columns;
     ASSIGN_OR_RETURN(output, context.Allocate(factors_ == 1 ? DType::kFloat32 : DType::kInt32, shape));
+    if (dtype_ == DType::kInt8 && a.dtype() == DType::kInt8 && MultipliesInt8())
+      return MultiplyInt8(context, a, weights_, matrix_, output.mutable_data<int32_t>());
     Tensor unused;  // The weights hold their packed form.
     const int64_t words = CeilDiv(BytesOf(layout_.size()), sizeof(float));
     ASSIGN_OR_RETURN(const float* packed, weights_.Packed(context, 0, words, unused, [&](float* to) {

@@ -32,15 +32,6 @@ HWY_INLINE void Prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Takes the line from another core's cache at once, where a read would leave it shared until the store.
-HWY_INLINE void PrefetchToWrite(const float* address) {
-#if HWY_ARCH_X86
-  asm volatile("prefetchw (%0)" : : "r"(address));  // The builtin would need a target of its own.
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
-
 enum class Factors { kFloats, kPairs, kDoubles, kIntegers, kIntegerPairs };
 
 template <Factors kFactors>

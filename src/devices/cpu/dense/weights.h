@@ -42,7 +42,10 @@ class Weights {
   static constexpr int kPairedForm = 3;
   static constexpr int kSurveyForm = 4;
   static constexpr int kFlippedForm = 5;
-  static constexpr int kForms = 6;
+  static constexpr int kMomentsForm = 6;
+  static constexpr int kGridForm = 7;
+  static constexpr int kFirstCodedForm = 8;  // One for each Coding.
+  static constexpr int kForms = 11;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout);
