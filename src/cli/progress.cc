@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 
 #include "cli/status.h"
@@ -32,7 +33,7 @@ void Progress::Show(int64_t done, double share, std::string_view unit) {
   if (share > 0) {
     share = std::min(share, 1.0);
     const auto filled = static_cast<size_t>(share * kWidth);
-    const auto left = static_cast<int64_t>(now / share - now + 0.5);
+    const int64_t left = std::lround(now / share - now);
     line = Cat('[', std::string(filled, '#'), std::string(kWidth - filled, '.'), "] ", line, ", ", left / 60,
                left % 60 < 10 ? ":0" : ":", left % 60, " left");
   }

@@ -20,8 +20,9 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 template <class Response>
 grpc::Status Reply(absl::StatusOr<Response> result, Response* response) {
-  if (result.ok()) *response = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 // Runs the calls that reach a model, under their clients' deadlines.

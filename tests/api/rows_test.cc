@@ -1,5 +1,8 @@
 #include "runnel/rows.h"
 
+#include <gmock/gmock.h>
+
+#include "core/status.h"
 #include "runnel/dataset.h"
 #include "runnel/testing.h"
 #include "support/scratch.h"

@@ -85,11 +85,12 @@ double SumErrors(const FloatGroup& group) {
 // those errors cancel, which changes only the roundings that were nearly ties.
 HWY_INLINE void RoundEvenly(const Columns& columns, Vector step, const float* factors, int64_t first,
                             int64_t stride) {
-  const int kRounds = getenv("ROUNDS") ? atoi(getenv("ROUNDS")) : 5;
+  constexpr int kRounds = 5;
   const FloatGroup& group = columns.group;
   const Vector inverse = QuotientOrZero(Splat(1), step);
   // The errors of n roundings cancel within a shift of a few times 1 / sqrt(12 n).
-  float reach = std::min(0.25F, 0.5F / std::sqrt(static_cast<float>(group.depth / stride)));
+  float reach =
+      std::min(0.25F, 0.5F / std::sqrt(static_cast<float>(group.depth) / static_cast<float>(stride)));
   Vector shift = Splat(0), best_shift = shift, best_error = Splat(INFINITY);
   for (int round = 0; round < kRounds; ++round, reach /= 2) {
     Vector error = Splat(0);

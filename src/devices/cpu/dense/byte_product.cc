@@ -19,7 +19,6 @@ bool GainsFromBytes(const ByteTiles& tiles, const Matrix& matrix, ByteLayer::Kin
   constexpr int64_t kLeastDepth = 128;
   if (matrix.rows < kLeastDepth || matrix.columns < (tiles.adds_pairs ? 128 : 64) || matrix.rows > kMostDepth)
     return false;
-  if (getenv("SKIP") && strstr(getenv("SKIP"), Cat(",", matrix.rows, ",").c_str())) return false;
   // Winograd's method saves more than pairs do.
   return kind != ByteLayer::Kind::kWinogradConv || !tiles.adds_pairs;
 }
@@ -54,7 +53,7 @@ class ByteProduct {
   }
 
  private:
-  int64_t RowScratch() const { return b_.row_bytes() + 2 * kChunk; }
+  int64_t RowScratch() const { return kRowsAtOnce * b_.row_bytes(); }
 
   // Rows whose bytes stay in the second-level cache, beside the weights that pass through it.
   int64_t MostRows() const {

@@ -16,35 +16,40 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 
 inline constexpr hn::RebindToSigned<Floats> kInts;
 
-// Of a row, lane by lane. The range holds zero.
-struct Extent {
-  Vector low, high, shared;
+// Rows that are rounded together, so that they share the loads of the factors. Their runs are whole chunks.
+struct RowSet {
+  std::array<const float*, kRowsAtOnce> rows;
+  Runs runs;
 };
 
-// Writes the row times the factors to `to`, with zeros to the end of its chunk.
-HWY_INLINE Extent ScaleRow(const float* row, const Runs& runs, const ByteWeights& b, float* to) {
-  const Vector zero = hn::Zero(kFloats);
-  Extent even{zero, zero, zero}, odd = even;  // Two, since each op takes several cycles.
-  const int64_t length = runs.length;
-  for (int64_t run = 0; run < runs.count; ++run) {
-    const float *const from = row + runs.offsets[run], *const factors = b.factors + run * length,
-                       *const means = b.means + run * length;
-    const auto take = [&](Vector x, int64_t i, Extent& extent) HWY_ATTR {
-      const Vector scaled = hn::Mul(x, hn::LoadU(kFloats, factors + i));
-      extent = {hn::Min(extent.low, scaled), hn::Max(extent.high, scaled),
-                hn::MulAdd(x, hn::LoadU(kFloats, means + i), extent.shared)};
-      hn::StoreU(scaled, kFloats, to + i);
-    };
-    int64_t i = 0;
-    for (; i + 2 * kLanes <= length; i += 2 * kLanes) {
-      take(hn::LoadU(kFloats, from + i), i, even);
-      take(hn::LoadU(kFloats, from + i + kLanes), i + kLanes, odd);
+// Of a row times the factors. The range holds zero.
+struct Extent {
+  float low, high, shared;
+};
+
+HWY_INLINE std::array<Extent, kRowsAtOnce> ExtentsOf(const RowSet& set, const ByteWeights& b) {
+  Vector low[kRowsAtOnce], high[kRowsAtOnce], shared[kRowsAtOnce];
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r) low[r] = high[r] = shared[r] = hn::Zero(kFloats);
+  for (int64_t run = 0, k = 0; run < set.runs.count; ++run) {
+    for (int64_t i = set.runs.offsets[run], end = i + set.runs.length; i < end; i += kLanes, k += kLanes) {
+      const Vector factor = hn::LoadU(kFloats, b.factors + k), mean = hn::LoadU(kFloats, b.means + k);
+      HWY_UNROLL(4)
+      for (int r = 0; r < kRowsAtOnce; ++r) {
+        const Vector x = hn::LoadU(kFloats, set.rows[r] + i), scaled = hn::Mul(x, factor);
+        low[r] = hn::Min(low[r], scaled);
+        high[r] = hn::Max(high[r], scaled);
+        shared[r] = hn::MulAdd(x, mean, shared[r]);
+      }
     }
-    for (; i < length; i += kLanes) take(LoadUpTo(from + i, length - i), i, even);
-    to += length;
   }
-  for (int64_t i = 0; i < b.row_bytes() - b.depth; i += kLanes) hn::StoreU(zero, kFloats, to + i);
-  return {hn::Min(even.low, odd.low), hn::Max(even.high, odd.high), hn::Add(even.shared, odd.shared)};
+  std::array<Extent, kRowsAtOnce> extents;
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r) {
+    extents[r] = {hn::GetLane(hn::MinOfLanes(kFloats, low[r])), hn::GetLane(hn::MaxOfLanes(kFloats, high[r])),
+                  hn::GetLane(hn::SumOfLanes(kFloats, shared[r]))};
+  }
+  return extents;
 }
 
 // Rounds four vectors to the nearest bytes.
@@ -69,41 +74,76 @@ HWY_INLINE void StoreBytes(const Vector (&x)[4], [[maybe_unused]] uint8_t flip, 
 #endif
 }
 
-HWY_INLINE bool IsOnGrid(const float* row, int64_t size, float step) {
+HWY_INLINE bool IsOnGrid(const float* row, const Runs& runs, float step) {
   const Vector inverse = hn::Set(kFloats, 1 / step);
   auto fits = hn::Eq(inverse, inverse);
-  for (int64_t i = 0; i < size; i += kLanes) {
-    const Vector x = hn::LoadU(kFloats, row + i);
-    const Vector error = hn::NegMulAdd(hn::Round(hn::Mul(x, inverse)), hn::Set(kFloats, step), x);
-    fits = hn::And(fits, hn::Le(hn::Abs(error), hn::Mul(hn::Abs(x), hn::Set(kFloats, kGridTolerance))));
+  for (int64_t run = 0; run < runs.count; ++run) {
+    for (int64_t i = 0; i < runs.length; i += kLanes) {
+      const Vector x = hn::LoadU(kFloats, row + runs.offsets[run] + i);
+      const Vector error = hn::NegMulAdd(hn::Round(hn::Mul(x, inverse)), hn::Set(kFloats, step), x);
+      fits = hn::And(fits, hn::Le(hn::Abs(error), hn::Mul(hn::Abs(x), hn::Set(kFloats, kGridTolerance))));
+    }
   }
   return hn::AllTrue(kFloats, fits);
 }
 
-bool Quantize(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
-              float step, float* scratch, const ByteRows& rows) {
+HWY_INLINE bool QuantizeSet(const RowSet set, const ByteWeights& b, float step, RowScale* scales,
+                            uint8_t* bytes) {
   constexpr float kSteps = 255, kLeastScale = std::numeric_limits<float>::min();
-  for (int64_t row = 0; row < std::ssize(offsets); ++row) {
-    const Extent extent = ScaleRow(a + offsets[row], runs, b, scratch);
-    const float low = hn::GetLane(hn::MinOfLanes(kFloats, extent.low)),
-                high = hn::GetLane(hn::MaxOfLanes(kFloats, extent.high));
-    const float shared = hn::GetLane(hn::SumOfLanes(kFloats, extent.shared));
+  const std::array<Extent, kRowsAtOnce> extents = ExtentsOf(set, b);
+  const uint8_t flip = b.tiles->flip;
+  Vector inverse[kRowsAtOnce], zero[kRowsAtOnce];
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r) {
+    const auto [low, high, shared] = extents[r];
     const float scale = step > 0 ? step : std::max(high * (1 / kSteps) - low * (1 / kSteps), kLeastScale);
     if (step > 0 && !std::isnan(shared) &&
-        !(high - low < (kSteps + 0.5F) * step && IsOnGrid(scratch, rows.row_bytes, step)))
+        !(high - low < (kSteps + 0.5F) * step && IsOnGrid(set.rows[r], set.runs, step)))
       return false;
-    const Vector inverse = hn::Set(kFloats, 1 / scale),
-                 zero = hn::Round(hn::Mul(hn::Set(kFloats, -low), inverse));
-    rows.scales[row] = {scale, hn::GetLane(zero) - static_cast<float>(b.tiles->flip), shared + 0 * shared};
-
-    uint8_t* const bytes = rows.bytes + ByteRowOffset(row, rows.row_bytes);
-    for (int64_t i = 0, size = rows.row_bytes; i < size; i += 4 * kLanes) {
-      Vector x[4];
+    inverse[r] = hn::Set(kFloats, 1 / scale);
+    zero[r] = hn::Round(hn::Mul(hn::Set(kFloats, -low), inverse[r]));
+    scales[r] = {scale, hn::GetLane(zero[r]) - static_cast<float>(flip), shared + 0 * shared};
+  }
+  const float* const factors = b.factors;
+  for (int64_t run = 0, k = 0; run < set.runs.count; ++run) {
+    for (int64_t i = set.runs.offsets[run], end = i + set.runs.length; i < end;
+         i += 4 * kLanes, k += 4 * kLanes) {
+      Vector factor[4], x[4];
       HWY_UNROLL(4)
-      for (int v = 0; v < 4; ++v)
-        x[v] = hn::MulAdd(hn::LoadU(kFloats, scratch + i + v * kLanes), inverse, zero);
-      StoreBytes(x, b.tiles->flip, bytes + (i & -kChunk) * kByteBlockRows + (i & (kChunk - 1)));
+      for (int v = 0; v < 4; ++v) factor[v] = hn::LoadU(kFloats, factors + k + v * kLanes);
+      HWY_UNROLL(4)
+      for (int r = 0; r < kRowsAtOnce; ++r) {
+        HWY_UNROLL(4)
+        for (int v = 0; v < 4; ++v)
+          x[v] = hn::MulAdd(hn::Mul(hn::LoadU(kFloats, set.rows[r] + i + v * kLanes), factor[v]), inverse[r],
+                            zero[r]);
+        StoreBytes(x, flip, bytes + (k & -kChunk) * kByteBlockRows + r * kChunk + (k & (kChunk - 1)));
+      }
     }
+  }
+  return true;
+}
+
+bool Quantize(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
+              float step, float* scratch, const ByteRows& rows) {
+  const bool has_whole_chunks = runs.length % kChunk == 0;
+  RowSet set{.runs = has_whole_chunks ? runs : Runs{.length = rows.row_bytes}};
+  for (int64_t first = 0; first < std::ssize(offsets); first += kRowsAtOnce) {
+    for (int r = 0; r < kRowsAtOnce; ++r) {
+      if (first + r >= std::ssize(offsets)) {
+        set.rows[r] = set.rows[0];
+      } else if (has_whole_chunks) {
+        set.rows[r] = a + offsets[first + r];
+      } else {
+        float* to = scratch + r * rows.row_bytes;
+        set.rows[r] = to;
+        for (int64_t run = 0; run < runs.count; ++run)
+          to = std::copy_n(a + offsets[first + r] + runs.offsets[run], runs.length, to);
+        std::fill_n(to, rows.row_bytes - b.depth, 0.0F);
+      }
+    }
+    if (!QuantizeSet(set, b, step, rows.scales + first, rows.bytes + ByteRowOffset(first, rows.row_bytes)))
+      return false;
   }
   return true;
 }

@@ -29,9 +29,10 @@ struct ByteRows {
   int64_t row_bytes;
 };
 
+inline constexpr int kRowsAtOnce = 4;
+
 // Each row's bytes span its own range, so it does not depend on the others. With a `step`, they count such
-// steps instead, and the result says whether that was exact. `scratch` has room for a row and two chunks
-// more.
+// steps instead, and the result says whether that was exact. `scratch` has room for kRowsAtOnce rows.
 bool QuantizeRows(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
                   float step, float* scratch, const ByteRows& rows);
 

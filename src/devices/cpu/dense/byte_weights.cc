@@ -103,7 +103,7 @@ absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, con
   if (const Tensor& filter = weights.source({}); filter.rank() > 2)
     b.taps = SizeOfAxes(filter.shape(), 0, filter.rank() - 2);
   const bool is_exact = coding == Coding::kExact;
-  const int64_t row_floats = b.row_bytes() + kChunk, columns = b.groups() * kGroupColumns;
+  const int64_t row_floats = b.row_bytes(), columns = b.groups() * kGroupColumns;
   Tensor unused;  // The weights hold their packed forms.
 
   // The factors, the means, the columns' grids if there are any, and then the verdict.

@@ -40,7 +40,7 @@ struct ByteWeights {
   Coding coding;
   int64_t depth, columns;
   int64_t taps = 1;                      // Of a filter, each of which has a row for each channel; or 1.
-  const float *factors, *means;          // With zeros after them, for more than a chunk.
+  const float *factors, *means;          // With zeros after them, to the end of a chunk.
   const float *scales, *offsets, *sums;  // For whole groups. The sums are those of each column's codes.
   const int8_t* codes;                   // Panel after panel.
 };

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/dtypes.h"
 #include "runnel/extend/ops.h"
 
 namespace runnel::cpu::dense {
