@@ -125,9 +125,7 @@ def race(build: pathlib.Path, folder: pathlib.Path, runners: list[str]) -> None:
         if (done := step("measure", runner)).returncode == 0:
             times[runner] = min(times[runner], json.loads(done.stdout))
     for runner, seconds in times.items():
-        row = f"{seconds * 1e3:8.2f} ms  {times['float32'] / seconds:.2f}x  " + (
-            accuracy(folder, runner) if seconds < math.inf else "fails"
-        )
+        row = "fails" if seconds == math.inf else f"{seconds * 1e3:8.2f} ms  {times['float32'] / seconds:.2f}x  {accuracy(folder, runner)}"
         print(f"  {runner:12}{row}", flush=True)
 
 

@@ -26,5 +26,5 @@ install(TARGETS runnel_python DESTINATION runnel ${in_wheel})
 install(TARGETS runnel_command DESTINATION runnel/bin ${in_wheel})
 install(TARGETS runnel_tpu runnel_gpu DESTINATION runnel/lib ${in_wheel})
 # A wheel has no links, so the library lies under the name that programs ask for.
-install(CODE "execute_process(COMMAND ${CMAKE_STRIP} $<TARGET_FILE:runnel> COMMAND_ERROR_IS_FATAL ANY
-  -o \${CMAKE_INSTALL_PREFIX}/runnel/lib/$<TARGET_SONAME_FILE_NAME:runnel>)" ${in_wheel})
+install(CODE "execute_process(COMMAND ${CMAKE_STRIP} $<TARGET_FILE:runnel>
+  -o \${CMAKE_INSTALL_PREFIX}/runnel/lib/$<TARGET_SONAME_FILE_NAME:runnel> COMMAND_ERROR_IS_FATAL ANY)" ${in_wheel})

@@ -93,6 +93,7 @@ struct NewNode {
   std::vector<std::vector<Input>> inputs = {};  // For each of the op's arguments, some of which are lists.
   std::vector<std::string> control_inputs = {};
   std::vector<Attrs::Entry> attrs = {};
+  bool is_eager = false;  // Its inputs' dtypes then count for more than its attributes, as in TensorFlow.
 };
 
 struct CheckedNode {

@@ -54,7 +54,8 @@ struct Request {
   // With neither of these, it fetches the signature's outputs, or a bare graph's unconsumed ones.
   std::vector<std::string> fetches = {};
   std::vector<std::string> targets = {};  // Nodes run for their effects.
-  // Takes feeds of other shapes than the model declares, as TensorFlow Serving does. Its ops may refuse them.
+  // Takes feeds of other shapes than the model declares, as TensorFlow's sessions do. Its ops may refuse
+  // them.
   bool any_shapes = false;
 };
 

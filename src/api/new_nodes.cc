@@ -36,6 +36,9 @@ Attrs InferAttrs(const NewNode& node, const OpSignature& signature, const std::v
     std::vector<DType> dtypes;
     for (; dtypes.size() < count && next < flat.size(); ++next) dtypes.push_back(flat[next].type.dtype);
     infer(argument.count_attr, std::ssize(dtypes));
+    if (const auto* given = attrs.Get<DType>(argument.type_attr);
+        node.is_eager && given != nullptr && !dtypes.empty() && *given != dtypes[0])
+      attrs = attrs.With(std::string(argument.type_attr), dtypes[0]);
     if (argument.is_type_list || !dtypes.empty())
       infer(argument.type_attr, argument.is_type_list ? Attr(dtypes) : Attr(dtypes[0]));
   }

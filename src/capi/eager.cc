@@ -184,7 +184,7 @@ TFE_Op* TFE_NewOp(TFE_Context* context, const char* name, TF_Status* status) {
   const bool is_known = runnel::IsTensorFlowOp(name);
   runnel::capi::Report(
       status, [&] { return is_known ? absl::OkStatus() : runnel::NotFound("TensorFlow has no op ", name); });
-  return is_known ? new TFE_Op{{{name, name}}, context} : nullptr;
+  return is_known ? new TFE_Op{{{.name = name, .op = name, .is_eager = true}}, context} : nullptr;
 }
 
 void TFE_DeleteOp(TFE_Op* op) { delete op; }

@@ -114,7 +114,7 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
                  TF_Tensor** output_values, std::span<const TF_Operation* const> targets) {
   if (session.is_closed) return absl::CancelledError("the session has been closed");
   if (outputs.empty() && targets.empty()) return Invalid("a run needs an output or a target");
-  Request request;
+  Request request{.any_shapes = true};
   for (const TF_Output input : inputs) {
     if (input.oper == nullptr || input_values[request.feeds.size()] == nullptr)
       return Invalid("input ", request.feeds.size(), " is null");
@@ -152,7 +152,7 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
 absl::Status CheckPartialRun(TF_Session& session, std::span<const TF_Output> inputs,
                              std::span<const TF_Output> outputs,
                              std::span<const TF_Operation* const> targets) {
-  Request request;
+  Request request{.any_shapes = true};
   for (const TF_Output input : inputs) request.feeds.push_back(NameOf(input));
   for (const TF_Output output : outputs) request.fetches.push_back(NameOf(output));
   for (const TF_Operation* target : targets) request.targets.push_back(target->name);

@@ -224,6 +224,7 @@ static void RunEagerly(void) {
   TFE_OpAddInput(op, axis, status);
   TFE_OpAddInput(op, matrix, status);
   TFE_OpSetAttrInt(op, "num_split", 2);
+  TFE_OpSetAttrType(op, "T", kInt32);  // The input's dtype has been taken already.
   int count = 2;
   TFE_Execute(op, results, &count, status);
   Check("splitting");

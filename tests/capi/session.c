@@ -145,6 +145,13 @@ static void RunGraph(const char* path, TF_SessionOptions* options) {
   printf("not fed: code %d\n", (int)TF_GetCode(status));
   TF_DeleteTensor(feed);
 
+  feed = TF_AllocateTensor(kFloat, (const int64_t[]){1, 3}, 2, 3 * sizeof(float));
+  memcpy(TF_TensorData(feed), values, 3 * sizeof(float));
+  TF_SessionRun(session, NULL, &x, &feed, 1, outputs, results, 1, NULL, 0, NULL, status);
+  Check("feeding another shape than the declared one");
+  Print("wider", results[0]);
+  TF_DeleteTensor(feed);
+
   feed = TF_AllocateTensor(kString, sizes, 1, 2 * sizeof(TF_TString));
   TF_TString* texts = TF_TensorData(feed);
   const char* long_text = "too long to lie within its struct";
