@@ -102,12 +102,12 @@ def speed(server: Server, scratch: pathlib.Path) -> None:
             load(server, scratch, f"{name} over REST", np.load(path), connections)
         request = predict_pb2.PredictRequest(model_spec={"name": "m"}, inputs={path.stem: tf.make_tensor_proto(np.load(path))})
         predict = prediction_service_pb2_grpc.PredictionServiceStub(server.channel).Predict
-        before, start, count = server.seconds(), time.perf_counter(), 0
-        while time.perf_counter() < start + 3:
-            predict(request)
-            count += 1
-        cost = (server.seconds() - before) / count * 1e6
-        print(f"{name} over gRPC, from Python: {count / 3:.0f} a second, {cost:.0f} us of processor time each")
+        for calls in 1, 16:
+            before, start, count = server.seconds(), time.perf_counter(), 0
+            while time.perf_counter() < start + 3:
+                count += len([answer.result() for answer in [predict.future(request) for _ in range(calls)]])
+            rate, cost = count / (time.perf_counter() - start), (server.seconds() - before) / count * 1e6
+            print(f"{name} over gRPC from Python, {calls} at once: {rate:.0f} a second, {cost:.0f} us of processor time each")
 
 
 def parsing(server: Server, scratch: pathlib.Path) -> None:

@@ -1,6 +1,7 @@
 #include "core/allocator.h"
 
 #include <malloc.h>
+#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -23,6 +24,17 @@ size_t RoundUp(size_t size, size_t unit) { return (size + unit - 1) / unit * uni
 // aligned within a larger block. The byte before each holds its offset there.
 bool IsShifted(size_t size) { return size >= Allocator::kAlignedSize && size < kPooledSize; }
 
+void AskForHugePages(void* memory, size_t size) {
+  // Clearing a huge page cannot be preempted, so a background thread would hold up the others for that long.
+  // It takes small ones, which the kernel joins later.
+  if (sched_getscheduler(0) == SCHED_IDLE) {
+    constexpr size_t kSmallPage = 4096;
+    madvise(memory, size, MADV_NOHUGEPAGE);
+    for (size_t i = 0; i < size; i += kSmallPage) static_cast<volatile uint8_t*>(memory)[i] = 0;
+  }
+  madvise(memory, size, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 void* Allocator::SystemAllocate(size_t size) {
@@ -37,7 +49,7 @@ void* Allocator::SystemAllocate(size_t size) {
   void* memory = nullptr;
   const bool huge = size >= kHugePage;
   if (posix_memalign(&memory, huge ? kHugePage : Allocator::kAlignment, size) != 0) return nullptr;
-  if (huge) madvise(memory, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (huge) AskForHugePages(memory, size / kHugePage * kHugePage);
   return memory;
 }
 

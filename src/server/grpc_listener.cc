@@ -2,6 +2,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "absl/strings/numbers.h"
+#include "absl/synchronization/mutex.h"
 #include "server/listener.h"
 #include "server/log.h"
 #include "server/open_inference.h"
@@ -196,6 +197,8 @@ class GrpcListener : public Listener {
       : prediction_(caller), models_(caller.service.repository), inference_(caller) {}
 
   absl::Status Start(const Settings& settings) {
+    // Debian builds Abseil with this check, which would run at each of gRPC's locks.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
     grpc::EnableDefaultHealthCheckService(settings.grpc_health);
     grpc::ServerBuilder builder;
     RUNNEL_RETURN_IF_ERROR(Configure(settings, builder));
