@@ -205,7 +205,7 @@ bool HoldsRows(const std::string& path) {
   const std::string_view start =
       source->stream().Peek(rows::kSniffedBytes).value_or("").substr(0, rows::kSniffedBytes);
   return !rows::FormatOfBytes(start).empty() ||
-         (LooksLikeText(start) && !RE2::PartialMatch(std::string(start), *kGraphText));
+         ((!format.empty() || LooksLikeText(start)) && !RE2::PartialMatch(std::string(start), *kGraphText));
 }
 
 }  // namespace runnel

@@ -353,6 +353,9 @@ class RowsTest(unittest.TestCase):
         self.assertTrue((self.folder / "o/y.npy").read_bytes().endswith(struct.pack("<2f", 6, 2.5)))
         self.assertTrue((self.folder / "o/order_id.npy").read_bytes().endswith(b"007008"))
 
+    def test_a_text_file_with_control_codes_is_not_taken_for_a_pipeline(self):
+        self.assertEqual(self.score(echo(STRING, -1), "log.txt", "\x1b[1mbold\n", "--json"), '{"y":"\\u001b[1mbold"}\n')
+
     def test_looking_into_records(self):
         self.put("a.tfrecord.gz", gzip.compress(tfrecord(example(age=30.0, city=b"Oslo"), example(city=b"\x1b"))))
         summary, first, second = map(json.loads, self.call("data", "a.tfrecord.gz", "--json").splitlines())

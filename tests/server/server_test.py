@@ -1,6 +1,7 @@
 """Tests runnel-server through the real clients of TensorFlow Serving and of Triton."""
 
 import concurrent.futures
+import contextlib
 import gzip
 import json
 import math
@@ -436,24 +437,12 @@ class Flags(Case):
                 server.predictions.Predict(predict_request(x=[[0.0, 2.0]])).outputs["y"].tensor_content, np.float32([1, 2]).tobytes()
             )
             self.assert_refused(server.rest("/v1/models/m:regress", {"signature_name": "regress", "examples": [{}]}), 400, "method")
-            self.assertEqual(server.send("/v1/models/m").getresponse().headers["Access-Control-Allow-Origin"], "*")
+            with contextlib.closing(server.send("/v1/models/m")) as connection:
+                self.assertEqual(connection.getresponse().headers["Access-Control-Allow-Origin"], "*")
 
     def test_tls(self):
         key, certificate = FOLDER / "key.pem", FOLDER / "certificate.pem"
-        command = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "rsa:2048",
-            "-nodes",
-            "-subj",
-            "/CN=localhost",
-            "-keyout",
-            key,
-            "-out",
-            certificate,
-        ]
+        command = [*"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost".split(), "-keyout", key, "-out", certificate]
         subprocess.run(command, check=True, capture_output=True)
         pem = json.dumps(certificate.read_text())
         ssl = written(f"server_key: {json.dumps(key.read_text())} server_cert: {pem} custom_ca: {pem} client_verify: true")
