@@ -354,7 +354,7 @@ class RowsTest(unittest.TestCase):
         self.assertTrue((self.folder / "o/order_id.npy").read_bytes().endswith(b"007008"))
 
     def test_a_text_file_with_control_codes_is_not_taken_for_a_pipeline(self):
-        self.assertEqual(self.score(echo(STRING, -1), "log.txt", "\x1b[1mbold\n", "--json"), '{"y":"\\u001b[1mbold"}\n')
+        self.assertEqual(json.loads(self.score(echo(STRING, -1), "log.txt", "\x1b[1mbold\n", "--json")), {"y": "\x1b[1mbold"})
 
     def test_looking_into_records(self):
         self.put("a.tfrecord.gz", gzip.compress(tfrecord(example(age=30.0, city=b"Oslo"), example(city=b"\x1b"))))

@@ -24,6 +24,20 @@ absl::Status ForGroups(const Context& context, const Weights& weights, const Mat
   });
 }
 
+// Such a column is a designed filter, as in a mel bank. The graph may rely on its results' sign, and on
+// results that are far smaller than the row's largest input.
+bool HasColumnOfOneSign(const FloatGroup& group) {
+  for (int64_t j = 0; j < group.width; ++j) {
+    bool has_negative = false, has_positive = false;
+    for (int64_t k = 0; k < group.depth && !(has_negative && has_positive); ++k) {
+      has_negative |= group.data[k * group.stride + j] < 0;
+      has_positive |= group.data[k * group.stride + j] > 0;
+    }
+    if (has_negative != has_positive) return true;
+  }
+  return false;
+}
+
 // Sets the factors and the means from a sample of the columns, and says whether bytes would be close enough.
 absl::StatusOr<bool> Survey(const Context& context, const Weights& weights, const Matrix& matrix,
                             float* factors, float* means) {
@@ -33,10 +47,13 @@ absl::StatusOr<bool> Survey(const Context& context, const Weights& weights, cons
   const int64_t depth = matrix.rows, groups = std::min(CeilDiv(matrix.columns, kGroupColumns), kMostGroups);
   std::vector<double> sums(depth), squares(depth);
   double columns = 0;
+  bool is_filter_bank = false;
   RETURN_IF_ERROR(ForGroups(context, weights, matrix, groups, 1, [&](int64_t, const FloatGroup& group) {
     AddRowMoments(group, sums.data(), squares.data());
     columns += static_cast<double>(group.width);
+    is_filter_bank |= HasColumnOfOneSign(group);
   }));
+  if (is_filter_bank) return false;
   for (int64_t k = 0; k < depth; ++k) {
     means[k] = static_cast<float>(sums[k] / columns);
     squares[k] = std::max(squares[k] / columns - double{means[k]} * means[k], 0.0);

@@ -156,6 +156,8 @@ TEST(Int8, ARowDependsOnNothingElse) {
 TEST(Int8, SmallLayersAndUnsuitableWeightsStayFloat32) {
   const Tensor x = RandomTensor(kFloat, {5, 2048}, 1);
   EXPECT_EQ(LossOf(Dense, x, RandomTensor(kFloat, {2048, 10}, 2), Precision::kInt8), 0);
+  // A logarithm of such sums must not meet a negative one.
+  EXPECT_EQ(LossOf(Dense, x, RandomTensor(kFloat, {2048, 128}, 2, 0, 1), Precision::kInt8), 0);
   // One weight in each column would leave the others a step or so.
   Tensor spiky = RandomTensor(kFloat, {2048, 2048}, 2);
   for (int64_t i = 0; i < 2048; ++i) spiky.mutable_data<float>()[i * 2049] = 100;
