@@ -12,6 +12,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 import unittest
 
 import grpc
@@ -341,6 +342,7 @@ class Limits(Case):
             return False
 
         until(must_wait)
+        time.sleep(2)  # The server sees the probe's deadline later than its client does, and until then it holds a place.
         return endless
 
     def queue(self, server, bodies):
