@@ -49,7 +49,7 @@ class Int8Product {
     RETURN_IF_ERROR(
         RunTasks(context, ThreadsFor(context, static_cast<double>(a.size())), row_groups, [&](int64_t group) {
           for (int64_t row = group * kGroupRows; row < std::min(count, (group + 1) * kGroupRows); ++row)
-            CopyRow(a.data<uint8_t>() + row * b_.depth, rows.bytes + ByteRowOffset(row, rows.row_bytes));
+            CopyRow(a.data<int8_t>() + row * b_.depth, rows.bytes + ByteRowOffset(row, rows.row_bytes));
         }));
 
     constexpr int64_t kTaskRows = 8 * kGroupRows;
@@ -71,7 +71,7 @@ class Int8Product {
   uint8_t shift() const { return b_.tiles->flip ^ 0x80; }
 
   // What lies past the depth meets weights of zero.
-  void CopyRow(const uint8_t* from, uint8_t* to) const {
+  void CopyRow(const int8_t* from, uint8_t* to) const {
     const uint8_t flip = shift();
     for (int64_t k = 0; k < b_.depth; k += kChunk, to += kByteBlockRows * kChunk)
       std::transform(from + k, from + std::min(k + kChunk, b_.depth), to,
