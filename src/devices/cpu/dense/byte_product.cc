@@ -39,8 +39,7 @@ class ByteProduct {
         b_(layer.b),
         step_(layer.step),
         rows_(product.a_rows.size()),
-        threads_(ThreadsFor(context, 0.5 * (static_cast<double>(rows_) + 8 * kRowsPerRead) *
-                                         static_cast<double>(b_.depth * b_.columns))) {}
+        threads_(b_.ThreadsToMultiply(context, rows_)) {}
 
   absl::StatusOr<bool> Run() const {
     // A thread that has its own rows reads all the weights, and one that has its own columns reads all the
@@ -136,16 +135,20 @@ class ByteProduct {
 
 }  // namespace
 
+bool ByteLayer::IsWanted(const Context& context, float step) {
+  const Precision precision = context.environment().options().precision;
+  return step > 0 || precision == Precision::kInt8 || precision == Precision::kInt4;
+}
+
 absl::StatusOr<std::optional<ByteLayer>> ByteLayer::For(Context& context, const Weights& weights,
                                                         const Matrix& matrix, Kind kind, float step) {
-  const Precision precision = context.environment().options().precision;
-  const bool may_round = precision == Precision::kInt8 || precision == Precision::kInt4;
-  if ((!may_round && step == 0) || !weights.is_constant()) return std::nullopt;
+  if (!IsWanted(context, step) || !weights.is_constant()) return std::nullopt;
   const ByteTiles* tiles = BestByteTiles();
   if (tiles == nullptr || !GainsFromBytes(*tiles, matrix, kind)) return std::nullopt;
   // Rows on a grid may be whole numbers whose sums the graph relies on, so they are multiplied exactly or in
   // float32.
   if (step > 0 && tiles->adds_pairs) return std::nullopt;
+  const Precision precision = context.environment().options().precision;
   const Coding coding = step > 0                                                      ? Coding::kExact
                         : precision == Precision::kInt4 && SuitsNibbles(matrix, kind) ? Coding::kNibbles
                                                                                       : Coding::kBytes;

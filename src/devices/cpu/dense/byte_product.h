@@ -13,6 +13,8 @@ namespace runnel::cpu::dense {
 struct ByteLayer {
   enum class Kind : uint8_t { kDense, kConv, kWinogradConv };
 
+  // False for nearly all layers of a float32 run, and cheap.
+  static bool IsWanted(const Context& context, float step);
   // Nothing for a layer that stays float32. `matrix` is a view of `weights`, and `step` is that of the rows'
   // grid.
   static absl::StatusOr<std::optional<ByteLayer>> For(Context& context, const Weights& weights,

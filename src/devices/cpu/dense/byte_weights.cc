@@ -171,4 +171,9 @@ absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, con
   return b;
 }
 
+int ByteWeights::ThreadsToMultiply(const Context& context, int64_t rows) const {
+  return ThreadsFor(
+      context, 0.5 * (static_cast<double>(rows) + 8 * kRowsPerRead) * static_cast<double>(depth * columns));
+}
+
 }  // namespace runnel::cpu::dense

@@ -35,6 +35,7 @@ struct ByteWeights {
     return coding == Coding::kNibbles ? row_bytes() / kChunk * kNibbleChunkBytes : tile_depth();
   }
   int64_t groups() const { return (columns + kGroupColumns - 1) / kGroupColumns; }
+  int ThreadsToMultiply(const Context& context, int64_t rows) const;
 
   const ByteTiles* tiles;
   Coding coding;

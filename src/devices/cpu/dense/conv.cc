@@ -72,7 +72,8 @@ absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, floa
                                    const Tensor& images, float* out) {
   // A first layer's few channels make short runs, and its errors reach every other layer.
   constexpr int64_t kLeastChannels = 16;
-  if (conv.groups != 1 || conv.sweep.channels < kLeastChannels) return false;
+  if (!ByteLayer::IsWanted(context, grid_step) || conv.groups != 1 || conv.sweep.channels < kLeastChannels)
+    return false;
   BoundConv one_image = conv;
   one_image.sweep.batch = 1;
   const auto kind = WinogradTileSide(one_image) > 2 ? ByteLayer::Kind::kWinogradConv : ByteLayer::Kind::kConv;

@@ -53,8 +53,7 @@ class Int8Product {
         }));
 
     constexpr int64_t kTaskRows = 8 * kGroupRows;
-    const int threads = ThreadsFor(context, 0.5 * (static_cast<double>(count) + 8 * kRowsPerRead) *
-                                                static_cast<double>(b_.depth * b_.columns));
+    const int threads = b_.ThreadsToMultiply(context, count);
     return RunTasks(context, threads, CeilDiv(count, kTaskRows) * b_.groups(), [&](int64_t task) {
       const int64_t first = task / b_.groups() * kTaskRows, end = std::min(count, first + kTaskRows);
       if (b_.tiles->enter != nullptr) b_.tiles->enter();
