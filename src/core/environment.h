@@ -19,10 +19,11 @@ class OpRegistry;
 class SharedResources::Impl {
  public:
   Impl(int thread_count, int64_t max_memory)
-      : allocator(Allocator::Create(max_memory)), threads(thread_count) {}
+      : allocator(Allocator::Create(max_memory)), threads(thread_count), has_limit(max_memory > 0) {}
 
   const std::shared_ptr<Allocator> allocator;
   Threads threads;
+  const bool has_limit;
 };
 
 class Environment {

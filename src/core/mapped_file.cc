@@ -2,11 +2,15 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <map>
 #include <mutex>
+
+#include "absl/cleanup/cleanup.h"
 
 namespace runnel {
 namespace {
@@ -28,7 +32,29 @@ struct Mappings {
 
 std::shared_ptr<const MappedFile> MappedFile::Open(const std::string& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  return descriptor < 0 ? nullptr : MapAndClose(descriptor);
+}
+
+std::shared_ptr<const MappedFile> MappedFile::Temporary(size_t size,
+                                                        FunctionRef<std::span<const char>()> next) {
+  // Writing past this limit would kill the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size) return nullptr;
+  const char* const folder = std::getenv("TMPDIR");
+  // /tmp is often in memory.
+  const int descriptor =
+      open(folder != nullptr ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
   if (descriptor < 0) return nullptr;
+  absl::Cleanup closer = [=] { close(descriptor); };
+  while (size > 0) {
+    const std::span<const char> piece = next();
+    if (piece.empty() || write(descriptor, piece.data(), piece.size()) != std::ssize(piece)) return nullptr;
+    size -= piece.size();
+  }
+  std::move(closer).Cancel();
+  return MapAndClose(descriptor);
+}
+
+std::shared_ptr<const MappedFile> MappedFile::MapAndClose(int descriptor) {
   const off_t size = lseek(descriptor, 0, SEEK_END);
   const void* memory = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0) : MAP_FAILED;
   close(descriptor);

@@ -6,13 +6,19 @@
 #include <span>
 #include <string>
 
+#include "runnel/extend/function_ref.h"
+
 namespace runnel {
 
-// Read-only. Truncating the file while it is mapped kills the process, so only a user may ask for one.
+// Read-only. Truncating the file while it is mapped kills the process, so only a user may ask for one
+// that others can reach.
 class MappedFile {
  public:
   // Null when the file cannot be mapped; reading it then says why, or works.
   static std::shared_ptr<const MappedFile> Open(const std::string& path);
+  // A nameless file in $TMPDIR or /var/tmp, of the pieces that `next` gives. Null when it gives an empty one,
+  // or the file cannot be written there.
+  static std::shared_ptr<const MappedFile> Temporary(size_t size, FunctionRef<std::span<const char>()> next);
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
   ~MappedFile();
@@ -20,6 +26,7 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
 
  private:
+  static std::shared_ptr<const MappedFile> MapAndClose(int descriptor);
   explicit MappedFile(std::span<const std::byte> bytes) : bytes_(bytes) {}
   std::span<const std::byte> bytes_;
 };

@@ -26,11 +26,12 @@ void ReadLargestFirst(Context& context, const std::vector<int64_t>& sizes, Funct
 
 }  // namespace
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::string& prefix, bool map) {
+absl::StatusOr<Checkpoint> Checkpoint::Open(const FileSystem& files, const std::string& prefix,
+                                            Storage storage) {
   Checkpoint checkpoint;
   checkpoint.prefix_ = prefix;
   if (files.Exists(prefix + ".index")) {
-    ASSIGN_OR_RETURN(checkpoint.entries_, ReadEntriesV2(files, prefix, map));
+    ASSIGN_OR_RETURN(checkpoint.entries_, ReadEntriesV2(files, prefix, storage));
     return checkpoint;
   }
   for (const char* suffix : {".index", ".data-0"}) {

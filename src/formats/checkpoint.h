@@ -25,11 +25,17 @@ struct CheckpointItem {
 // An open checkpoint. It holds no descriptor, and a read fails if its file has changed since. Thread-safe.
 class Checkpoint {
  public:
+  // Where a V2 checkpoint's large tensors lie once they are read.
+  enum class Storage : uint8_t {
+    kMemory,
+    kOwnFiles,        // They borrow the pages of the checkpoint.
+    kTemporaryFiles,  // Those of float32 borrow the pages of copies, where such can be written.
+  };
+
   // `prefix` is what precedes ".index", or else a V1 checkpoint's file or pattern. NOT_FOUND if it is
   // neither.
-  // With `map`, a V2 checkpoint reads its files' pages, and its large tensors borrow them.
   static absl::StatusOr<Checkpoint> Open(const FileSystem& files, const std::string& prefix,
-                                         bool map = false);
+                                         Storage storage = Storage::kMemory);
 
   // Reads all that is not mapped into memory, after which the files do not matter. Damage stays the error of
   // reading that tensor. Not thread-safe.
@@ -102,7 +108,7 @@ absl::Status MergeCheckpointsV2(const FileSystem& files, std::span<const std::st
 
 // What Checkpoint::Open calls.
 absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix,
-                                                  bool map);
+                                                  Checkpoint::Storage storage);
 absl::StatusOr<Checkpoint::Entries> ReadEntriesV1(const FileSystem& files,
                                                   std::span<const std::string> paths);
 

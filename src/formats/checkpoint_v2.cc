@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "core/mapped_file.h"
+#include "core/process_limits.h"
 #include "core/shapes.h"
 #include "core/status.h"
 #include "formats/byte_reader.h"
@@ -109,6 +110,9 @@ uint32_t ExtendByLength(uint32_t crc, uint64_t length) {
       crc);
 }
 
+constexpr int64_t kLeastMapped = 64 << 10;
+constexpr size_t kPiece = 256 << 10;  // Still in the cache when it is summed.
+
 struct Shard {
   std::shared_ptr<const InputFile> file;
   std::shared_ptr<const MappedFile> mapped;  // May be null.
@@ -117,6 +121,7 @@ struct Shard {
 // The bytes of one tensor or slice in a shard.
 struct StoredValues {
   absl::StatusOr<Tensor> operator()(Context& context) const {
+    if (std::optional<Tensor> copy = spills ? Spill(context) : std::nullopt) return *std::move(copy);
     Tensor tensor = BorrowMapped();
     const bool is_mapped = tensor.has_value();
     if (!is_mapped) {
@@ -134,13 +139,29 @@ struct StoredValues {
 
   // No value for a tensor that is better copied, or is not aligned in the file.
   Tensor BorrowMapped() const {
-    constexpr int64_t kLeastMapped = 64 << 10;
     if (shard.mapped == nullptr || dtype == DType::kBool || size < kLeastMapped ||
         offset + size > std::ssize(shard.mapped->bytes())) {
       return {};
     }
     return Tensor::Borrow(dtype, shape, shard.mapped->bytes().subspan(offset, size), shard.mapped)
         .value_or(Tensor());
+  }
+
+  // Nothing on any failure. Reading into memory then works, or says what is wrong.
+  std::optional<Tensor> Spill(Context& context) const {
+    const auto buffer = std::make_unique_for_overwrite<char[]>(kPiece);
+    int64_t done = 0;
+    uint32_t sum = 0;
+    const std::shared_ptr<const MappedFile> copy =
+        MappedFile::Temporary(size, [&]() -> std::span<const char> {
+          const std::span<char> piece(buffer.get(), std::min<size_t>(kPiece, size - done));
+          if (!context.CheckInterrupt().ok() || !Fill(done, piece).ok()) return {};
+          done += std::ssize(piece);
+          sum = Crc32c({piece.data(), piece.size()}, sum);
+          return piece;
+        });
+    if (copy == nullptr || MaskCrc(sum) != crc) return std::nullopt;
+    return Tensor::Borrow(dtype, shape, copy->bytes(), copy).value();
   }
 
   absl::Status Fill(int64_t start, std::span<char> buffer) const {
@@ -152,7 +173,6 @@ struct StoredValues {
   // These return the checksum.
   absl::StatusOr<uint32_t> ReadRange(Context& context, int64_t start, std::span<char> buffer,
                                      bool is_mapped) const {
-    constexpr size_t kPiece = 256 << 10;  // Still in the cache when it is summed.
     RETURN_IF_ERROR(context.CheckInterrupt());
     uint32_t sum = 0;
     for (size_t done = 0; done < buffer.size(); done += kPiece) {
@@ -204,12 +224,13 @@ struct StoredValues {
   int64_t offset;
   int64_t size;
   uint32_t crc;
+  bool spills;
 };
 
 class EntryReader {
  public:
-  EntryReader(const FileSystem& files, std::string prefix, const Index& index, bool map)
-      : files_(files), prefix_(std::move(prefix)), index_(index), map_(map) {}
+  EntryReader(const FileSystem& files, std::string prefix, const Index& index, Checkpoint::Storage storage)
+      : files_(files), prefix_(std::move(prefix)), index_(index), storage_(storage) {}
 
   absl::StatusOr<Checkpoint::Entry> Read(const std::string& key, const proto::BundleEntryProto& record) {
     Checkpoint::Entry entry{DTypeFromProto(record.dtype()),
@@ -235,7 +256,8 @@ class EntryReader {
 
   absl::StatusOr<Shard> OpenShard(const std::string& path) const {
     ASSIGN_OR_RETURN(std::unique_ptr<InputFile> file, files_.OpenDetached(path));
-    const std::shared_ptr<const MappedFile> mapped = map_ ? MappedFile::Open(path) : nullptr;
+    const std::shared_ptr<const MappedFile> mapped =
+        storage_ == Checkpoint::Storage::kOwnFiles ? MappedFile::Open(path) : nullptr;
     if (mapped == nullptr) return Shard{std::move(file), nullptr};
     const std::string_view bytes(reinterpret_cast<const char*>(mapped->bytes().data()),
                                  mapped->bytes().size());
@@ -265,13 +287,18 @@ class EntryReader {
           Cat("cut short: it has ", file->size(), " bytes, but tensor ", key, " ends at ", end);
       return DataLoss(file->path(), ": the file is ", DescribeForeignFile(*file).value_or(cut));
     }
-    return StoredValues{shard, key, dtype, shape, record.offset(), record.size(), record.crc32c()};
+    const bool spills = storage_ == Checkpoint::Storage::kTemporaryFiles && dtype == DType::kFloat32 &&
+                        record.size() >= kLeastMapped && record.size() <= room_to_spill_;
+    if (spills) room_to_spill_ -= record.size();
+    return StoredValues{shard, key, dtype, shape, record.offset(), record.size(), record.crc32c(), spills};
   }
 
   const FileSystem& files_;
   const std::string prefix_;
   const Index& index_;
-  const bool map_;
+  const Checkpoint::Storage storage_;
+  // A file may claim any size, so the disk gets no more than the memory would.
+  int64_t room_to_spill_ = ProcessMemoryLimit();
   std::map<int, absl::StatusOr<Shard>> shards_;
 };
 
@@ -311,9 +338,9 @@ proto::BundleEntryProto RecordFor(int dtype, const Shape& shape) {
 }  // namespace
 
 absl::StatusOr<Checkpoint::Entries> ReadEntriesV2(const FileSystem& files, const std::string& prefix,
-                                                  bool map) {
+                                                  Checkpoint::Storage storage) {
   ASSIGN_OR_RETURN(const Index index, Index::Read(files, prefix));
-  EntryReader reader(files, prefix, index, map);
+  EntryReader reader(files, prefix, index, storage);
   Checkpoint::Entries entries;
   for (const auto& [key, record] : index.records) {
     if (key.starts_with('\0')) continue;  // A slice.

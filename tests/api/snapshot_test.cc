@@ -3,6 +3,7 @@
 
 #include "formats/checkpoint.h"
 #include "runnel/proto/tensor.pb.h"
+#include "runnel/resources.h"
 #include "runnel/training.h"
 #include "support/graphs.h"
 #include "support/scratch.h"
@@ -66,6 +67,28 @@ TEST_F(Snapshot, WeightsLeftOnDiskAreRefusedOnceTheyChange) {
   fs::copy_file(second_ + kShard, folder_ / "new");
   fs::rename(folder_ / "new", first_ + kShard);
   EXPECT_THAT(model.Compile().status(), IsError(StatusCode::kFailedPrecondition, "has changed"));
+}
+
+TEST_F(Snapshot, UnderInt8TheOriginalsLeaveMemoryAndOutlastTheirFiles) {
+  const Tensor weights = RandomTensor(DType::kFloat32, {256, 256}, 1);
+  ASSERT_EQ(WriteCheckpointV2(FileSystem(), folder_ / "c", {{SavedTensor::Create("w", "", weights).value()}}),
+            absl::OkStatus());
+  const auto load = [&](const std::shared_ptr<SharedResources>& resources) {
+    LoadOptions options{.checkpoint = folder_ / "c"};
+    options.session.precision = Precision::kInt8;
+    options.session.resources = resources;
+    return Model::Parse(R"(node { name: "w" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } }
+                                  attr { key: "shape" value { shape { dim { size: 256 } dim { size: 256 } } } } })",
+                        options)
+        .value();
+  };
+  const auto free = std::make_shared<SharedResources>(1),
+             limited = std::make_shared<SharedResources>(1, 1 << 30);
+  const Model model = load(free), counted = load(limited);
+  EXPECT_LT(free->used_memory(), std::ssize(weights.bytes()) / 8);
+  EXPECT_GE(limited->used_memory(), std::ssize(weights.bytes()));
+  fs::resize_file(folder_ / "c.data-00000-of-00001", 0);
+  EXPECT_THAT(*model.Compile({.fetches = {"w"}})->Run({})->Find("w"), TensorEq(weights));
 }
 
 TEST_F(Snapshot, ADescriptionSaysWhatIsMissing) {

@@ -3,8 +3,6 @@
 
 #include <sys/resource.h>
 
-#include <numeric>
-
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "core/elements.h"
@@ -137,9 +135,10 @@ class Checkpoints : public testing::Test {
                           const Attrs& attrs = {}) const {
     return RunOp(op, inputs, attrs, {.allow_write = {folder_.path()}}).value();
   }
-  absl::StatusOr<Tensor> Read(const std::string& name, const CheckpointItem& item, bool map = false) const {
+  absl::StatusOr<Tensor> Read(const std::string& name, const CheckpointItem& item,
+                              Checkpoint::Storage storage = Checkpoint::Storage::kMemory) const {
     Context context(session_->environment());
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(FileSystem(), folder_ / name, map));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(FileSystem(), folder_ / name, storage));
     return checkpoint.Read(context, item);
   }
 
@@ -186,23 +185,38 @@ TEST_F(Checkpoints, V2MergesSlicesAndRemovesTheParts) {
               ElementsAre("all.data-00000-of-00002", "all.data-00001-of-00002", "all.index"));
 }
 
-TEST_F(Checkpoints, LargeTensorsAreCheckedWhetherReadOrMapped) {
-  Tensor large = Tensor::Zeros(DType::kInt32, {1'200'000}).value();
-  std::iota(large.mutable_values<int32_t>().begin(), large.mutable_values<int32_t>().end(), 0);
+TEST_F(Checkpoints, LargeTensorsAreCheckedWhereverTheyAreStored) {
+  using enum Checkpoint::Storage;
+  const Tensor large = RandomTensor(DType::kFloat32, {1'200'000}, 1);
   // The lone byte leaves "odd" unaligned in the file.
   Run("SaveV2", {Text(folder_ / "c"), Texts({"even", "byte", "odd"}), Texts({"", "", ""}), large,
                  Tensor::Scalar<uint8_t>(1), large});
-  for (const bool map : {false, true}) {
+  for (const auto storage : {kMemory, kOwnFiles, kTemporaryFiles}) {
     for (const char* key : {"even", "odd"})
-      EXPECT_TRUE(Identical(Read("c", {key, "", DType::kInt32}, map).value(), large));
+      EXPECT_TRUE(Identical(Read("c", {key, "", DType::kFloat32}, storage).value(), large));
   }
   std::string bytes = folder_.Read("c.data-00000-of-00001");
   bytes[4'500'000] ^= 1;
   folder_.Write("c.data-00000-of-00001", bytes);
-  for (const bool map : {false, true}) {
-    EXPECT_THAT(Read("c", {"even", "", DType::kInt32}, map).status(),
+  for (const auto storage : {kMemory, kOwnFiles, kTemporaryFiles}) {
+    EXPECT_THAT(Read("c", {"even", "", DType::kFloat32}, storage).status(),
                 IsError(StatusCode::kDataLoss, "checksum"));
   }
+}
+
+TEST_F(Checkpoints, ACopyThatCannotBeWrittenStaysInMemory) {
+  const Tensor large = RandomTensor(DType::kFloat32, {100'000}, 1);
+  Run("SaveV2", {Text(folder_ / "c"), Texts({"t"}), Texts({""}), large});
+  const auto read = [&] {
+    return Read("c", {"t", "", DType::kFloat32}, Checkpoint::Storage::kTemporaryFiles).value();
+  };
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  const rlimit small{1000, limit.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &small);
+  const Tensor limited = read();
+  setrlimit(RLIMIT_FSIZE, &limit);
+  EXPECT_TRUE(Identical(limited, large));
 }
 
 TEST_F(Checkpoints, NoDamageGivesOtherValues) {

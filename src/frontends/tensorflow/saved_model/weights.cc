@@ -31,6 +31,17 @@ absl::Status CheckFit(const VariableBinding& binding, const Checkpoint& checkpoi
                  ", but checkpoint ", checkpoint.prefix(), " has ", saved, " for it");
 }
 
+Checkpoint::Storage StorageFor(const LoadOptions& options) {
+  const SessionOptions& session = options.session;
+  // Under a limit, weights must count.
+  if (session.max_memory > 0 || (session.resources && session.resources->impl().has_limit))
+    return Checkpoint::Storage::kMemory;
+  if (options.map_weights) return Checkpoint::Storage::kOwnFiles;
+  // Runs read the codes, and the originals would be most of the memory.
+  const bool has_codes = session.precision == Precision::kInt8 || session.precision == Precision::kInt4;
+  return has_codes ? Checkpoint::Storage::kTemporaryFiles : Checkpoint::Storage::kMemory;
+}
+
 }  // namespace
 
 absl::StatusOr<Weights> Weights::Open(const ModelFile& file, const SourceGraph& source,
@@ -51,9 +62,7 @@ absl::Status Weights::Bind(const ModelFile& file, const SourceGraph& source, con
   const std::optional<VariableBindings> copies = saver ? BindBySaver(source, *saver) : std::nullopt;
   if (copies) bindings_ = *copies;
 
-  checkpoint_ =
-      Checkpoint::Open(FileSystem(), prefix_,
-                       options.map_weights && options.session.max_memory == 0 && !options.session.resources);
+  checkpoint_ = Checkpoint::Open(FileSystem(), prefix_, StorageFor(options));
   // Models do ship without a checkpoint, and some need none.
   if (options.checkpoint.empty() && absl::IsNotFound(checkpoint_.status())) return absl::OkStatus();
   RETURN_IF_ERROR(checkpoint_.status());
