@@ -11,8 +11,19 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 
 using Function = op::Activation::Function;
 
-template <Function kFunction>
+// A minimax fit, which passes 1 just before its end.
+HWY_INLINE Vector RoughErf(Vector x) {
+  const Vector a = math::Between(kFloats, x, -3.0F, 3.0F);
+  const Vector p =
+      math::Polynomial(kFloats, hn::Mul(a, a), 1.12706478F, -0.370548448F, 0.104916262F, -0.0213279162F,
+                       0.00297106586F, -0.00026608239F, 1.3671855e-05F, -3.04414145e-07F);
+  return math::Between(kFloats, hn::Mul(a, p), -1.0F, 1.0F);
+}
+
+template <Function kFunction, bool kIsRough>
 HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const op::Activation& activation) {
+  if constexpr (kIsRough)
+    return kFunction == Function::kErf ? RoughErf(x) : hn::Sub(hn::Set(kFloats, 1), RoughErf(x));
   if constexpr (kFunction == Function::kLeak) {
     return hn::IfThenElse(hn::Gt(x, hn::Zero(kFloats)), x, hn::Mul(x, hn::Set(kFloats, activation.leak)));
   }
@@ -24,7 +35,7 @@ HWY_INLINE Vector Evaluate(Vector x, [[maybe_unused]] const op::Activation& acti
 }
 
 // Takes the first `count` lanes of each vector.
-template <Function kFunction, int kVectors>
+template <Function kFunction, bool kIsRough, int kVectors>
 HWY_INLINE void FollowVectors(const op::Activation& activation, float* values, int64_t count) {
   Vector x[kVectors], y[kVectors];
   HWY_UNROLL(8)
@@ -39,8 +50,8 @@ HWY_INLINE void FollowVectors(const op::Activation& activation, float* values, i
   }
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
-    const Vector f =
-        Evaluate<kFunction>(hn::MulAdd(x[v], y[v], hn::Set(kFloats, activation.constant)), activation);
+    const Vector f = Evaluate<kFunction, kIsRough>(
+        hn::MulAdd(x[v], y[v], hn::Set(kFloats, activation.constant)), activation);
     y[v] = hn::MulAdd(f, hn::Set(kFloats, activation.scale), hn::Set(kFloats, activation.offset));
   }
   if (activation.gated) {
@@ -51,7 +62,7 @@ HWY_INLINE void FollowVectors(const op::Activation& activation, float* values, i
   for (int v = 0; v < kVectors; ++v) StoreUpTo(y[v], values + v * kLanes, count);
 }
 
-template <Function kFunction>
+template <Function kFunction, bool kIsRough = false>
 void Follow(const op::Activation activation, float* values, const int64_t* offsets, int64_t count,
             int64_t row_width) {
   constexpr int kTogether = 4;  // One vector's chain of instructions leaves the processor waiting.
@@ -63,8 +74,8 @@ void Follow(const op::Activation activation, float* values, const int64_t* offse
     float* line = values + start;
     int64_t i = 0;
     for (; i + kTogether * kLanes <= width; i += kTogether * kLanes)
-      FollowVectors<kFunction, kTogether>(activation, line + i, kLanes);
-    for (; i < width; i += kLanes) FollowVectors<kFunction, 1>(activation, line + i, width - i);
+      FollowVectors<kFunction, kIsRough, kTogether>(activation, line + i, kLanes);
+    for (; i < width; i += kLanes) FollowVectors<kFunction, kIsRough, 1>(activation, line + i, width - i);
   }
 }
 
@@ -76,6 +87,17 @@ void FollowCurve(const op::Activation& activation, float* values, const int64_t*
   kLoops[static_cast<int>(activation.function)](activation, values, offsets, count, width);
 }
 
+void FollowRoughly(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
+                   int64_t width) {
+  if (activation.kind == op::Activation::Kind::kGelu) {
+    if (activation.function == Function::kErf)
+      return Follow<Function::kErf, true>(activation, values, offsets, count, width);
+    if (activation.function == Function::kErfc)
+      return Follow<Function::kErfc, true>(activation, values, offsets, count, width);
+  }
+  FollowCurve(activation, values, offsets, count, width);
+}
+
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -83,10 +105,16 @@ HWY_AFTER_NAMESPACE();
 namespace runnel::cpu::dense {
 
 HWY_EXPORT(FollowCurve);
+HWY_EXPORT(FollowRoughly);
 
 void Activate(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
               int64_t width) {
   HWY_DYNAMIC_DISPATCH(FollowCurve)(activation, values, offsets, count, width);
+}
+
+void ActivateRoughly(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
+                     int64_t width) {
+  HWY_DYNAMIC_DISPATCH(FollowRoughly)(activation, values, offsets, count, width);
 }
 
 void ActivateToRows(const op::Activation& activation, float* values, int64_t rows, int64_t stride,

@@ -19,6 +19,9 @@ struct Nonlinearity {
 // Replaces the `width` values that start at each of `count` offsets from `values`.
 void Activate(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
               int64_t width);
+// The same after bytes, whose error is far larger than that of a GELU which is right to 0.0001.
+void ActivateRoughly(const op::Activation& activation, float* values, const int64_t* offsets, int64_t count,
+                     int64_t width);
 
 // The same for rows that are `stride` apart.
 void ActivateToRows(const op::Activation& activation, float* values, int64_t rows, int64_t stride,

@@ -44,7 +44,7 @@ void AddMoments(const FloatGroup& group, double* sums, double* squares) {
 
 void EvenOutRows(const FloatGroup& group, const float* factors, const float* means) {
   for (int64_t k = 0; k < group.depth; ++k) {
-    const Vector mean = Splat(means[k]), inverse = Splat(1 / factors[k]);
+    const Vector mean = Splat(means != nullptr ? means[k] : 0), inverse = Splat(1 / factors[k]);
     for (int64_t j = 0; j < group.width; j += kLanes)
       StoreUpTo(hn::Mul(hn::Sub(Columns{group, j}[k], mean), inverse), group.data + k * group.stride + j,
                 group.width - j);
@@ -80,11 +80,11 @@ double SumErrors(const FloatGroup& group) {
   return hn::GetLane(hn::SumOfLanes(kFloats, total));
 }
 
-// Rounds the rows `first`, `first + stride` and so on to whole steps, in place. Inputs that are alike, as a
-// channel's neighbouring pixels are, would add up the errors of their weights. So the threshold moves until
-// those errors cancel, which changes only the roundings that were nearly ties.
+// Rounds the rows `first`, `first + stride` and so on to whole steps in place, or leaves what that loses.
+// Inputs that are alike, as a channel's neighbouring pixels are, would add up the errors of their weights. So
+// the threshold moves until those errors cancel, which changes only the roundings that were nearly ties.
 HWY_INLINE void RoundEvenly(const Columns& columns, Vector step, const float* factors, int64_t first,
-                            int64_t stride) {
+                            int64_t stride, bool keeps_errors) {
   constexpr int kRounds = 5;
   const FloatGroup& group = columns.group;
   const Vector inverse = QuotientOrZero(Splat(1), step);
@@ -102,21 +102,55 @@ HWY_INLINE void RoundEvenly(const Columns& columns, Vector step, const float* fa
     best_error = hn::Min(hn::Abs(error), best_error);
     shift = hn::Sub(shift, hn::CopySignToAbs(Splat(reach), error));
   }
-  for (int64_t k = first; k < group.depth; k += stride)
-    hn::StoreU(hn::Mul(hn::Round(hn::MulAdd(columns[k], inverse, best_shift)), step), kFloats,
+  for (int64_t k = first; k < group.depth; k += stride) {
+    const Vector rounded = hn::Mul(hn::Round(hn::MulAdd(columns[k], inverse, best_shift)), step);
+    hn::StoreU(keeps_errors ? hn::Mul(hn::Sub(columns[k], rounded), Splat(factors[k])) : rounded, kFloats,
                group.data + k * group.stride + columns.first);
+  }
 }
 
-// Returns the sums of the codes. `stride` is in words.
-HWY_INLINE Vector EncodeBytes(const Columns& columns, Vector step, Vector offset, int64_t depth,
+// Returns the step.
+HWY_INLINE Vector RoundToBytes(const Columns& columns, const float* factors, int64_t taps,
+                               bool keeps_errors) {
+  const Vector step = StepOf(columns);
+  const int64_t stride = taps > 1 ? columns.group.depth / taps : 1;
+  for (int64_t first = 0; first < stride; ++first)
+    RoundEvenly(columns, step, factors, first, stride, keeps_errors);
+  return step;
+}
+
+void KeepErrors(const FloatGroup& group, const float* factors, int64_t taps) {
+  EvenOutRows(group, factors, nullptr);
+  for (int64_t j = 0; j < group.stride; j += kLanes)
+    RoundToBytes({group, j}, factors, taps, /*keeps_errors=*/true);
+}
+
+// The finest step with which no sum can overflow. It is NaN if a weight is not finite.
+HWY_INLINE Vector ShortStepOf(const Columns& columns) {
+  Vector largest = Splat(0), total = Splat(0);
+  for (int64_t k = 0; k < columns.group.depth; ++k) {
+    largest = hn::Max(largest, hn::Abs(columns[k]));
+    total = hn::Add(total, hn::Abs(columns[k]));
+  }
+  // Each rounding adds less than one.
+  const int64_t room = INT32_MAX / (kLargestShort + 1) - columns.group.depth;
+  const Vector step = hn::Max(hn::Mul(largest, Splat(1.0F / (INT16_MAX - 1))),
+                              hn::Mul(total, Splat(1 / static_cast<float>(room))));
+  return hn::MulAdd(total, Splat(0), hn::Max(step, Splat(std::numeric_limits<float>::min())));
+}
+
+// Fills so many bytes of each column with codes of kBits, and returns their sums. `stride` is in words.
+template <int kBits>
+HWY_INLINE Vector EncodeWords(const Columns& columns, Vector step, Vector offset, int64_t bytes,
                               int32_t* words, int64_t stride) {
+  constexpr int kCodes = 32 / kBits;
   const Vector inverse = QuotientOrZero(Splat(1), step);
   Ints sum = hn::Zero(kInts);
-  for (int64_t k = 0; k < depth; k += 4, words += stride) {
+  for (int64_t k = 0; k < bytes / 4 * kCodes; k += kCodes, words += stride) {
     Ints word = hn::Zero(kInts);
-    for (int i = 0; i < 4 && k + i < columns.group.depth; ++i) {
+    for (int i = 0; i < kCodes && k + i < columns.group.depth; ++i) {
       const Ints code = hn::NearestInt(hn::Mul(hn::Sub(columns[k + i], offset), inverse));
-      word = hn::Or(word, hn::ShiftLeftSame(hn::And(code, hn::Set(kInts, 0xFF)), 8 * i));
+      word = hn::Or(word, hn::ShiftLeftSame(hn::And(code, hn::Set(kInts, (1 << kBits) - 1)), kBits * i));
       sum = hn::Add(sum, code);
     }
     hn::StoreU(word, kInts, words);
@@ -197,19 +231,18 @@ void EncodeGroup(const FloatGroup& group, const ByteWeights& layout, const Coded
     const Columns columns{group, j};
     int32_t* const words =
         reinterpret_cast<int32_t*>(coded.codes + j / width * width * layout.column_bytes()) + j % width;
-    const bool is_exact = layout.coding == Coding::kExact;
-    if (layout.coding == Coding::kBytes) {
-      const Vector step = StepOf(columns);
-      hn::StoreU(step, kFloats, coded.scales + j);
-      const int64_t stride = layout.taps > 1 ? layout.depth / layout.taps : 1;
-      for (int64_t first = 0; first < stride; ++first)
-        RoundEvenly(columns, step, layout.factors, first, stride);
-    }
-    const Vector sums = layout.coding == Coding::kNibbles
-                            ? EncodeNibbles(columns, layout.tile_depth(), words, width)
-                            : EncodeBytes(columns, hn::LoadU(kFloats, coded.scales + j),
-                                          is_exact ? hn::LoadU(kFloats, coded.offsets + j) : Splat(0),
-                                          layout.tile_depth(), words, width);
+    const Coding coding = layout.coding;
+    const Vector step = coding == Coding::kBytes
+                            ? RoundToBytes(columns, layout.factors, layout.taps, /*keeps_errors=*/false)
+                        : coding == Coding::kShorts ? ShortStepOf(columns)
+                                                    : hn::LoadU(kFloats, coded.scales + j);
+    hn::StoreU(step, kFloats, coded.scales + j);
+    const Vector offset = coding == Coding::kExact ? hn::LoadU(kFloats, coded.offsets + j) : Splat(0);
+    const int64_t bytes = layout.tile_depth();
+    const Vector sums = coding == Coding::kNibbles ? EncodeNibbles(columns, bytes, words, width)
+                        : coding == Coding::kShorts
+                            ? EncodeWords<16>(columns, step, offset, bytes, words, width)
+                            : EncodeWords<8>(columns, step, offset, bytes, words, width);
     hn::StoreU(sums, kFloats, coded.sums + j);
   }
 }
@@ -223,6 +256,7 @@ namespace runnel::cpu::dense {
 HWY_EXPORT(AddMoments);
 HWY_EXPORT(EvenOutRows);
 HWY_EXPORT(SumErrors);
+HWY_EXPORT(KeepErrors);
 HWY_EXPORT(EncodeGroup);
 
 void AddRowMoments(const FloatGroup& group, double* sums, double* squares) {
@@ -232,6 +266,9 @@ void EvenOut(const FloatGroup& group, const float* factors, const float* means) 
   HWY_DYNAMIC_DISPATCH(EvenOutRows)(group, factors, means);
 }
 double SumOfRelativeErrors(const FloatGroup& group) { return HWY_DYNAMIC_DISPATCH(SumErrors)(group); }
+void KeepRoundingErrors(const FloatGroup& group, const float* factors, int64_t taps) {
+  HWY_DYNAMIC_DISPATCH(KeepErrors)(group, factors, taps);
+}
 void Encode(const FloatGroup& group, const ByteWeights& layout, const CodedGroup& coded) {
   HWY_DYNAMIC_DISPATCH(EncodeGroup)(group, layout, coded);
 }

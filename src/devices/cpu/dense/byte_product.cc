@@ -5,122 +5,169 @@
 #include "core/environment.h"
 #include "core/shapes.h"
 #include "core/status.h"
-#include "devices/cpu/dense/byte_rows.h"
+#include "devices/cpu/dense/byte_sums.h"
 #include "devices/cpu/dense/tasks.h"
 
 namespace runnel::cpu::dense {
 namespace {
 
-bool GainsFromBytes(const ByteTiles& tiles, const Matrix& matrix, ByteLayer::Kind kind) {
-  constexpr int64_t kMostDepth = INT32_MAX / (255 * 128);  // Whose sums cannot overflow.
-  // Rounding a row costs as much as a few dozen float32 columns, and finishing a column as much as a few
-  // dozen terms.
-  // Few terms also leave their errors little chance to cancel.
-  constexpr int64_t kLeastDepth = 128;
-  if (matrix.rows < kLeastDepth || matrix.columns < (tiles.adds_pairs ? 128 : 64) || matrix.rows > kMostDepth)
-    return false;
-  // Winograd's method saves more than pairs do.
-  return kind != ByteLayer::Kind::kWinogradConv || !tiles.adds_pairs;
-}
-
-bool SuitsNibbles(const Matrix& matrix, ByteLayer::Kind kind) {
+bool SuitsNibbles(const Matrix& matrix) {
   // A smaller matrix stays in the cache. A much wider one scores a vocabulary, where each error reaches the
   // answer.
   constexpr int64_t kLeastSize = 256 << 10, kMostWidening = 16;
-  return kind == ByteLayer::Kind::kDense && matrix.rows * matrix.columns >= kLeastSize &&
-         matrix.columns <= kMostWidening * matrix.rows;
+  return matrix.rows * matrix.columns >= kLeastSize && matrix.columns <= kMostWidening * matrix.rows;
 }
 
+// Nothing where float32 is faster.
+std::optional<Coding> CodingFor(const ByteTiles& tiles, Precision precision, const Matrix& matrix,
+                                ByteLayer::Kind kind, float step) {
+  if (tiles.adds_pairs && matrix.columns < 2 * kLeastCodedSize) return std::nullopt;
+  const bool is_shallow = matrix.rows < kLeastByteDepth;
+  // Rows on a grid may be whole numbers whose sums the graph relies on, so they are multiplied exactly or in
+  // float32.
+  if (step > 0) return tiles.adds_pairs || is_shallow ? std::nullopt : std::optional(Coding::kExact);
+  if (is_shallow || (kind == ByteLayer::Kind::kHead && matrix.rows <= kMostShortDepth))
+    return tiles.shorts != nullptr ? std::optional(Coding::kShorts) : std::nullopt;
+  const bool has_nibbles =
+      precision == Precision::kInt4 && kind == ByteLayer::Kind::kDense && SuitsNibbles(matrix);
+  return has_nibbles ? Coding::kNibbles : Coding::kBytes;
+}
+
+// With a correction, each image's rows are parted by themselves. Otherwise all rows are one image.
 class ByteProduct {
  public:
-  ByteProduct(const Context& context, const Product& product, const ByteLayer& layer)
+  ByteProduct(const Context& context, const Product& product, const ByteLayer& layer,
+              const BiasCorrection* correction)
       : context_(context),
         product_(product),
         b_(layer.b),
+        correction_(correction),
         step_(layer.step),
-        rows_(product.a_rows.size()),
-        threads_(b_.ThreadsToMultiply(context, rows_)) {}
+        images_(correction != nullptr ? correction->images() : 1),
+        rows_(product.a_rows.size() / images_),
+        threads_(b_.ThreadsToMultiply(context, images_ * rows_)) {}
 
   absl::StatusOr<bool> Run() const {
     // A thread that has its own rows reads all the weights, and one that has its own columns reads all the
     // rows.
-    constexpr int64_t kCachedBytes = 256 << 10;
-    const bool has_few_weights = b_.columns * b_.column_bytes() <= kCachedBytes || b_.columns <= rows_;
-    if (step_ > 0 || !has_few_weights || rows_ < kGroupRows * threads_) return RunByColumns();
+    const int64_t rows = images_ * rows_;
+    const bool has_few_weights = b_.columns * b_.column_bytes() <= kCachedBytes || b_.columns <= rows;
+    if (step_ > 0 || !has_few_weights || rows < kGroupRows * threads_) return RunByColumns();
     RETURN_IF_ERROR(RunByRows());
     return true;
   }
 
  private:
-  int64_t RowScratch() const { return kRowsAtOnce * b_.row_bytes(); }
+  static constexpr int64_t kCachedBytes = 256 << 10;
+
+  struct Part {
+    int64_t image, first, count;
+  };
+
+  // Each image has that many parts, which start on multiples of `unit`.
+  Part PartAt(int64_t index, int64_t parts, int64_t unit) const {
+    const auto start = [&](int64_t part) {
+      return std::min(PartStart(CeilDiv(rows_, unit), parts, part) * unit, rows_);
+    };
+    const int64_t first = start(index % parts);
+    return {index / parts, first, start(index % parts + 1) - first};
+  }
+
+  ByteWeights WeightsFor(const Part& part) const {
+    return correction_ != nullptr ? correction_->For(part.image) : b_;
+  }
 
   // Rows whose bytes stay in the second-level cache, beside the weights that pass through it.
   int64_t MostRows() const {
     return std::clamp<int64_t>((384 << 10) / b_.row_bytes() / kGroupRows, 1, 8) * kGroupRows;
   }
 
-  bool Quantize(int64_t first, int64_t count, float* scratch, const ByteRows& to) const {
-    for (int64_t done = 0; done < count; done += kByteBlockRows) {
-      int64_t offsets[kByteBlockRows];
-      const int64_t taken = std::min(kByteBlockRows, count - done);
-      product_.a_rows.Offsets(first + done, taken, offsets);
-      if (!QuantizeRows(product_.a, std::span(offsets, taken), product_.runs, b_, step_, scratch,
+  bool Quantize(const Part& part, float* scratch, const ByteRows& to) const {
+    const ByteWeights b = WeightsFor(part);
+    for (int64_t done = 0; done < part.count; done += kGroupRows) {
+      int64_t offsets[kGroupRows];
+      const int64_t taken = std::min(kGroupRows, part.count - done);
+      product_.a_rows.Offsets(part.image * rows_ + part.first + done, taken, offsets);
+      if (!QuantizeRows(product_.a, std::span(offsets, taken), product_.runs, b, step_, scratch,
                         to.From(done)))
         return false;
     }
     return true;
   }
 
-  void MultiplyGroups(const ByteRows& rows, int64_t first, int64_t count, int64_t begin, int64_t end) const {
-    const int64_t offset = first * b_.columns;
-    if (b_.tiles->enter != nullptr && count > kFewRows) b_.tiles->enter();
-    for (int64_t group = begin; group < end; ++group)
-      MultiplyGroup(rows, count, b_, group, product_.epilogue.At(0, offset), product_.out + offset);
-    if (b_.tiles->leave != nullptr && count > kFewRows) b_.tiles->leave();
+  void MultiplyGroups(const Part& part, const ByteRows& rows, int64_t begin, int64_t end,
+                      std::span<const float> ahead = {}) const {
+    const ByteWeights b = WeightsFor(part);
+    const bool enters = b.tiles->enter != nullptr && part.count > kFewRows;
+    if (enters) b.tiles->enter();
+    const size_t share = ahead.size() / (end - begin);
+    for (int64_t group = begin; group < end; ++group) {
+      const int64_t column = group * kGroupColumns,
+                    offset = (part.image * rows_ + part.first) * b.columns + column;
+      MultiplyGroup(rows, part.count, b, group, product_.epilogue.At(column, offset), product_.out + offset,
+                    b.columns, ahead.subspan(share * (group - begin), share));
+    }
+    if (enters) b.tiles->leave();
   }
 
-  // The first row of a part. Parts start on blocks.
-  int64_t RowOf(int64_t part, int64_t parts) const {
-    return std::min(PartStart(CeilDiv(rows_, kByteBlockRows), parts, part) * kByteBlockRows, rows_);
+  // Empty unless the part's rows follow each other in memory.
+  std::span<const float> InputsOf(const Part& part) const {
+    if (part.image == images_ || part.count == 0 || product_.runs.count > 1) return {};
+    int64_t first = 0, last = 0;
+    product_.a_rows.Offsets(part.image * rows_ + part.first, 1, &first);
+    product_.a_rows.Offsets(part.image * rows_ + part.first + part.count - 1, 1, &last);
+    if (last - first != (part.count - 1) * b_.depth) return {};
+    return {product_.a + first, static_cast<size_t>(part.count * b_.depth)};
   }
 
   absl::Status RunByRows() const {
     // Small weights cost nothing to read again, so few rows at a time keep the rest in the nearest cache.
-    const int64_t most = b_.columns * b_.column_bytes() <= 128 << 10 ? kGroupRows : MostRows();
-    const int64_t parts = CeilDiv(CeilDiv(rows_, most), threads_) * threads_;
-    return RunTasks(context_, threads_, parts, RowScratch() + ByteRows::FloatsFor(most, b_.row_bytes()),
-                    [&](int64_t part, Scratch scratch) {
-                      const int64_t first = RowOf(part, parts), count = RowOf(part + 1, parts) - first;
-                      const ByteRows rows = ByteRows::In(scratch.memory + RowScratch(), most, b_.row_bytes());
-                      Quantize(first, count, scratch.memory, rows);
-                      MultiplyGroups(rows, first, count, 0, b_.groups());
-                    });
+    const int64_t most = b_.columns * b_.column_bytes() <= kCachedBytes / 2 ? kGroupRows : MostRows();
+    const int64_t each = CeilDiv(threads_, images_), parts = CeilDiv(CeilDiv(rows_, most), each) * each;
+    // Once a thread has such weights in its cache, it is the inputs that it waits for, unless they fit there
+    // too.
+    const bool are_inputs_far =
+        most == kGroupRows && 4 * images_ * rows_ * b_.depth > 2 * kCachedBytes * threads_;
+    const int64_t unit = b_.tiles->has_matrix_unit ? kByteBlockRows : kRowsAtOnce;
+    return RunTasks(
+        context_, threads_, images_ * parts, RowScratch(b_) + ByteRows::FloatsFor(most, b_.row_bytes()),
+        [&](int64_t task, Scratch scratch) {
+          const Part part = PartAt(task, parts, unit);
+          const ByteRows rows = ByteRows::In(scratch.memory + RowScratch(b_), most, b_.row_bytes());
+          Quantize(part, scratch.memory, rows);
+          const bool fetches_inputs = are_inputs_far && scratch.previous_task >= 0;
+          MultiplyGroups(part, rows, 0, b_.groups(),
+                         fetches_inputs ? InputsOf(PartAt(task + 1, parts, unit)) : std::span<const float>());
+        });
   }
 
   absl::StatusOr<bool> RunByColumns() const {
-    ASSIGN_OR_RETURN(Tensor storage,
-                     context_.Allocate(DType::kFloat32, {ByteRows::FloatsFor(rows_, b_.row_bytes())}));
-    const ByteRows rows = ByteRows::In(storage.mutable_data<float>(), rows_, b_.row_bytes());
+    const int64_t image_floats = ByteRows::FloatsFor(rows_, b_.row_bytes());
+    ASSIGN_OR_RETURN(Tensor storage, context_.Allocate(DType::kFloat32, {images_, image_floats}));
+    const auto rows_of = [&, memory = storage.mutable_data<float>()](const Part& part) {
+      return ByteRows::In(memory + part.image * image_floats, rows_, b_.row_bytes()).From(part.first);
+    };
     const int64_t blocks = CeilDiv(rows_, kByteBlockRows);
     std::atomic<bool> is_exact = true;
-    const int threads = ThreadsFor(context_, kFlopsPerCopy * static_cast<double>(rows_ * b_.depth));
-    RETURN_IF_ERROR(RunTasks(context_, threads, blocks, RowScratch(), [&](int64_t block, Scratch scratch) {
-      const int64_t first = RowOf(block, blocks);
-      if (!Quantize(first, RowOf(block + 1, blocks) - first, scratch.memory, rows.From(first)))
-        is_exact = false;
-    }));
+    const int threads = ThreadsFor(context_, kFlopsPerCopy * static_cast<double>(images_ * rows_ * b_.depth));
+    RETURN_IF_ERROR(
+        RunTasks(context_, threads, images_ * blocks, RowScratch(b_), [&](int64_t task, Scratch scratch) {
+          const Part part = PartAt(task, blocks, kByteBlockRows);
+          if (!Quantize(part, scratch.memory, rows_of(part))) is_exact = false;
+        }));
     if (!is_exact) return false;
 
     constexpr int64_t kTasksEach = 8;  // Enough for an idle thread to find one to take over.
     const int64_t groups = b_.groups(),
                   column_parts = std::min(groups, threads_ == 1 ? 1 : kTasksEach * threads_);
     const int64_t row_parts =
-        std::max(CeilDiv(rows_, MostRows()), std::min(CeilDiv(threads_, column_parts), blocks));
-    RETURN_IF_ERROR(RunTasks(context_, threads_, row_parts * column_parts, [&](int64_t task) {
+        std::max(CeilDiv(rows_, MostRows()), std::min(CeilDiv(threads_, images_ * column_parts), blocks));
+    RETURN_IF_ERROR(RunTasks(context_, threads_, images_ * row_parts * column_parts, [&](int64_t task) {
       // With one part of the rows, threads share out the columns.
-      const int64_t part = task / column_parts, first = RowOf(part, row_parts), columns = task % column_parts;
-      MultiplyGroups(rows.From(first), first, RowOf(part + 1, row_parts) - first,
-                     PartStart(groups, column_parts, columns), PartStart(groups, column_parts, columns + 1));
+      const Part part = PartAt(task / column_parts, row_parts, kByteBlockRows);
+      const int64_t columns = task % column_parts;
+      MultiplyGroups(part, rows_of(part), PartStart(groups, column_parts, columns),
+                     PartStart(groups, column_parts, columns + 1));
     }));
     return true;
   }
@@ -128,38 +175,39 @@ class ByteProduct {
   const Context& context_;
   const Product& product_;
   const ByteWeights& b_;
+  const BiasCorrection* correction_;
   const float step_;
-  const int64_t rows_;
+  const int64_t images_, rows_;  // The rows of one image.
   const int threads_;
 };
 
 }  // namespace
 
-bool ByteLayer::IsWanted(const Context& context, float step) {
+const ByteTiles* ByteLayer::TilesFor(const Context& context, const Weights& weights, const Matrix& matrix,
+                                     float step) {
+  constexpr int64_t kMostDepth = INT32_MAX / (255 * 128);  // Whose sums cannot overflow.
   const Precision precision = context.environment().options().precision;
-  return step > 0 || precision == Precision::kInt8 || precision == Precision::kInt4;
+  const bool is_wanted = step > 0 || precision == Precision::kInt8 || precision == Precision::kInt4;
+  const bool fits = std::min(matrix.rows, matrix.columns) >= kLeastCodedSize && matrix.rows <= kMostDepth;
+  return is_wanted && fits && weights.is_constant() ? BestByteTiles() : nullptr;
 }
 
 absl::StatusOr<std::optional<ByteLayer>> ByteLayer::For(Context& context, const Weights& weights,
                                                         const Matrix& matrix, Kind kind, float step) {
-  if (!IsWanted(context, step) || !weights.is_constant()) return std::nullopt;
-  const ByteTiles* tiles = BestByteTiles();
-  if (tiles == nullptr || !GainsFromBytes(*tiles, matrix, kind)) return std::nullopt;
-  // Rows on a grid may be whole numbers whose sums the graph relies on, so they are multiplied exactly or in
-  // float32.
-  if (step > 0 && tiles->adds_pairs) return std::nullopt;
-  const Precision precision = context.environment().options().precision;
-  const Coding coding = step > 0                                                      ? Coding::kExact
-                        : precision == Precision::kInt4 && SuitsNibbles(matrix, kind) ? Coding::kNibbles
-                                                                                      : Coding::kBytes;
+  const ByteTiles* tiles = TilesFor(context, weights, matrix, step);
+  if (tiles == nullptr) return std::nullopt;
+  const std::optional<Coding> coding =
+      CodingFor(*tiles, context.environment().options().precision, matrix, kind, step);
+  if (!coding) return std::nullopt;
   ASSIGN_OR_RETURN(const std::optional<ByteWeights> b,
-                   ByteWeights::Of(context, weights, matrix, *tiles, coding));
+                   ByteWeights::Of(context, weights, matrix, *tiles, *coding));
   if (!b) return std::nullopt;
   return ByteLayer{*b, step};
 }
 
-absl::StatusOr<bool> ByteLayer::Multiply(const Context& context, const Product& product) const {
-  return ByteProduct(context, product, *this).Run();
+absl::StatusOr<bool> ByteLayer::Multiply(const Context& context, const Product& product,
+                                         const BiasCorrection* correction) const {
+  return ByteProduct(context, product, *this, correction).Run();
 }
 
 }  // namespace runnel::cpu::dense

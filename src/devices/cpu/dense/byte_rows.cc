@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "core/shapes.h"
 #include "devices/cpu/dense/byte_codes.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,18 +15,27 @@ namespace runnel::cpu::dense::HWY_NAMESPACE {
 
 inline constexpr hn::RebindToSigned<Floats> kInts;
 
+inline constexpr hn::CappedTag<float, kRowsAtOnce> kFour;
+
+constexpr float kLeastScale = std::numeric_limits<float>::min();
+
 // Rows that are rounded together, so that they share the loads of the factors. Their runs are whole chunks.
 struct RowSet {
   std::array<const float*, kRowsAtOnce> rows;
   Runs runs;
+  std::array<uint8_t*, kRowsAtOnce> codes;
+  std::array<RowScale*, kRowsAtOnce> scales;
 };
 
-// Of a row times the factors. The range holds zero.
-struct Extent {
-  float low, high, shared;
+// Where a row's byte lies, from its first.
+constexpr int64_t OffsetOfByte(int64_t k) { return (k & -kChunk) * kByteBlockRows + (k & (kChunk - 1)); }
+
+// Of each row times the factors. The range holds zero.
+struct Extents {
+  float low[kRowsAtOnce], high[kRowsAtOnce], shared[kRowsAtOnce];
 };
 
-HWY_INLINE std::array<Extent, kRowsAtOnce> ExtentsOf(const RowSet& set, const ByteWeights& b) {
+HWY_INLINE Extents ExtentsOf(const RowSet& set, const ByteWeights& b) {
   Vector low[kRowsAtOnce], high[kRowsAtOnce], shared[kRowsAtOnce];
   HWY_UNROLL(4)
   for (int r = 0; r < kRowsAtOnce; ++r) low[r] = high[r] = shared[r] = hn::Zero(kFloats);
@@ -43,12 +51,12 @@ HWY_INLINE std::array<Extent, kRowsAtOnce> ExtentsOf(const RowSet& set, const By
       }
     }
   }
-  std::array<Extent, kRowsAtOnce> extents;
-  HWY_UNROLL(4)
-  for (int r = 0; r < kRowsAtOnce; ++r) {
-    extents[r] = {hn::GetLane(hn::MinOfLanes(kFloats, low[r])), hn::GetLane(hn::MaxOfLanes(kFloats, high[r])),
-                  hn::GetLane(hn::SumOfLanes(kFloats, shared[r]))};
-  }
+  Extents extents;
+  ReduceFour(
+      low, [](auto x, auto y) HWY_ATTR { return hn::Min(x, y); }, extents.low);
+  ReduceFour(
+      high, [](auto x, auto y) HWY_ATTR { return hn::Max(x, y); }, extents.high);
+  SumFour(shared, extents.shared);
   return extents;
 }
 
@@ -87,22 +95,43 @@ HWY_INLINE bool IsOnGrid(const float* row, const Runs& runs, float step) {
   return hn::AllTrue(kFloats, fits);
 }
 
-HWY_INLINE bool QuantizeSet(const RowSet set, const ByteWeights& b, float step, RowScale* scales,
-                            uint8_t* bytes) {
-  constexpr float kSteps = 255, kLeastScale = std::numeric_limits<float>::min();
-  const std::array<Extent, kRowsAtOnce> extents = ExtentsOf(set, b);
+// What takes each row's numbers to their codes: code = number * factor * inverse + zero.
+struct Mapping {
+  float inverse[kRowsAtOnce], zero[kRowsAtOnce];
+};
+
+HWY_INLINE bool MapToBytes(const RowSet& set, const ByteWeights& b, float step, Mapping& mapping) {
+  constexpr float kSteps = 255;
+  const auto [low, high, shared] = ExtentsOf(set, b);
+  for (int r = 0; r < kRowsAtOnce && step > 0; ++r) {
+    if (!std::isnan(shared[r]) &&
+        !(high[r] - low[r] < (kSteps + 0.5F) * step && IsOnGrid(set.rows[r], set.runs, step)))
+      return false;
+  }
+  float scales[kRowsAtOnce];
+  for (size_t r = 0; r < kRowsAtOnce; r += hn::MaxLanes(kFour)) {
+    const auto lowest = hn::LoadU(kFour, low + r), part = hn::Set(kFour, 1 / kSteps);
+    const auto span = hn::MulSub(hn::LoadU(kFour, high + r), part, hn::Mul(lowest, part));
+    const auto scale = step > 0 ? hn::Set(kFour, step) : hn::Max(span, hn::Set(kFour, kLeastScale));
+    const auto inverse = hn::Div(hn::Set(kFour, 1), scale);
+    hn::StoreU(scale, kFour, scales + r);
+    hn::StoreU(inverse, kFour, mapping.inverse + r);
+    hn::StoreU(hn::Round(hn::Mul(hn::Neg(lowest), inverse)), kFour, mapping.zero + r);
+  }
+  const auto flip = static_cast<float>(b.tiles->flip);
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r)
+    *set.scales[r] = {scales[r], mapping.zero[r] - flip, shared[r] + 0 * shared[r]};
+  return true;
+}
+
+HWY_INLINE void RoundToBytes(const RowSet set, const ByteWeights& b, const Mapping& mapping) {
   const uint8_t flip = b.tiles->flip;
   Vector inverse[kRowsAtOnce], zero[kRowsAtOnce];
   HWY_UNROLL(4)
   for (int r = 0; r < kRowsAtOnce; ++r) {
-    const auto [low, high, shared] = extents[r];
-    const float scale = step > 0 ? step : std::max(high * (1 / kSteps) - low * (1 / kSteps), kLeastScale);
-    if (step > 0 && !std::isnan(shared) &&
-        !(high - low < (kSteps + 0.5F) * step && IsOnGrid(set.rows[r], set.runs, step)))
-      return false;
-    inverse[r] = hn::Set(kFloats, 1 / scale);
-    zero[r] = hn::Round(hn::Mul(hn::Set(kFloats, -low), inverse[r]));
-    scales[r] = {scale, hn::GetLane(zero[r]) - static_cast<float>(flip), shared + 0 * shared};
+    inverse[r] = hn::Set(kFloats, mapping.inverse[r]);
+    zero[r] = hn::Set(kFloats, mapping.zero[r]);
   }
   const float* const factors = b.factors;
   for (int64_t run = 0, k = 0; run < set.runs.count; ++run) {
@@ -117,157 +146,151 @@ HWY_INLINE bool QuantizeSet(const RowSet set, const ByteWeights& b, float step, 
         for (int v = 0; v < 4; ++v)
           x[v] = hn::MulAdd(hn::Mul(hn::LoadU(kFloats, set.rows[r] + i + v * kLanes), factor[v]), inverse[r],
                             zero[r]);
-        StoreBytes(x, flip, bytes + (k & -kChunk) * kByteBlockRows + r * kChunk + (k & (kChunk - 1)));
+        StoreBytes(x, flip, set.codes[r] + OffsetOfByte(k));
       }
     }
   }
+}
+
+// Rounds two vectors to the nearest int16.
+HWY_INLINE void StoreShorts(Vector a, Vector b, uint8_t* to) {
+#if HWY_TARGET <= HWY_AVX3
+  const __m512i mixed = _mm512_packs_epi32(_mm512_cvtps_epi32(a.raw), _mm512_cvtps_epi32(b.raw));
+  _mm512_storeu_si512(to, _mm512_permutexvar_epi64(_mm512_setr_epi64(0, 2, 4, 6, 1, 3, 5, 7), mixed));
+#else
+  const hn::Rebind<int16_t, Floats> d;
+  hn::StoreU(hn::DemoteTo(d, hn::NearestInt(a)), d, reinterpret_cast<int16_t*>(to));
+  hn::StoreU(hn::DemoteTo(d, hn::NearestInt(b)), d, reinterpret_cast<int16_t*>(to) + kLanes);
+#endif
+}
+
+// Of two magnitudes. Compared as whole numbers, a NaN is larger than any other.
+struct Larger {
+  template <class V>
+  HWY_INLINE V operator()(V x, V y) const {
+    const hn::DFromV<V> d;
+    const hn::RebindToSigned<decltype(d)> bits;
+    return hn::BitCast(d, hn::Max(hn::BitCast(bits, x), hn::BitCast(bits, y)));
+  }
+};
+inline constexpr Larger kLarger;
+
+HWY_INLINE void MapToShorts(const RowSet& set, Mapping& mapping) {
+  Vector largest[kRowsAtOnce];
+  HWY_UNROLL(4)
+  for (Vector& x : largest) x = hn::Zero(kFloats);
+  for (int64_t run = 0; run < set.runs.count; ++run) {
+    for (int64_t i = set.runs.offsets[run], end = i + set.runs.length; i < end; i += kLanes) {
+      HWY_UNROLL(4)
+      for (int r = 0; r < kRowsAtOnce; ++r)
+        largest[r] = kLarger(largest[r], hn::Abs(hn::LoadU(kFloats, set.rows[r] + i)));
+    }
+  }
+  float reach[kRowsAtOnce];
+  ReduceFour(largest, kLarger, reach);
+  float scales[kRowsAtOnce], poisons[kRowsAtOnce];
+  for (size_t r = 0; r < kRowsAtOnce; r += hn::MaxLanes(kFour)) {
+    const auto most = hn::LoadU(kFour, reach + r), poison = hn::Mul(most, hn::Zero(kFour));
+    const auto scale =
+        hn::Max(hn::Mul(most, hn::Set(kFour, 1.0F / kLargestShort)), hn::Set(kFour, kLeastScale));
+    hn::StoreU(hn::Div(hn::Set(kFour, 1), scale), kFour, mapping.inverse + r);
+    hn::StoreU(hn::Add(scale, poison), kFour, scales + r);
+    hn::StoreU(poison, kFour, poisons + r);
+  }
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r) *set.scales[r] = {scales[r], 0, poisons[r]};
+}
+
+HWY_INLINE void RoundToShorts(const RowSet set, const Mapping& mapping) {
+  Vector inverse[kRowsAtOnce];
+  HWY_UNROLL(4)
+  for (int r = 0; r < kRowsAtOnce; ++r) inverse[r] = hn::Set(kFloats, mapping.inverse[r]);
+  for (int64_t run = 0, k = 0; run < set.runs.count; ++run) {
+    for (int64_t i = set.runs.offsets[run], end = i + set.runs.length; i < end;
+         i += 2 * kLanes, k += 4 * kLanes) {
+      HWY_UNROLL(4)
+      for (int r = 0; r < kRowsAtOnce; ++r) {
+        StoreShorts(hn::Mul(hn::LoadU(kFloats, set.rows[r] + i), inverse[r]),
+                    hn::Mul(hn::LoadU(kFloats, set.rows[r] + i + kLanes), inverse[r]),
+                    set.codes[r] + OffsetOfByte(k));
+      }
+    }
+  }
+}
+
+HWY_INLINE bool RoundSet(const RowSet& set, const ByteWeights& b, float step) {
+  Mapping mapping;
+  if (b.coding == Coding::kShorts) {
+    MapToShorts(set, mapping);
+    RoundToShorts(set, mapping);
+    return true;
+  }
+  if (!MapToBytes(set, b, step, mapping)) return false;
+  RoundToBytes(set, b, mapping);
   return true;
 }
 
 bool Quantize(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
               float step, float* scratch, const ByteRows& rows) {
-  const bool has_whole_chunks = runs.length % kChunk == 0;
-  RowSet set{.runs = has_whole_chunks ? runs : Runs{.length = rows.row_bytes}};
+  const bool has_whole_chunks = runs.length * b.term_bytes() % kChunk == 0;
+  const int64_t length = b.padded_depth();
+  RowSet set{.runs = has_whole_chunks ? runs : Runs{.length = length}};
   for (int64_t first = 0; first < std::ssize(offsets); first += kRowsAtOnce) {
+    HWY_UNROLL(4)
     for (int r = 0; r < kRowsAtOnce; ++r) {
       if (first + r >= std::ssize(offsets)) {
         set.rows[r] = set.rows[0];
       } else if (has_whole_chunks) {
         set.rows[r] = a + offsets[first + r];
       } else {
-        float* to = scratch + r * rows.row_bytes;
+        float* to = scratch + r * length;
         set.rows[r] = to;
         for (int64_t run = 0; run < runs.count; ++run)
           to = std::copy_n(a + offsets[first + r] + runs.offsets[run], runs.length, to);
-        std::fill_n(to, rows.row_bytes - b.depth, 0.0F);
+        std::fill_n(to, length - b.depth, 0.0F);
       }
+      set.codes[r] = rows.bytes + ByteRowOffset(first, rows.row_bytes) + r * kChunk;
+      set.scales[r] = rows.scales + first + r;
     }
-    if (!QuantizeSet(set, b, step, rows.scales + first, rows.bytes + ByteRowOffset(first, rows.row_bytes)))
-      return false;
+    if (!RoundSet(set, b, step)) return false;
   }
   return true;
 }
 
-// result = (sum - zero * sums) * scale * scales + shared * offsets + bias, with the epilogue's steps folded
-// in.
-struct alignas(64) ColumnTerms {
-  std::array<float, kGroupColumns> scales, offsets, bias;
-};
-
-HWY_INLINE void FoldColumns(const ByteWeights& b, const Epilogue& epilogue, int64_t column, int64_t width,
-                            ColumnTerms& terms) {
-  for (int64_t j = 0; j < width; j += kLanes) {
-    Vector factor = hn::Set(kFloats, 1), bias = hn::Zero(kFloats);
-    for (const ColumnStep& step : epilogue.steps.list) {
-      const Vector value = LoadUpTo(step.values.data() + epilogue.steps.first_column + column + j, width - j);
-      if (step.kind == ColumnStep::Kind::kAdd) {
-        bias = hn::Add(bias, value);
-      } else {
-        for (Vector* term : {&factor, &bias})
-          *term = step.kind == ColumnStep::Kind::kMultiply ? hn::Mul(*term, value) : hn::Div(*term, value);
-      }
-    }
-    if (epilogue.bias != nullptr) bias = hn::Add(bias, LoadUpTo(epilogue.bias + column + j, width - j));
-    hn::Store(hn::Mul(hn::LoadU(kFloats, b.scales + column + j), factor), kFloats, &terms.scales[j]);
-    hn::Store(hn::Mul(hn::LoadU(kFloats, b.offsets + column + j), factor), kFloats, &terms.offsets[j]);
-    hn::Store(bias, kFloats, &terms.bias[j]);
-  }
-}
-
-// One group's sums, and where their results go.
-struct Sums {
-  const float* data;
-  const RowScale* scales;
-  int64_t rows, width;
-  const float* column_sums;
-  const float* residual;  // May be null.
-  float* out;
-  int64_t stride;
-  Bounds bounds;
-};
-
-// Columns from `j` on, whose terms stay in registers. The last vector may be short.
-template <bool kAreFloats, int kVectors>
-HWY_INLINE void FinishVectors(const Sums sums, const ColumnTerms& terms, int64_t j) {
-  Vector column_sums[kVectors], scales[kVectors], offsets[kVectors], bias[kVectors];
-  HWY_UNROLL(4)
-  for (int v = 0; v < kVectors; ++v) {
-    column_sums[v] = hn::LoadU(kFloats, sums.column_sums + j + v * kLanes);
-    scales[v] = hn::Load(kFloats, &terms.scales[j + v * kLanes]);
-    offsets[v] = hn::Load(kFloats, &terms.offsets[j + v * kLanes]);
-    bias[v] = hn::Load(kFloats, &terms.bias[j + v * kLanes]);
-  }
-  const Vector low = hn::Set(kFloats, sums.bounds.low), high = hn::Set(kFloats, sums.bounds.high);
-  const int64_t count = kVectors > 1 ? kLanes : sums.width - j;
-  for (int64_t row = 0; row < sums.rows; ++row) {
-    const RowScale scale = sums.scales[row];
+bool QuantizeEach(const float* a, const ByteWeights& b, std::span<const ByteRows> matrices, int64_t row) {
+  const int64_t length = b.padded_depth(), place = ByteRowOffset(row, b.row_bytes());
+  RowSet set{.runs = {.length = length}};
+  for (int64_t first = 0; first < std::ssize(matrices); first += kRowsAtOnce) {
     HWY_UNROLL(4)
-    for (int v = 0; v < kVectors; ++v) {
-      Vector x = hn::Load(kFloats, sums.data + row * kGroupColumns + j + v * kLanes);
-      if constexpr (!kAreFloats) x = hn::ConvertTo(kFloats, hn::BitCast(kInts, x));
-      x = hn::Mul(hn::NegMulAdd(hn::Set(kFloats, scale.zero), column_sums[v], x),
-                  hn::Set(kFloats, scale.scale));
-      x = hn::Add(hn::MulAdd(x, scales[v], hn::Mul(hn::Set(kFloats, scale.shared), offsets[v])), bias[v]);
-      const int64_t place = row * sums.stride + j + v * kLanes;
-      if (sums.residual != nullptr) x = hn::Add(x, LoadUpTo(sums.residual + place, count));
-      StoreUpTo(Clamp(x, low, high), sums.out + place, count);
+    for (int r = 0; r < kRowsAtOnce; ++r) {
+      set.rows[r] = a + (first + r) * length;
+      set.codes[r] = matrices[first + r].bytes + place;
+      set.scales[r] = matrices[first + r].scales + row;
     }
+    RoundSet(set, b, 0);
   }
+  return std::ranges::none_of(matrices,
+                              [=](const ByteRows& matrix) { return std::isnan(matrix.scales[row].shared); });
 }
 
-template <bool kAreFloats>
-void FinishSums(const Sums& sums, const ColumnTerms& terms) {
-  constexpr int kVectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
-  int64_t j = 0;
-  for (; j + kVectors * kLanes <= sums.width; j += kVectors * kLanes)
-    FinishVectors<kAreFloats, kVectors>(sums, terms, j);
-  for (; j < sums.width; j += kLanes) FinishVectors<kAreFloats, 1>(sums, terms, j);
-}
-
-void MultiplyOneGroup(const ByteRows& rows, int64_t count, const ByteWeights& b, int64_t group,
-                      const Epilogue& epilogue, float* out) {
-  constexpr int64_t kLine = 64, kLineFloats = 16, kOwnBytesAhead = 4096;
-  const ByteTiles& tiles = *b.tiles;
-  const bool has_nibbles = b.coding == Coding::kNibbles;
-  const int64_t column = group * kGroupColumns, width = std::min(kGroupColumns, b.columns - column);
-  const int64_t group_bytes = kGroupColumns * b.column_bytes();
-  const int8_t* const codes = b.codes + group * group_bytes;
-  ColumnTerms terms;
-  FoldColumns(b, epilogue, column, width, terms);
-
-  // Several tiles share out the fetching of the next group. One alone has to fetch ahead of itself.
-  const int64_t row_tiles = CeilDiv(count, has_nibbles ? tiles.nibble_rows : tiles.rows);
-  const int64_t chunk_bytes = tiles.width * (has_nibbles ? kNibbleChunkBytes : kChunk);
-  alignas(kLine) float group_sums[kGroupRows * kGroupColumns];
-  ByteStrip strip{
-      .depth = b.tile_depth(),
-      .prefetch = reinterpret_cast<uintptr_t>(codes) + (row_tiles > 1 ? group_bytes : kOwnBytesAhead),
-      .prefetch_lines = CeilDiv(chunk_bytes / kLine, row_tiles)};
-  for (int64_t row = 0; row < count; row += kGroupRows) {
-    strip.a = rows.From(row).bytes;
-    strip.rows = std::min(kGroupRows, count - row);
-    const int64_t place = row * b.columns + column;
-    const float* const residual = epilogue.residual ? epilogue.residual + place : nullptr;
-    for (int64_t j = 0; j < width; j += tiles.width) {
-      // The results lie far apart, and may have to come from another core or from memory.
-      for (int64_t r = 0; r < strip.rows; ++r) {
-        for (int64_t i = j; i < std::min(j + tiles.width, width); i += kLineFloats)
-          PrefetchToWrite((residual ? residual : out + place) + r * b.columns + i);
-      }
-      strip.b = codes + j * b.column_bytes();
-      strip.sums = group_sums + j;
-      (has_nibbles ? tiles.nibbles : tiles.bytes)(strip);
-    }
-    const Sums sums{group_sums,  rows.scales + row, strip.rows,
-                    width,       b.sums + column,   residual,
-                    out + place, b.columns,         epilogue.nonlinearity.bounds};
-    has_nibbles ? FinishSums<true>(sums, terms) : FinishSums<false>(sums, terms);
-    if (const std::optional<op::Activation>& activation = epilogue.nonlinearity.activation) {
-      int64_t offsets[kGroupRows];
-      for (int64_t r = 0; r < strip.rows; ++r) offsets[r] = r * b.columns;
-      Activate(*activation, out + place, offsets, strip.rows, width);
+float QuantizeBand(const float* a, const Runs& runs, int64_t stride, uint8_t* codes) {
+  Vector largest = hn::Zero(kFloats);
+  for (int64_t run = 0; run < runs.count; ++run) {
+    for (int64_t i = 0; i < runs.length; i += kLanes)
+      largest = kLarger(largest, hn::Abs(LoadUpTo(a + runs.offsets[run] + i, runs.length - i)));
+  }
+  const float reach = hn::GetLane(hn::BitCast(kFloats, hn::MaxOfLanes(kInts, hn::BitCast(kInts, largest))));
+  const float scale = std::max(reach * (1.0F / kLargestShort), kLeastScale);
+  const Vector inverse = hn::Set(kFloats, 1 / scale);
+  for (int64_t run = 0; run < runs.count; ++run) {
+    const float* const from = a + runs.offsets[run];
+    for (int64_t i = 0, left = runs.length; left > 0; i += 2 * kLanes, left -= 2 * kLanes) {
+      const Vector second = left > kLanes ? LoadUpTo(from + i + kLanes, left - kLanes) : hn::Zero(kFloats);
+      StoreShorts(hn::Mul(LoadUpTo(from + i, left), inverse), hn::Mul(second, inverse),
+                  codes + run * stride + 2 * i);
     }
   }
+  return scale + 0 * reach;
 }
 
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE
@@ -277,16 +300,20 @@ HWY_AFTER_NAMESPACE();
 namespace runnel::cpu::dense {
 
 HWY_EXPORT(Quantize);
-HWY_EXPORT(MultiplyOneGroup);
+HWY_EXPORT(QuantizeEach);
+HWY_EXPORT(QuantizeBand);
 
 bool QuantizeRows(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
                   float step, float* scratch, const ByteRows& rows) {
   return HWY_DYNAMIC_DISPATCH(Quantize)(a, offsets, runs, b, step, scratch, rows);
 }
 
-void MultiplyGroup(const ByteRows& rows, int64_t count, const ByteWeights& b, int64_t group,
-                   const Epilogue& epilogue, float* out) {
-  HWY_DYNAMIC_DISPATCH(MultiplyOneGroup)(rows, count, b, group, epilogue, out);
+float QuantizeTogether(const float* a, const Runs& runs, int64_t stride, uint8_t* codes) {
+  return HWY_DYNAMIC_DISPATCH(QuantizeBand)(a, runs, stride, codes);
+}
+
+bool QuantizeAcross(const float* a, const ByteWeights& b, std::span<const ByteRows> matrices, int64_t row) {
+  return HWY_DYNAMIC_DISPATCH(QuantizeEach)(a, b, matrices, row);
 }
 
 }  // namespace runnel::cpu::dense

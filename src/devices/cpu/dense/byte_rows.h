@@ -1,18 +1,11 @@
-// The two ends of an 8-bit product: float32 rows to bytes, and sums to float32 results.
+// Float32 rows as the whole-number codes that the tiles read.
 #pragma once
 
 #include "devices/cpu/dense/byte_weights.h"
 
 namespace runnel::cpu::dense {
 
-// A row, times the weights' factors, is scale * (byte - zero).
-struct RowScale {
-  float scale;
-  float zero;
-  float shared;  // Its product with the weights' means. NaN if the row is not finite.
-};
-
-// Room for the bytes of whole groups of rows.
+// Room for the codes of whole groups of rows.
 struct ByteRows {
   static int64_t FloatsFor(int64_t rows, int64_t row_bytes) {
     return (rows + kGroupRows - 1) / kGroupRows * kGroupRows * (row_bytes / 4 + 4);
@@ -22,22 +15,30 @@ struct ByteRows {
             row_bytes};
   }
   // `row` starts a block.
-  ByteRows From(int64_t row) const { return {bytes + row * row_bytes, scales + row, row_bytes}; }
+  ByteRows From(int64_t row) const { return {bytes + row * row_bytes, scales + row, row_bytes, lines}; }
 
   uint8_t* bytes;
   RowScale* scales;
   int64_t row_bytes;
+  const ByteLines* lines = nullptr;  // Set for windows that are read where they lie.
 };
 
 inline constexpr int kRowsAtOnce = 4;
 
-// Each row's bytes span its own range, so it does not depend on the others. With a `step`, they count such
-// steps instead, and the result says whether that was exact. `scratch` has room for kRowsAtOnce rows.
+// The floats that QuantizeRows needs.
+inline int64_t RowScratch(const ByteWeights& b) { return kRowsAtOnce * b.padded_depth(); }
+
+// Each row's codes span its own range, so it does not depend on the others. With a `step`, they count such
+// steps instead, and the result says whether that was exact.
 bool QuantizeRows(const float* a, std::span<const int64_t> offsets, const Runs& runs, const ByteWeights& b,
                   float step, float* scratch, const ByteRows& rows);
 
-// Writes the results of one group of columns. `out` and the epilogue are at the first row's column 0.
-void MultiplyGroup(const ByteRows& rows, int64_t count, const ByteWeights& b, int64_t group,
-                   const Epilogue& epilogue, float* out);
+// Makes each row of `a`, which are padded with zeros and come in fours, that row of one of `matrices`. Says
+// whether all are finite.
+bool QuantizeAcross(const float* a, const ByteWeights& b, std::span<const ByteRows> matrices, int64_t row);
+
+// Writes runs as int16 with one scale, each to the end of a chunk and `stride` bytes after the last. Returns
+// that scale, or NaN if they are not finite.
+float QuantizeTogether(const float* a, const Runs& runs, int64_t stride, uint8_t* codes);
 
 }  // namespace runnel::cpu::dense

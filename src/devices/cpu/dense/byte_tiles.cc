@@ -29,24 +29,34 @@ using Words = hn::Vec<decltype(kWords)>;
 
 constexpr int kPanelVectors = HWY_ARCH_X86 ? 2 : 4;
 constexpr int64_t kWidth = kPanelVectors * kLanes, kLine = 64;
-constexpr int kTallest = HWY_TARGET == HWY_AVX3 ? 8 : 4;
+constexpr int kTileRows = HWY_TARGET == HWY_AVX3 ? 8 : 4;
+// One or two rows have too few sums to keep the multipliers busy, so the tile before takes them if it has the
+// registers.
+constexpr int kExtraRows = HWY_TARGET == HWY_AVX3 ? 2 : 0;
 
-// Adds the four products of each word's bytes. Highway 1.0 has no such op, and the intrinsics would need
-// targets of their own.
-template <bool kHasDot>
+enum class Instruction : uint8_t { kBytePairs, kByteDots, kShortDots };
+enum class Tile : uint8_t { kBlocks, kNibbles, kLines };
+
+// Adds the products within each word. Highway 1.0 has no such op, and the intrinsics would need targets of
+// their own.
+template <Instruction kWith>
 HWY_INLINE Words AddDots(Words a, Words b, Words sum) {
 #if HWY_ARCH_ARM_A64
   asm(".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(a.raw), "w"(b.raw));
 #elif HWY_TARGET == HWY_AVX2
-  if constexpr (kHasDot) {
+  if constexpr (kWith == Instruction::kByteDots) {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  } else if constexpr (kWith == Instruction::kShortDots) {
+    asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
   } else {
     const __m256i dots = _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1));
     asm("vpaddd %1, %0, %0" : "+x"(sum.raw) : "x"(dots));  // Or GCC reorders the sums, and spills them.
   }
 #else
-  if constexpr (kHasDot) {
+  if constexpr (kWith == Instruction::kByteDots) {
     asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  } else if constexpr (kWith == Instruction::kShortDots) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
     const __m512i dots = _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1));
     asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(dots));
@@ -65,39 +75,133 @@ HWY_INLINE void PrefetchLines(uintptr_t& address, int64_t lines) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// Adds the products of four terms.
-template <bool kHasDot, int kRows>
-HWY_INLINE void AddQuad(const uint8_t* a, const Words (&panel)[kPanelVectors],
+// Adds the products of one word of each row. Any rows past kTileRows start `extra` bytes after the first.
+template <Instruction kWith, int kRows>
+HWY_INLINE void AddWord(const uint8_t* a, int64_t stride, int64_t extra, const Words (&panel)[kPanelVectors],
                         Words (&sums)[kRows][kPanelVectors]) {
-  HWY_UNROLL(8)
+  HWY_UNROLL(16)
   for (int r = 0; r < kRows; ++r) {
     int32_t word = 0;
-    std::memcpy(&word, a + r * kChunk, sizeof(word));
-    const Words quad = hn::Set(kWords, word);
+    std::memcpy(&word, a + (r < kTileRows ? 0 : extra) + r % kTileRows * stride, sizeof(word));
+    const Words terms = hn::Set(kWords, word);
     HWY_UNROLL(4)
-    for (int v = 0; v < kPanelVectors; ++v) sums[r][v] = AddDots<kHasDot>(quad, panel[v], sums[r][v]);
+    for (int v = 0; v < kPanelVectors; ++v) sums[r][v] = AddDots<kWith>(terms, panel[v], sums[r][v]);
   }
 }
 
 template <class D, int kRows>
 HWY_INLINE void Clear(D d, hn::Vec<D> (&sums)[kRows][kPanelVectors]) {
-  HWY_UNROLL(16)
+  HWY_UNROLL(20)
   for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i / kPanelVectors][i % kPanelVectors] = hn::Zero(d);
 }
 
-template <class D, int kRows>
-HWY_INLINE void StoreSums(D d, const hn::Vec<D> (&sums)[kRows][kPanelVectors], void* group, int64_t row) {
-  auto* const to = static_cast<hn::TFromD<D>*>(group) + row * kGroupColumns;
+// The results lie far apart, and may have to come from another core or from memory.
+template <int kRows>
+HWY_INLINE void PrefetchResults(const ByteStrip& strip, int64_t row) {
+  const float* line = (strip.residual != nullptr ? strip.residual : strip.out) + row * strip.stride;
   HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kPanelVectors; ++i)
-    hn::Store(sums[i / kPanelVectors][i % kPanelVectors], d,
-              to + i / kPanelVectors * kGroupColumns + i % kPanelVectors * kLanes);
+  for (int r = 0; r < kRows; ++r, line += strip.stride) {
+    for (int64_t j = 0; j < kWidth; j += kLine / 4) PrefetchToWrite(line + j);
+  }
 }
 
-template <bool kHasDot, int kRows>
-HWY_INLINE void ByteTile(ByteStrip& strip, const uint8_t* a, int64_t row) {
+HWY_INLINE Vector AsFloats(Words sums) { return hn::ConvertTo(kFloats, sums); }
+HWY_INLINE Vector AsFloats(Vector sums) { return sums; }
+
+// Makes results of a strip's sums. It has its own copies, which the stores cannot change.
+template <bool kHasShorts>
+class Finisher {
+ public:
+  HWY_INLINE Finisher(const ByteStrip& strip, int64_t row)
+      : row_(strip.scales + row),
+        residual_(strip.residual != nullptr ? strip.residual + row * strip.stride : nullptr),
+        out_(strip.out + row * strip.stride),
+        stride_(strip.stride),
+        low_(hn::Set(kFloats, strip.bounds.low)),
+        high_(hn::Set(kFloats, strip.bounds.high)) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const int64_t j = strip.column + v * kLanes;
+      sums_[v] = hn::Load(kFloats, &strip.terms->sums[j]);
+      scales_[v] = hn::Load(kFloats, &strip.terms->scales[j]);
+      offsets_[v] = hn::Load(kFloats, &strip.terms->offsets[j]);
+      bias_[v] = hn::Load(kFloats, &strip.terms->bias[j]);
+    }
+  }
+
+  // Stores `width` results of the next row.
+  template <class V>
+  HWY_INLINE void Store(const V (&sums)[kPanelVectors], int64_t width) {
+    const RowScale row = *row_++;
+    Vector x[kPanelVectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < kPanelVectors; ++v) {
+      x[v] = AsFloats(sums[v]);
+      if constexpr (kHasShorts) {
+        x[v] = hn::MulAdd(hn::Mul(x[v], hn::Set(kFloats, row.scale)), scales_[v], bias_[v]);
+      } else {
+        x[v] =
+            hn::Mul(hn::NegMulAdd(hn::Set(kFloats, row.zero), sums_[v], x[v]), hn::Set(kFloats, row.scale));
+        x[v] = hn::Add(hn::MulAdd(x[v], scales_[v], hn::Mul(hn::Set(kFloats, row.shared), offsets_[v])),
+                       bias_[v]);
+      }
+    }
+    if (residual_ != nullptr) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < kPanelVectors && v * kLanes < width; ++v)
+        x[v] = hn::Add(x[v], LoadUpTo(residual_ + v * kLanes, width - v * kLanes));
+      residual_ += stride_;
+    }
+    HWY_UNROLL(4)
+    for (int v = 0; v < kPanelVectors && v * kLanes < width; ++v)
+      StoreUpTo(Clamp(x[v], low_, high_), out_ + v * kLanes, width - v * kLanes);
+    out_ += stride_;
+  }
+
+ private:
+  const RowScale* row_;
+  const float* residual_;
+  float* out_;
+  const int64_t stride_;
+  const Vector low_, high_;
+  Vector sums_[kPanelVectors], scales_[kPanelVectors], offsets_[kPanelVectors], bias_[kPanelVectors];
+};
+
+// For `count` rows of sums in memory.
+template <bool kHasShorts, class V>
+HWY_NOINLINE void FinishRows(const ByteStrip& strip, int64_t row, int64_t count,
+                             const V (*sums)[kPanelVectors]) {
+  if (strip.terms == nullptr) {
+    for (int64_t r = 0; r < count; ++r)
+      std::memcpy(strip.out + (row + r) * strip.stride, sums[r], sizeof(sums[r]));
+    return;
+  }
+  Finisher<kHasShorts> finisher(strip, row);
+  const int64_t width = strip.width;
+  for (int64_t r = 0; r < count; ++r) finisher.Store(sums[r], width);
+}
+
+// Straight from the registers, for a whole panel.
+template <bool kHasShorts, class V, int kRows>
+HWY_INLINE void Finish(const ByteStrip& strip, int64_t row, const V (&sums)[kRows][kPanelVectors]) {
+  if (kRows >= kTileRows && HWY_LIKELY(strip.terms != nullptr && strip.width >= kWidth)) {
+    Finisher<kHasShorts> finisher(strip, row);
+    HWY_UNROLL(16)
+    for (int r = 0; r < kRows; ++r) finisher.Store(sums[r], kWidth);
+    return;
+  }
+  V copy[kRows][kPanelVectors];  // Or the sums would live in memory.
+  HWY_UNROLL(20)
+  for (int i = 0; i < kRows * kPanelVectors; ++i)
+    copy[i / kPanelVectors][i % kPanelVectors] = sums[i / kPanelVectors][i % kPanelVectors];
+  FinishRows<kHasShorts>(strip, row, kRows, copy);
+}
+
+template <Instruction kWith, int kRows>
+HWY_INLINE void ByteTile(ByteStrip& strip, const uint8_t* a, int64_t extra, int64_t row) {
   Words sums[kRows][kPanelVectors];
   Clear(kWords, sums);
+  PrefetchResults<kRows>(strip, row);
   const int8_t* b = strip.b;
   uintptr_t prefetch = strip.prefetch;
   for (int64_t left = strip.depth; left > 0; left -= kChunk, a += kByteBlockRows * kChunk) {
@@ -107,15 +211,36 @@ HWY_INLINE void ByteTile(ByteStrip& strip, const uint8_t* a, int64_t row) {
       Words panel[kPanelVectors];
       HWY_UNROLL(4)
       for (int v = 0; v < kPanelVectors; ++v) panel[v] = LoadWords(b + 4 * v * kLanes);
-      AddQuad<kHasDot>(quad, panel, sums);
+      AddWord<kWith>(quad, kChunk, extra, panel, sums);
       b += 4 * kWidth;
     } while ((quad += 4) != end);
   }
   strip.prefetch = prefetch;
-  StoreSums(kWords, sums, strip.sums, row);
+  Finish<kWith == Instruction::kShortDots>(strip, row, sums);
 }
 
-template <bool kHasDot, int kRows>
+template <int kRows>
+HWY_INLINE void LineTile(const ByteStrip& strip, int64_t row) {
+  const ByteLines lines = *strip.lines;
+  Words sums[kRows][kPanelVectors];
+  Clear(kWords, sums);
+  PrefetchResults<kRows>(strip, row);
+  const int8_t* b = strip.b;
+  const uint8_t* a = strip.a + row * lines.row_stride;
+  for (int64_t left = strip.depth; left >= lines.length; left -= lines.length, a += lines.line_stride) {
+    const uint8_t *word = a, *const end = a + lines.length;
+    do {
+      Words panel[kPanelVectors];
+      HWY_UNROLL(4)
+      for (int v = 0; v < kPanelVectors; ++v) panel[v] = LoadWords(b + 4 * v * kLanes);
+      AddWord<Instruction::kShortDots>(word, lines.row_stride, 0, panel, sums);
+      b += 4 * kWidth;
+    } while ((word += 4) != end);
+  }
+  Finish<true>(strip, row, sums);
+}
+
+template <Instruction kWith, int kRows>
 HWY_INLINE void NibbleTile(ByteStrip& strip, const uint8_t* a, int64_t row) {
   const auto values = hn::LoadDup128(kBytes, reinterpret_cast<const uint8_t*>(kNibbleValues.data()));
   Vector totals[kRows][kPanelVectors];
@@ -138,7 +263,7 @@ HWY_INLINE void NibbleTile(ByteStrip& strip, const uint8_t* a, int64_t row) {
               hn::And(quad % 2 == 0 ? both : hn::ShiftRight<4>(both), hn::Set(kWords, 0x0F0F0F0F));
           panel[v] = hn::BitCast(kWords, hn::TableLookupBytes(values, hn::BitCast(kBytes, codes)));
         }
-        AddQuad<kHasDot>(a + 4 * quad, panel, sums);
+        AddWord<kWith>(a + 4 * quad, kChunk, 0, panel, sums);
       }
       HWY_UNROLL(4)
       for (int v = 0; v < kPanelVectors; ++v) {
@@ -151,36 +276,48 @@ HWY_INLINE void NibbleTile(ByteStrip& strip, const uint8_t* a, int64_t row) {
       }
     }
   }
-  StoreSums(kFloats, totals, strip.sums, row);
+  Finish<false>(strip, row, totals);
 }
 
-// Tiles of kRows rows, and shorter ones for the last few.
-template <bool kHasDot, bool kNibbles, int kRows>
-void SumFrom(ByteStrip& strip, int64_t row) {
-  const int64_t depth = (strip.depth + kChunk - 1) & -kChunk;
-  for (; strip.rows - row > kRows / 2; row += kRows) {
-    if constexpr (kNibbles) {
-      NibbleTile<kHasDot, kRows>(strip, strip.a + ByteRowOffset(row, depth), row);
-    } else {
-      ByteTile<kHasDot, kRows>(strip, strip.a + ByteRowOffset(row, depth), row);
-    }
-  }
+// The tile of `count` rows, which are kRows at most.
+template <Instruction kWith, Tile kTile, int kRows>
+HWY_INLINE void SumTile(ByteStrip& strip, int64_t row, int64_t count) {
   if constexpr (kRows > 1) {
-    if (row < strip.rows) SumFrom<kHasDot, kNibbles, kRows / 2>(strip, row);
+    if (count < kRows) return SumTile<kWith, kTile, kRows - 1>(strip, row, count);
+  }
+  const int64_t depth = (strip.depth + kChunk - 1) & -kChunk, first = ByteRowOffset(row, depth);
+  if constexpr (kTile == Tile::kLines) {
+    LineTile<kRows>(strip, row);
+  } else if constexpr (kTile == Tile::kNibbles) {
+    NibbleTile<kWith, kRows>(strip, strip.a + first, row);
+  } else {
+    ByteTile<kWith, kRows>(strip, strip.a + first, ByteRowOffset(row + kTileRows, depth) - first, row);
   }
 }
 
-template <bool kHasDot>
+template <Instruction kWith, Tile kTile = Tile::kBlocks>
+void SumStrip(ByteStrip& strip) {
+  constexpr int kRows = kTile == Tile::kNibbles ? kTileRows / 2 : kTileRows;
+  constexpr int kMost = kTile == Tile::kBlocks ? kRows + kExtraRows : kRows;
+  int64_t row = 0;
+  for (; strip.rows - row > kMost; row += kRows) SumTile<kWith, kTile, kRows>(strip, row, kRows);
+  SumTile<kWith, kTile, kMost>(strip, row, strip.rows - row);
+}
+
+template <Instruction kWith>
 constexpr ByteTiles VectorTiles(std::string_view name) {
+  constexpr bool kHasShorts = HWY_ARCH_X86 && kWith == Instruction::kByteDots;
   return {.name = name,
           .width = kWidth,
           .depth_step = 4,
-          .rows = kTallest,
-          .nibble_rows = kTallest / 2,
-          .adds_pairs = !kHasDot,
+          .rows = kTileRows,
+          .nibble_rows = kTileRows / 2,
+          .adds_pairs = kWith == Instruction::kBytePairs,
           .flip = HWY_ARCH_X86 ? 0 : 0x80,
-          .bytes = [](ByteStrip& strip) { SumFrom<kHasDot, false, kTallest>(strip, 0); },
-          .nibbles = [](ByteStrip& strip) { SumFrom<kHasDot, true, kTallest / 2>(strip, 0); }};
+          .bytes = SumStrip<kWith>,
+          .nibbles = SumStrip<kWith, Tile::kNibbles>,
+          .shorts = kHasShorts ? SumStrip<Instruction::kShortDots> : nullptr,
+          .lines = kHasShorts ? SumStrip<Instruction::kShortDots, Tile::kLines> : nullptr};
 }
 
 #if HWY_TARGET == HWY_AVX3
@@ -200,13 +337,14 @@ void ConfigureMatrixTiles() {
 #define RUNNEL_LOAD_TILE(tile, from, stride) \
   asm volatile("tileloadd (%0,%1,1), %%tmm" #tile : : "r"(from), "r"(int64_t{stride}) : "memory")
 #define RUNNEL_STORE_TILE(tile, to) \
-  asm volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"(4 * kGroupColumns) : "memory")
+  asm volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"(4 * kWidth) : "memory")
 
 void SumMatrixTiles(ByteStrip& strip) {
-  if (strip.rows <= kFewRows) return SumFrom<true, false, kFewRows>(strip, 0);
+  if (strip.rows <= kFewRows) return SumStrip<Instruction::kByteDots>(strip);
   const bool has_two_blocks = strip.rows > kByteBlockRows;
   const uint8_t* a = strip.a;
   const int8_t* b = strip.b;
+  for (int64_t row = 0; row < strip.rows; ++row) PrefetchResults<1>(strip, row);
   asm volatile("tilezero %tmm0\ntilezero %tmm1\ntilezero %tmm2\ntilezero %tmm3");
   for (int64_t left = strip.depth; left > 0;
        left -= kChunk, a += kByteBlockRows * kChunk, b += kChunk * kWidth) {
@@ -221,12 +359,14 @@ void SumMatrixTiles(ByteStrip& strip) {
     }
     PrefetchLines(strip.prefetch, strip.prefetch_lines);
   }
-  auto* const sums = static_cast<int32_t*>(strip.sums);
-  RUNNEL_STORE_TILE(0, sums);
-  RUNNEL_STORE_TILE(1, sums + kLanes);
-  if (!has_two_blocks) return;
-  RUNNEL_STORE_TILE(2, sums + kByteBlockRows * kGroupColumns);
-  RUNNEL_STORE_TILE(3, sums + kByteBlockRows * kGroupColumns + kLanes);
+  Words sums[kGroupRows][kPanelVectors];
+  RUNNEL_STORE_TILE(0, &sums[0][0]);
+  RUNNEL_STORE_TILE(1, &sums[0][1]);
+  if (has_two_blocks) {
+    RUNNEL_STORE_TILE(2, &sums[kByteBlockRows][0]);
+    RUNNEL_STORE_TILE(3, &sums[kByteBlockRows][1]);
+  }
+  FinishRows<false>(strip, 0, strip.rows, sums);
 }
 
 #undef RUNNEL_LOAD_TILE
@@ -242,13 +382,14 @@ bool MayUseMatrixTiles() {
 }
 
 std::vector<const ByteTiles*> ListTiles(bool with_matrix_tiles) {
-  static constexpr ByteTiles kDots = VectorTiles<true>("AVX-512 VNNI"),
-                             kPairs = VectorTiles<false>("AVX-512");
+  static constexpr ByteTiles kDots = VectorTiles<Instruction::kByteDots>("AVX-512 VNNI"),
+                             kPairs = VectorTiles<Instruction::kBytePairs>("AVX-512");
   static constexpr ByteTiles kMatrices = [] {
-    ByteTiles tiles = VectorTiles<true>("AMX");
+    ByteTiles tiles = VectorTiles<Instruction::kByteDots>("AMX");
     tiles.depth_step = kChunk;
     tiles.rows = kGroupRows;
     tiles.bytes = SumMatrixTiles;
+    tiles.has_matrix_unit = true;
     tiles.enter = ConfigureMatrixTiles;
     tiles.leave = [] { asm volatile("tilerelease"); };
     return tiles;
@@ -261,7 +402,8 @@ std::vector<const ByteTiles*> ListTiles(bool with_matrix_tiles) {
 #elif HWY_TARGET == HWY_AVX2
 
 std::vector<const ByteTiles*> ListTiles(bool /*with_matrix_tiles*/) {
-  static constexpr ByteTiles kDots = VectorTiles<true>("AVX-VNNI"), kPairs = VectorTiles<false>("AVX2");
+  static constexpr ByteTiles kDots = VectorTiles<Instruction::kByteDots>("AVX-VNNI"),
+                             kPairs = VectorTiles<Instruction::kBytePairs>("AVX2");
   constexpr unsigned kAvxVnni = 1U << 4;
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) == 0 || (eax & kAvxVnni) == 0) return {&kPairs};
@@ -273,7 +415,7 @@ std::vector<const ByteTiles*> ListTiles(bool /*with_matrix_tiles*/) {
 #else
 
 std::vector<const ByteTiles*> ListTiles(bool /*with_matrix_tiles*/) {
-  static constexpr ByteTiles kDots = VectorTiles<true>("NEON dot product");
+  static constexpr ByteTiles kDots = VectorTiles<Instruction::kByteDots>("NEON dot product");
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return {};
   return {&kDots};
 }

@@ -6,13 +6,15 @@
 #include <string_view>
 #include <vector>
 
+#include "devices/cpu/dense/activation.h"
+
 namespace runnel::cpu::dense {
 
 // Rows lie in blocks of kByteBlockRows. A block has the first kChunk bytes of each row, then the next of
 // each, and so on. That is how AMX loads them, and it puts a vector tile's rows at constant offsets.
 inline constexpr int64_t kByteBlockRows = 16;
 inline constexpr int64_t kChunk = 64;
-// The rows and columns whose sums are finished together, while they are in the nearest cache.
+// The rows and columns that are multiplied together, while they are in the nearest cache.
 inline constexpr int64_t kGroupRows = 32;
 inline constexpr int64_t kGroupColumns = 64;
 
@@ -32,13 +34,40 @@ inline constexpr int64_t kNibbleChunkBytes = kChunk / 2 + 4;
 alignas(16) inline constexpr std::array<int8_t, 16> kNibbleValues = {-64, -49, -38, -30, -23, -16, -11, -5,
                                                                      0,   5,   11,  17,  24,  32,  42,  55};
 
+// A row, times the weights' factors, is scale * (code - zero).
+struct RowScale {
+  float scale;
+  float zero;
+  float shared;  // Its product with the weights' means. NaN if the row is not finite.
+};
+
+// For a group of columns: result = (sum - zero * sums) * scale * scales + shared * offsets + bias.
+struct alignas(64) ColumnTerms {
+  std::array<float, kGroupColumns> sums, scales, offsets, bias;
+};
+
+// Rows of int16 that are overlapping windows onto some lines, in place of blocks. All sizes are in bytes.
+struct ByteLines {
+  int64_t row_stride, line_stride;
+  int64_t length;  // Of a row's part of each line: whole words.
+};
+
 // Up to kGroupRows rows times one panel.
 struct ByteStrip {
-  const uint8_t* a;  // The start of a block. Rows past the last are read, to the end of the group.
+  const uint8_t* a;  // The start of a block. Rows past the last may be read, to the end of the group.
   int64_t rows;
-  int64_t depth;  // A multiple of the tiles' depth_step.
+  int64_t depth;           // In a row's bytes. A multiple of the tiles' depth_step.
+  const ByteLines* lines;  // Only for the kernel of that name.
   const int8_t* b;
-  void* sums;  // Rows of kGroupColumns words, aligned to a cache line: int32, or float32 for 4-bit weights.
+  // Float32 results; or, for bytes without `terms`, the int32 sums of the whole panel.
+  float* out;
+  int64_t stride;  // Of `out` and `residual`.
+  const ColumnTerms* terms;
+  int64_t column;  // The panel's first, within the terms.
+  int64_t width;   // The panel's columns that have results, and perhaps more.
+  const RowScale* scales;
+  const float* residual;  // May be null, or `out`.
+  Bounds bounds;
   // Memory to bring into the cache meanwhile, and the lines of it for each chunk of each tile.
   uintptr_t prefetch;
   int64_t prefetch_lines;
@@ -56,6 +85,9 @@ struct ByteTiles {
   bool adds_pairs;
   uint8_t flip;  // Each byte of a row is XORed with this, for an instruction that takes it as signed.
   Kernel bytes, nibbles;
+  // For rows and weights that are both int16, two in a word. Null where that is no faster than float32.
+  Kernel shorts, lines;
+  bool has_matrix_unit = false;
   // Where set, these come before and after a thread's strips of more than kFewRows rows.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;

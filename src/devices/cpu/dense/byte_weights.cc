@@ -11,16 +11,12 @@
 namespace runnel::cpu::dense {
 namespace {
 
-// Calls visit(group) for the first `count` of evenly spread groups of columns, as float32 in scratch memory.
-absl::Status ForGroups(const Context& context, const Weights& weights, const Matrix& matrix, int64_t count,
-                       int threads, FunctionRef<void(int64_t first_column, const FloatGroup&)> visit) {
+// Calls visit(group) for `count` evenly spread groups of columns.
+absl::Status SampleGroups(const Context& context, const Weights& weights, const Matrix& matrix, int64_t count,
+                          FunctionRef<void(const FloatGroup&)> visit) {
   const int64_t groups = CeilDiv(matrix.columns, kGroupColumns);
-  return RunTasks(context, threads, count, matrix.rows * kGroupColumns, [&](int64_t task, Scratch scratch) {
-    const int64_t first = task * groups / count * kGroupColumns,
-                  width = std::min(kGroupColumns, matrix.columns - first);
-    Tiles().pack(matrix.Columns(first, width), weights.scale() ? weights.scale() + first : nullptr,
-                 scratch.memory);
-    visit(first, {scratch.memory, matrix.rows, width, Tiles().Padded(width)});
+  return RunTasks(context, 1, count, matrix.rows * kGroupColumns, [&](int64_t task, Scratch scratch) {
+    visit(ReadGroup(weights, matrix, task * groups / count * kGroupColumns, scratch.memory));
   });
 }
 
@@ -39,8 +35,8 @@ bool HasColumnOfOneSign(const FloatGroup& group) {
 }
 
 // Sets the factors and the means from a sample of the columns, and says whether bytes would be close enough.
-absl::StatusOr<bool> Survey(const Context& context, const Weights& weights, const Matrix& matrix,
-                            float* factors, float* means) {
+absl::StatusOr<bool> FindMoments(const Context& context, const Weights& weights, const Matrix& matrix,
+                                 bool has_means, float* factors, float* means) {
   constexpr int64_t kMostGroups = 16;
   // Of a column's length. Rounding bell-shaped weights loses about 0.012.
   constexpr double kMostError = 0.04;
@@ -48,14 +44,14 @@ absl::StatusOr<bool> Survey(const Context& context, const Weights& weights, cons
   std::vector<double> sums(depth), squares(depth);
   double columns = 0;
   bool is_filter_bank = false;
-  RETURN_IF_ERROR(ForGroups(context, weights, matrix, groups, 1, [&](int64_t, const FloatGroup& group) {
+  RETURN_IF_ERROR(SampleGroups(context, weights, matrix, groups, [&](const FloatGroup& group) {
     AddRowMoments(group, sums.data(), squares.data());
     columns += static_cast<double>(group.width);
     is_filter_bank |= HasColumnOfOneSign(group);
   }));
   if (is_filter_bank) return false;
   for (int64_t k = 0; k < depth; ++k) {
-    means[k] = static_cast<float>(sums[k] / columns);
+    means[k] = has_means ? static_cast<float>(sums[k] / columns) : 0;
     squares[k] = std::max(squares[k] / columns - double{means[k]} * means[k], 0.0);
   }
   const double typical = std::accumulate(squares.begin(), squares.end(), 0.0) / static_cast<double>(depth);
@@ -65,7 +61,7 @@ absl::StatusOr<bool> Survey(const Context& context, const Weights& weights, cons
     factors[k] = static_cast<float>(std::pow(squares[k] / typical + 1e-12, 0.25));
 
   double squared_error = 0;
-  RETURN_IF_ERROR(ForGroups(context, weights, matrix, groups, 1, [&](int64_t, const FloatGroup& group) {
+  RETURN_IF_ERROR(SampleGroups(context, weights, matrix, groups, [&](const FloatGroup& group) {
     EvenOut(group, factors, means);
     squared_error += SumOfRelativeErrors(group);
   }));
@@ -111,69 +107,129 @@ bool FindGrids(const Matrix& matrix, float* scales, float* offsets) {
   return true;
 }
 
-}  // namespace
-
-absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, const Weights& weights,
-                                                           const Matrix& matrix, const ByteTiles& tiles,
-                                                           Coding coding) {
-  ByteWeights b{.tiles = &tiles, .coding = coding, .depth = matrix.rows, .columns = matrix.columns};
-  if (const Tensor& filter = weights.source({}); filter.rank() > 2)
-    b.taps = SizeOfAxes(filter.shape(), 0, filter.rank() - 2);
-  const bool is_exact = coding == Coding::kExact;
-  const int64_t row_floats = b.row_bytes(), columns = b.groups() * kGroupColumns;
-  Tensor unused;  // The weights hold their packed forms.
-
-  // The factors, the means, the columns' grids if there are any, and then the verdict.
-  const int64_t verdict = 2 * row_floats + (is_exact ? 2 * columns : 0);
-  const auto survey = [&](float* to) -> absl::Status {
-    std::fill_n(to, verdict + 1, 0.0F);
-    bool suits = false;
-    if (is_exact) {
-      for (float* ones : {to, to + row_floats}) std::fill_n(ones, b.depth, 1.0F);
-      suits = FindGrids(matrix, to + 2 * row_floats, to + 2 * row_floats + columns);
-    } else {
-      ASSIGN_OR_RETURN(suits, Survey(context, weights, matrix, to, to + row_floats));
-    }
-    to[verdict] = suits ? 1 : 0;
-    return absl::OkStatus();
-  };
-  ASSIGN_OR_RETURN(b.factors, weights.Packed(context, is_exact ? Weights::kGridForm : Weights::kMomentsForm,
-                                             verdict + 1, unused, survey));
-  if (b.factors[verdict] == 0) return std::nullopt;
-  b.means = b.factors + row_floats;
-
+// Sets what depends on the columns. `write` has the scales and the offsets to change, which start as ones.
+absl::Status Pack(
+    Context& context, const Weights& weights, int form, int64_t scratch_floats,
+    FunctionRef<void(int64_t column, const FloatGroup&, float* scratch, const CodedGroup&)> write,
+    ByteWeights& b) {
+  const int64_t columns = b.padded_columns(), group_floats = b.depth * kGroupColumns;
   const auto pack = [&](float* to) {
     std::fill_n(to, 3 * columns, 0.0F);
     const int threads = ThreadsFor(context, kFlopsPerCopy * static_cast<double>(b.depth * columns));
-    return ForGroups(context, weights, matrix, b.groups(), threads,
-                     [&](int64_t first, const FloatGroup& group) {
-                       const CodedGroup coded{
-                           .scales = to + first,
-                           .offsets = to + columns + first,
-                           .sums = to + 2 * columns + first,
-                           .codes = reinterpret_cast<int8_t*>(to + 3 * columns) + first * b.column_bytes()};
-                       for (int64_t j = 0; j < group.width; ++j) {
-                         const float *const grids = b.means + row_floats + first + j,
-                                            factor = weights.scale() ? weights.scale()[first + j] : 1;
-                         coded.scales[j] = is_exact ? grids[0] * factor : 1;
-                         coded.offsets[j] = is_exact ? grids[columns] * factor : 1;
-                       }
-                       if (!is_exact) EvenOut(group, b.factors, b.means);
-                       Encode(group, b, coded);
-                     });
+    return RunTasks(
+        context, threads, b.groups(), group_floats + scratch_floats, [&](int64_t task, Scratch scratch) {
+          const int64_t first = task * kGroupColumns, width = std::min(kGroupColumns, b.columns - first);
+          const FloatGroup group{scratch.memory, b.depth, width, Tiles().Padded(width)};
+          const CodedGroup coded{
+              .scales = to + first,
+              .offsets = to + columns + first,
+              .sums = to + 2 * columns + first,
+              .codes = reinterpret_cast<int8_t*>(to + 3 * columns) + first * b.column_bytes()};
+          for (float* ones : {coded.scales, coded.offsets}) std::fill_n(ones, width, 1.0F);
+          write(first, group, scratch.memory + group_floats, coded);
+          Encode(group, b, coded);
+        });
   };
-  const int form = Weights::kFirstCodedForm + static_cast<int>(coding);
+  Tensor unused;  // The weights hold their packed forms.
   ASSIGN_OR_RETURN(b.scales,
                    weights.Packed(context, form, columns * (3 + b.column_bytes() / 4), unused, pack));
   b.offsets = b.scales + columns;
   b.sums = b.offsets + columns;
   b.codes = reinterpret_cast<const int8_t*>(b.sums + columns);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+FloatGroup ReadGroup(const Weights& weights, const Matrix& matrix, int64_t column, float* memory) {
+  const int64_t width = std::min(kGroupColumns, matrix.columns - column);
+  Tiles().pack(matrix.Columns(column, width), weights.scale() ? weights.scale() + column : nullptr, memory);
+  return {memory, matrix.rows, width, Tiles().Padded(width)};
+}
+
+absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Survey(Context& context, const Weights& weights,
+                                                               const Matrix& matrix, const ByteTiles& tiles,
+                                                               Coding coding) {
+  ByteWeights b{.tiles = &tiles, .coding = coding, .depth = matrix.rows, .columns = matrix.columns};
+  const Tensor& source = weights.source({});
+  const bool is_filter = source.rank() > 2, is_exact = coding == Coding::kExact;
+  if (is_filter) b.taps = SizeOfAxes(source.shape(), 0, source.rank() - 2);
+
+  // The factors, the means, and then the columns' grids or a filter's channels' factors. Last is the verdict.
+  const int64_t rows = CeilDiv(b.depth, kChunk) * kChunk;
+  const int64_t verdict =
+      2 * rows + (is_exact ? 2 * b.padded_columns() : CeilDiv(b.channels(), kChunk) * kChunk);
+  const auto survey = [&](float* to) -> absl::Status {
+    std::fill_n(to, verdict + 1, 0.0F);
+    float* const rest = to + 2 * rows;
+    bool suits = false;
+    if (is_exact) {
+      for (float* ones : {to, to + rows}) std::fill_n(ones, b.depth, 1.0F);
+      suits = FindGrids(matrix, rest, rest + b.padded_columns());
+    } else {
+      ASSIGN_OR_RETURN(suits, FindMoments(context, weights, matrix, !is_filter, to, to + rows));
+      for (int64_t k = 0; k < b.depth; ++k) rest[k % b.channels()] += to[k] / static_cast<float>(b.taps);
+    }
+    to[verdict] = suits ? 1 : 0;
+    return absl::OkStatus();
+  };
+  Tensor unused;
+  ASSIGN_OR_RETURN(b.factors, weights.Packed(context, is_exact ? Weights::kGridForm : Weights::kMomentsForm,
+                                             verdict + 1, unused, survey));
+  if (b.factors[verdict] == 0) return std::nullopt;
+  b.means = b.factors + rows;
+  if (is_exact) {
+    b.scales = b.means + rows;
+    b.offsets = b.scales + b.padded_columns();
+  } else {
+    b.channel_factors = b.means + rows;
+  }
+  return b;
+}
+
+absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, const Weights& weights,
+                                                           const Matrix& matrix, const ByteTiles& tiles,
+                                                           Coding coding) {
+  ASSIGN_OR_RETURN(std::optional<ByteWeights> found, Survey(context, weights, matrix, tiles, coding));
+  if (!found) return std::nullopt;
+  ByteWeights& b = *found;
+  const auto write = [&](int64_t column, const FloatGroup& group, float* /*scratch*/,
+                         const CodedGroup& coded) {
+    ReadGroup(weights, matrix, column, group.data);
+    if (coding == Coding::kExact) {
+      for (int64_t j = 0; j < group.width; ++j) {
+        const float factor = weights.scale() ? weights.scale()[column + j] : 1;
+        coded.scales[j] = b.scales[column + j] * factor;
+        coded.offsets[j] = b.offsets[column + j] * factor;
+      }
+    } else if (coding != Coding::kShorts) {
+      EvenOut(group, b.factors, b.means);
+    }
+  };
+  RETURN_IF_ERROR(Pack(context, weights, Weights::kFirstCodedForm + static_cast<int>(coding), 0, write, b));
+  return found;
+}
+
+absl::StatusOr<ByteWeights> ByteWeights::Derive(Context& context, const Weights& weights, int form,
+                                                Coding new_coding, int64_t new_depth, int64_t new_columns,
+                                                int64_t scratch_floats, GroupWriter write) const {
+  ByteWeights b{.tiles = tiles,
+                .coding = new_coding,
+                .depth = new_depth,
+                .columns = new_columns,
+                .factors = channel_factors,
+                .means = means};
+  const auto write_floats = [&](int64_t column, const FloatGroup& group, float* scratch, const CodedGroup&) {
+    write(column, group, scratch);
+    if (new_coding != Coding::kShorts) EvenOut(group, b.factors, b.means);
+  };
+  RETURN_IF_ERROR(Pack(context, weights, form, scratch_floats, write_floats, b));
   return b;
 }
 
 int ByteWeights::ThreadsToMultiply(const Context& context, int64_t rows) const {
-  return ThreadsFor(
-      context, 0.5 * (static_cast<double>(rows) + 8 * kRowsPerRead) * static_cast<double>(depth * columns));
+  return ThreadsFor(context, 0.5 * (static_cast<double>(rows) + 8 * kRowsPerRead) *
+                                 static_cast<double>(depth * term_bytes() * columns));
 }
 
 }  // namespace runnel::cpu::dense

@@ -5,7 +5,7 @@
 #include "core/shapes.h"
 #include "core/status.h"
 #include "devices/cpu/dense/bfloat16.h"
-#include "devices/cpu/dense/byte_product.h"
+#include "devices/cpu/dense/byte_conv.h"
 #include "devices/cpu/dense/grids.h"
 #include "devices/cpu/dense/matchers.h"
 #include "devices/cpu/dense/row_parts.h"
@@ -59,35 +59,6 @@ int NextConv(const Fusion& fusion, const ConvLayer& layer) {
                      .AbsorbPad(trial, fusion.node(user).inputs[0]) == image
              ? user
              : -1;
-}
-
-// Where the taps of a line follow each other in memory, they are one run.
-std::vector<int64_t> RunOffsets(const PaddedImages& images, Sweep sweep, int64_t groups) {
-  if (groups == 1 && sweep.width().dilation == 1) sweep.axes[2].taps = 1;
-  return images.Taps(sweep).Offsets();
-}
-
-// With a row for each window. False for a layer that stays float32.
-absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, float grid_step,
-                                   const Tensor& images, float* out) {
-  // A first layer's few channels make short runs, and its errors reach every other layer.
-  constexpr int64_t kLeastChannels = 16;
-  if (!ByteLayer::IsWanted(context, grid_step) || conv.groups != 1 || conv.sweep.channels < kLeastChannels)
-    return false;
-  BoundConv one_image = conv;
-  one_image.sweep.batch = 1;
-  const auto kind = WinogradTileSide(one_image) > 2 ? ByteLayer::Kind::kWinogradConv : ByteLayer::Kind::kConv;
-  ASSIGN_OR_RETURN(const auto bytes, ByteLayer::For(context, *conv.filter, conv.matrix, kind, grid_step));
-  if (!bytes) return false;
-  ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));
-  const std::vector<int64_t> runs = RunOffsets(padded, conv.sweep, 1);
-  return bytes->Multiply(context, {.a = padded.values.data<float>(),
-                                   .a_rows = padded.Windows(conv.sweep),
-                                   .runs = {.length = conv.matrix.rows / std::ssize(runs),
-                                            .offsets = runs.data(),
-                                            .count = std::ssize(runs)},
-                                   .out = out,
-                                   .epilogue = conv.epilogue});
 }
 
 class Convolution final : public FastPath {
@@ -176,7 +147,7 @@ absl::StatusOr<DirectConv> DirectConv::Prepare(Context& context, const BoundConv
   DirectConv direct(conv, std::move(padded));
   ASSIGN_OR_RETURN(direct.panels_, in_pairs ? PackPairs(context, *conv.filter, conv.matrix)
                                             : PackFilter(context, conv, direct.packed_));
-  direct.run_offsets_ = RunOffsets(direct.images_, runs, conv.groups);
+  direct.run_offsets_ = direct.images_.RunOffsets(runs, conv.groups);
   return direct;
 }
 

@@ -19,9 +19,8 @@ class Int8Product {
            .depth = matrix.rows,
            .columns = matrix.columns} {}
 
-  int64_t padded_columns() const { return b_.groups() * kGroupColumns; }
   // Each column's sum, and then the panels.
-  int64_t packed_words() const { return padded_columns() * (1 + b_.column_bytes() / 4); }
+  int64_t packed_words() const { return b_.padded_columns() * (1 + b_.column_bytes() / 4); }
 
   absl::Status Pack(const Context& context, const int8_t* weights, const Matrix& matrix,
                     uint32_t* packed) const {
@@ -30,7 +29,8 @@ class Int8Product {
     const int threads = ThreadsFor(context, kFlopsPerCopy * static_cast<double>(b_.depth * b_.columns));
     return RunTasks(context, threads, CeilDiv(b_.columns, width), [&](int64_t panel) {
       const int64_t first = panel * width, count = std::min(width, b_.columns - first);
-      int8_t* const codes = reinterpret_cast<int8_t*>(packed + padded_columns()) + first * b_.column_bytes();
+      int8_t* const codes =
+          reinterpret_cast<int8_t*>(packed + b_.padded_columns()) + first * b_.column_bytes();
       for (int64_t k = 0; k < b_.depth; ++k) {
         for (int64_t j = 0; j < count; ++j) {
           const int8_t weight = weights[k * matrix.row_stride + (first + j) * matrix.column_stride];
@@ -82,12 +82,13 @@ class Int8Product {
     const int64_t width = std::min(kGroupColumns, b_.columns - column);
     alignas(64) uint32_t sums[kGroupRows * kGroupColumns];
     for (int64_t j = 0; j < width; j += b_.tiles->width) {
-      ByteStrip strip{
-          .a = a,
-          .rows = rows,
-          .depth = b_.tile_depth(),
-          .b = reinterpret_cast<const int8_t*>(packed + padded_columns()) + (column + j) * b_.column_bytes(),
-          .sums = sums + j};
+      ByteStrip strip{.a = a,
+                      .rows = rows,
+                      .depth = b_.tile_depth(),
+                      .b = reinterpret_cast<const int8_t*>(packed + b_.padded_columns()) +
+                           (column + j) * b_.column_bytes(),
+                      .out = reinterpret_cast<float*>(sums + j),
+                      .stride = kGroupColumns};
       b_.tiles->bytes(strip);
     }
     uint32_t excess[kGroupColumns];

@@ -50,6 +50,31 @@ HWY_INLINE void StoreUpTo(Vector values, float* to, int64_t count) {
 #endif
 }
 
+// Combines the lanes of each of four vectors, in a third of the instructions that one at a time would take.
+template <class Op>
+HWY_INLINE void ReduceFour(const Vector (&x)[4], [[maybe_unused]] Op op, float* results) {
+#if HWY_TARGET == HWY_SCALAR
+  for (int i = 0; i < 4; ++i) results[i] = hn::GetLane(x[i]);
+#else
+  // Within each 128 bits, two rounds of this transpose the vectors and combine their lanes.
+  const auto fold = [op](Vector a, Vector b) HWY_ATTR {
+    return op(hn::InterleaveLower(kFloats, a, b), hn::InterleaveUpper(kFloats, a, b));
+  };
+  HWY_ALIGN float parts[kLanes];
+  hn::Store(fold(fold(x[0], x[2]), fold(x[1], x[3])), kFloats, parts);
+  const hn::Full128<float> d;
+  auto result = hn::Load(d, parts);
+  HWY_UNROLL(4)
+  for (int first = 4; first < kLanes; first += 4) result = op(result, hn::Load(d, parts + first));
+  hn::StoreU(result, d, results);
+#endif
+}
+
+HWY_INLINE void SumFour(const Vector (&x)[4], float* sums) {
+  ReduceFour(
+      x, [](auto a, auto b) HWY_ATTR { return hn::Add(a, b); }, sums);
+}
+
 // Takes the line from another core's cache at once, where a read would leave it shared until the store.
 HWY_INLINE void PrefetchToWrite(const float* address) {
 #if HWY_ARCH_X86

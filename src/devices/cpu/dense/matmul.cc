@@ -16,9 +16,11 @@ namespace {
 
 class Linear final : public FastPath {
  public:
-  Linear(RowParts rows, float grid_step, Weights weights, bool transposed, EpiloguePlan epilogue)
+  Linear(RowParts rows, float grid_step, ByteLayer::Kind kind, Weights weights, bool transposed,
+         EpiloguePlan epilogue)
       : rows_(std::move(rows)),
         grid_step_(grid_step),
+        kind_(kind),
         epilogue_(std::move(epilogue)),
         weights_(std::move(weights)) {
     const Tensor& b = weights_.source({});
@@ -48,8 +50,7 @@ class Linear final : public FastPath {
     Panels b = layout_;
     Tensor holder;
     if (output.dtype() == DType::kFloat32) {
-      ASSIGN_OR_RETURN(const auto bytes,
-                       ByteLayer::For(context, weights_, matrix_, ByteLayer::Kind::kDense, grid_step_));
+      ASSIGN_OR_RETURN(const auto bytes, ByteLayer::For(context, weights_, matrix_, kind_, grid_step_));
       if (bytes) {
         ASSIGN_OR_RETURN(holder, parts ? parts->Assemble(context) : *left);
         const Matrix rows = Matrix::RowMajor(holder.data<float>(), output.size() / columns, depth);
@@ -105,6 +106,7 @@ class Linear final : public FastPath {
 
   RowParts rows_;
   float grid_step_;
+  ByteLayer::Kind kind_;
   EpiloguePlan epilogue_;
   Weights weights_;
   Matrix matrix_;
@@ -142,6 +144,16 @@ class BatchedProduct final : public FastPath {
   EpiloguePlan epilogue_;
 };
 
+// Whether the rows are images that were pooled whole.
+ByteLayer::Kind KindOf(const Fusion& fusion, Edge rows) {
+  while (fusion.node(rows.node).op.traits().view) rows = fusion.node(rows.node).inputs[0];
+  const Node& node = fusion.node(rows.node);
+  const bool is_pooled = (node.op == OpId::kReduce || node.op == OpId::kPool) &&
+                         fusion.shape(node.inputs[0]).rank() >= 4 &&
+                         (fusion.shape(rows).rank() == 2 || DimOrUnknown(fusion.shape(rows), -2) == 1);
+  return is_pooled ? ByteLayer::Kind::kHead : ByteLayer::Kind::kDense;
+}
+
 }  // namespace
 
 void ClaimLinear(Fusion fusion, WeightCache& cache, int node, bool transposed) {
@@ -153,7 +165,8 @@ void ClaimLinear(Fusion fusion, WeightCache& cache, int node, bool transposed) {
   Weights weights(cache, matrix, std::move(epilogue.weight_scale), transposed ? "transposed" : "matrix");
   fusion.Commit(output,
                 std::make_unique<Linear>(std::move(rows), GridStepOf(fusion.graph(), product.inputs[0]),
-                                         std::move(weights), transposed, std::move(epilogue)));
+                                         KindOf(fusion, product.inputs[0]), std::move(weights), transposed,
+                                         std::move(epilogue)));
 }
 
 void ClaimMatMul(Fusion fusion, WeightCache& cache, int node) {

@@ -34,20 +34,35 @@ HWY_INLINE Vector Adjust(Adjustment adjustment, Vector score, Vector operand, co
                                               : hn::IfThenElse(holds, score, operand);
 }
 
-void AdjustRows(Adjustment adjustment, Broadcasted<float> operand, Broadcasted<bool> condition, int64_t rows,
-                int64_t columns, float* scores) {
+template <Adjustment kAdjustment>
+void AdjustEach(Broadcasted<float> operand, Broadcasted<bool> condition, int64_t rows, int64_t columns,
+                float* scores) {
+  const int64_t whole = columns & -kLanes;
   for (int64_t row = 0; row < rows; ++row, scores += columns) {
     const float* operands = operand.data + row * operand.row_stride;
     const bool* conditions = condition.data + row * condition.row_stride;
     const Vector first = hn::Set(kFloats, *operands);
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      const int64_t count = columns - i;
+    const auto adjust = [&](int64_t i, int64_t count) HWY_ATTR {
       const Vector other = operand.repeats ? first : LoadUpTo(operands + i, count);
-      const Vector score = Adjust(adjustment, LoadUpTo(scores + i, count), other,
+      const Vector score = Adjust(kAdjustment, LoadUpTo(scores + i, count), other,
                                   conditions + (condition.repeats ? 0 : i), condition.repeats, count);
       StoreUpTo(score, scores + i, count);
-    }
+    };
+    for (int64_t i = 0; i < whole; i += kLanes) adjust(i, kLanes);
+    if (whole < columns) adjust(whole, columns - whole);
   }
+}
+
+void AdjustRows(Adjustment adjustment, Broadcasted<float> operand, Broadcasted<bool> condition, int64_t rows,
+                int64_t columns, float* scores) {
+  using enum Adjustment;
+  const auto adjust = adjustment == kAdd         ? AdjustEach<kAdd>
+                      : adjustment == kMultiply  ? AdjustEach<kMultiply>
+                      : adjustment == kSubtract  ? AdjustEach<kSubtract>
+                      : adjustment == kDivide    ? AdjustEach<kDivide>
+                      : adjustment == kReplaceIf ? AdjustEach<kReplaceIf>
+                                                 : AdjustEach<kReplaceUnless>;
+  adjust(operand, condition, rows, columns, scores);
 }
 
 }  // namespace runnel::cpu::dense::HWY_NAMESPACE

@@ -47,20 +47,27 @@ absl::StatusOr<Tensor> WeightCache::Allocate(Context& context, int64_t floats) {
   // A network's weights are cut from slabs, which get huge pages: those are much quicker to fault in, and to
   // stream through. Small models do without.
   constexpr int64_t kLine = Allocator::kAlignment / sizeof(float);
-  constexpr int64_t kSlab = (int64_t{16} << 20) / sizeof(float) - kLine;
+  constexpr int64_t kHugePage = (int64_t{2} << 20) / sizeof(float), kLargestSlab = 8 * kHugePage;
   constexpr int64_t kSmallModel = 1 << 18;
   const std::lock_guard lock(mutex_);
   allocated_ = AddDims(allocated_, floats);
-  if (allocated_ <= kSmallModel || floats > kSlab / 4) return context.Allocate(DType::kFloat32, {floats});
+  if (allocated_ <= kSmallModel || floats > kLargestSlab / 4)
+    return context.Allocate(DType::kFloat32, {floats});
   const int64_t size = CeilDiv(floats, kLine) * kLine;
-  if (slab_.size() < size) {
-    absl::StatusOr<Tensor> slab = context.Allocate(DType::kFloat32, {kSlab});
+  Tensor rest;
+  if (const auto end = ends_.lower_bound(size); end != ends_.end()) {
+    rest = std::move(ends_.extract(end).mapped());
+  } else {
+    // They grow with the model, so that the last one's unused end is a small part of it. Layers repeat, so
+    // each holds a whole number of this one.
+    const int64_t wanted = std::min(std::max(allocated_ / 8, 3 * size), kLargestSlab);
+    absl::StatusOr<Tensor> slab =
+        context.Allocate(DType::kFloat32, {CeilDiv(CeilDiv(wanted, kHugePage) * kHugePage, size) * size});
     if (!slab.ok()) return context.Allocate(DType::kFloat32, {floats});
-    slab_ = *std::move(slab);
+    rest = *std::move(slab);
   }
-  Tensor piece = slab_.View({floats});
-  slab_ = slab_.View({slab_.size() - size}, size);
-  return piece;
+  if (const int64_t left = rest.size() - size; left > 0) ends_.emplace(left, rest.View({left}, size));
+  return rest.View({floats});
 }
 
 Weights::Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout)

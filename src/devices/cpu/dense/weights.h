@@ -30,7 +30,7 @@ class WeightCache {
   std::mutex mutex_;
   std::multimap<const void*, std::weak_ptr<PackedForms>> entries_;  // By the constant's address.
   size_t swept_size_ = 0;
-  Tensor slab_;  // What is left of the latest one.
+  std::multimap<int64_t, Tensor> ends_;  // What is left of each slab, by its size.
   int64_t allocated_ = 0;
 };
 
@@ -44,8 +44,12 @@ class Weights {
   static constexpr int kFlippedForm = 5;
   static constexpr int kMomentsForm = 6;
   static constexpr int kGridForm = 7;
-  static constexpr int kFirstCodedForm = 8;  // One for each Coding.
-  static constexpr int kForms = 11;
+  static constexpr int kErrorsForm = 8;
+  static constexpr int kByteWinogradForm = 9;
+  static constexpr int kShortWinogradForm = 10;
+  static constexpr int kLinesForm = 11;
+  static constexpr int kFirstCodedForm = 12;  // One for each Coding.
+  static constexpr int kForms = 16;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout);

@@ -115,4 +115,9 @@ Grid PaddedImages::Taps(const Sweep& sweep) const {
   return grid;
 }
 
+std::vector<int64_t> PaddedImages::RunOffsets(Sweep sweep, int64_t groups) const {
+  if (groups == 1 && sweep.width().dilation == 1) sweep.axes[2].taps = 1;
+  return Taps(sweep).Offsets();
+}
+
 }  // namespace runnel::cpu::dense

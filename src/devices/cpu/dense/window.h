@@ -66,6 +66,8 @@ struct PaddedImages {
   Grid Windows(const Sweep& sweep) const;
   // The taps of a window, from its start.
   Grid Taps(const Sweep& sweep) const;
+  // The same, but taps of a line that follow each other in memory are one run.
+  std::vector<int64_t> RunOffsets(Sweep sweep, int64_t groups) const;
 
   Tensor values;
   std::array<int64_t, 4> strides;  // Of the batch and the spatial axes.

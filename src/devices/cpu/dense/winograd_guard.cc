@@ -18,25 +18,6 @@ constexpr int kTaps = 9;
 
 HWY_INLINE float Total(Vector x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
 
-// The totals of four vectors, in a third of the instructions.
-HWY_INLINE void Totals(const Vector (&x)[4], float* totals) {
-#if HWY_TARGET == HWY_SCALAR
-  for (int i = 0; i < 4; ++i) totals[i] = Total(x[i]);
-#else
-  // Within each 128 bits, two rounds of this transpose the vectors and add their lanes.
-  const auto fold = [](Vector a, Vector b) HWY_ATTR {
-    return hn::Add(hn::InterleaveLower(kFloats, a, b), hn::InterleaveUpper(kFloats, a, b));
-  };
-  HWY_ALIGN float parts[kLanes];
-  hn::Store(fold(fold(x[0], x[2]), fold(x[1], x[3])), kFloats, parts);
-  const hn::Full128<float> d;
-  auto sum = hn::Load(d, parts);
-  HWY_UNROLL(4)
-  for (int first = 4; first < kLanes; first += 4) sum = hn::Add(sum, hn::Load(d, parts + first));
-  hn::StoreU(sum, d, totals);
-#endif
-}
-
 // What is known of a vector of output channels. Masses are sums of |weight| / importance.
 struct ColumnSurvey {
   // Takes in the nine taps of one input channel, a kernel for each lane.
@@ -177,8 +158,8 @@ bool Admits(const float* const* pixels, int64_t channels, const float* importanc
   // since any one or two may meet weights that happen to be tiny.
   constexpr float kShareSquared = 1.0F / 64, kLeastInputs = 2.25F;
   float block_sums[4], block_squares[4];
-  Totals(sums, block_sums);
-  Totals(squares, block_squares);
+  SumFour(sums, block_sums);
+  SumFour(squares, block_squares);
   bool is_even = true;
   HWY_UNROLL(4)
   for (int block = 0; block < kBlocks; ++block) {

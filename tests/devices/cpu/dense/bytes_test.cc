@@ -65,7 +65,12 @@ void ExpectExactSums(const ByteTiles& tiles, int64_t rows) {
     b[i + 1] = static_cast<int8_t>(sign * (tiles.adds_pairs ? kMaxPairSum - first : 127));
   }
   alignas(64) std::array<int32_t, kGroupRows * kGroupColumns> sums{};
-  ByteStrip strip{.a = a.data(), .rows = rows, .depth = kDepth, .b = b.data(), .sums = sums.data()};
+  ByteStrip strip{.a = a.data(),
+                  .rows = rows,
+                  .depth = kDepth,
+                  .b = b.data(),
+                  .out = reinterpret_cast<float*>(sums.data()),
+                  .stride = kGroupColumns};
   if (tiles.enter != nullptr) tiles.enter();
   tiles.bytes(strip);
   if (tiles.leave != nullptr) tiles.leave();
@@ -81,7 +86,7 @@ void ExpectExactSums(const ByteTiles& tiles, int64_t rows) {
 TEST(ByteTiles, SumExactlyWithoutSaturating) {
   ForEachTarget([] {
     for (const ByteTiles* tiles : cpu::dense::AllByteTiles()) {
-      for (const int64_t rows : {1, 2, 3, 7, 16, 17, 32}) ExpectExactSums(*tiles, rows);
+      for (const int64_t rows : {1, 2, 3, 7, 9, 10, 11, 16, 17, 18, 25, 32}) ExpectExactSums(*tiles, rows);
     }
   });
 }
@@ -116,6 +121,141 @@ TEST(Int8, LayersLoseLittle) {
       ExpectLoss(
           LossOf(layer, RandomTensor(kFloat, x, 1), RandomTensor(kFloat, weights, 2), Precision::kInt8), 1e-3,
           0.012);
+    }
+  });
+}
+
+// As a network's are after a ReLU: positive, and much alike from pixel to pixel.
+Tensor FeatureMaps(const Shape& shape, unsigned seed) {
+  Tensor maps = RandomTensor(kFloat, shape, seed, 0, 1);
+  const int64_t channels = shape.back(), size = maps.size() / shape[0];
+  const Tensor means = RandomTensor(kFloat, {shape[0], channels}, seed + 1, 0, 4);
+  for (int64_t i = 0; i < maps.size(); ++i)
+    maps.mutable_data<float>()[i] += means.data<float>()[i / size * channels + i % channels];
+  return maps;
+}
+
+Tensor ImageOf(const Tensor& batch, int64_t index) {
+  Shape shape = batch.shape();
+  shape[0] = 1;
+  return batch.View(shape, index * shape.num_elements());
+}
+
+struct ConvCase {
+  int64_t stride;
+  Shape images, filter;
+};
+
+// One for each method, with sizes that fill no tile.
+const ConvCase kConvCases[] = {
+    {1, {3, 9, 11, 130}, {1, 1, 130, 140}}, {1, {3, 6, 7, 600}, {1, 1, 600, 520}},
+    {2, {3, 13, 11, 19}, {3, 3, 19, 130}},  {1, {3, 14, 13, 150}, {3, 3, 150, 135}},
+    {1, {3, 27, 30, 70}, {3, 3, 70, 75}},   {2, {3, 9, 75, 3}, {7, 7, 3, 70}},
+};
+
+TEST(Int8, AnImageDependsOnNoOther) {
+  for (const auto& [stride, shape, filter_shape] : kConvCases) {
+    SCOPED_TRACE(filter_shape.ToString());
+    Tensor batch = FeatureMaps(shape, 1);
+    batch.mutable_data<float>()[0] = 1e20F;
+    const Tensor filter = RandomTensor(kFloat, filter_shape, 2);
+    const Layer layer = Convolution(stride);
+    ForEachTarget([&, &batch = batch] {
+      if (BestByteTiles() == nullptr) return;
+      const Tensor all = RunLayer(layer, batch, filter, {.threads = 3, .precision = Precision::kInt8});
+      const Tensor one =
+          RunLayer(layer, ImageOf(batch, 2), filter, {.threads = 1, .precision = Precision::kInt8});
+      // Where a layer stays float32, the batch may change the order of its sums.
+      const double loss = RelativeError(one, RunLayer(layer, ImageOf(batch, 2), filter, {}));
+      EXPECT_LE(RelativeError(ImageOf(all, 2), one), loss > 0 ? 0 : 1e-6);
+      EXPECT_LT(loss, 0.012);
+    });
+  }
+}
+
+TEST(Int8, APixelThatIsNotFiniteSpoilsOnlyItsWindows) {
+  for (const auto& [stride, shape, filter_shape] : kConvCases) {
+    SCOPED_TRACE(filter_shape.ToString());
+    Tensor images = FeatureMaps(shape, 1);
+    // A whole line of the first image, so that any sample of its pixels has some.
+    for (int64_t x = 0; x < shape[2]; ++x) images.mutable_data<float>()[(4 * shape[2] + x) * shape[3]] = NAN;
+    images.mutable_data<float>()[images.size() - 9 * shape[3]] = INFINITY;
+    const Tensor filter = RandomTensor(kFloat, filter_shape, 2);
+    const Layer layer = Convolution(stride);
+    const Tensor want = RunLayer(layer, images, filter, {});
+    ForEachTarget([&] {
+      const Tensor got = RunLayer(layer, images, filter, {.precision = Precision::kInt8});
+      for (int64_t i = 0; i < want.size(); ++i) {
+        const float y = want.data<float>()[i];
+        ASSERT_EQ(std::isfinite(got.data<float>()[i]), std::isfinite(y)) << i;
+        ASSERT_FALSE(std::abs(got.data<float>()[i] - y) > 4 && std::isfinite(y)) << i;
+      }
+    });
+  }
+}
+
+TEST(Int8, ErrorsOfAFilterDoNotSurvivePooling) {
+  const auto pooled = [](Value x, Value filter) {
+    return Reduce(ReduceKind::kMean, Convolution(1)(x, filter), {1, 2});
+  };
+  const std::pair<Shape, Shape> cases[] = {{{2, 16, 16, 256}, {1, 1, 256, 128}},
+                                           {{2, 14, 14, 256}, {3, 3, 256, 128}}};
+  ForEachTarget([&] {
+    // The weights' rounding alone would leave 0.007.
+    for (const auto& [images, filter] : cases)
+      ExpectLoss(LossOf(pooled, FeatureMaps(images, 1), RandomTensor(kFloat, filter, 3), Precision::kInt8),
+                 1e-5, 0.003);
+  });
+}
+
+TEST(Int8, SensitiveLayersGetSixteenBits) {
+  const auto head = [](Value x, Value weights) {
+    return MatMul(Reduce(ReduceKind::kMean, x, {1, 2}), weights);
+  };
+  const auto finished = [](Value x, Value filter) {
+    return Maximum(Convolution(1)(x, filter) + x.builder().Const(RandomTensor(kFloat, {64}, 3)) + x, 0);
+  };
+  const std::tuple<Layer, Shape, Shape> cases[] = {
+      {Dense, {45, 71}, {71, 130}},
+      {head, {3, 2, 2, 2048}, {2048, 100}},
+      {finished, {1, 9, 11, 64}, {1, 1, 64, 64}},
+      {finished, {2, 30, 27, 64}, {3, 3, 64, 64}},
+      {Convolution(2), {2, 9, 75, 3}, {7, 7, 3, 70}},
+      {Convolution(8), {1, 16, 8, 2}, {8, 8, 2, 64}},
+  };
+  ForEachTarget([&] {
+    const bool has_shorts = BestByteTiles() != nullptr && BestByteTiles()->shorts != nullptr;
+    for (const auto& [layer, x, weights] : cases) {
+      SCOPED_TRACE(weights.ToString());
+      const double loss =
+          LossOf(layer, RandomTensor(kFloat, x, 1), RandomTensor(kFloat, weights, 2), Precision::kInt8);
+      EXPECT_EQ(loss > 1e-5, has_shorts);
+      EXPECT_LT(loss, 2e-3);
+    }
+  });
+}
+
+TEST(Int8, SixteenBitSumsDoNotOverflow) {
+  // Each term of the first column is as large as it may be, and all have one sign.
+  Tensor x = RandomTensor(kFloat, {1, 120}, 1), weights = RandomTensor(kFloat, {120, 64}, 2);
+  for (int64_t k = 0; k < 120; ++k)
+    x.mutable_data<float>()[k] = weights.mutable_data<float>()[k * 64] = k % 2 == 0 ? 1 : -1;
+  ForEachTarget([&] {
+    EXPECT_NEAR(RunLayer(Dense, x, weights, {.precision = Precision::kInt8}).data<float>()[0], 120, 0.1);
+  });
+}
+
+TEST(Int8, GeluLosesLessThanTheProduct) {
+  const auto gelu = [](Value x) { return x * (Erf(x * 0.7071067811865476) * 0.5 + 0.5); };
+  const Tensor x = RandomTensor(kFloat, {40, 128}, 1), weights = RandomTensor(kFloat, {128, 128}, 2);
+  ForEachTarget([&] {
+    const Tensor sums = RunLayer(Dense, x, weights, {.precision = Precision::kInt8});
+    const Tensor got = RunLayer([&](Value a, Value b) { return gelu(MatMul(a, b)); }, x, weights,
+                                {.precision = Precision::kInt8});
+    for (int64_t i = 0; i < sums.size(); ++i) {
+      const double sum = sums.data<float>()[i];
+      ASSERT_NEAR(got.data<float>()[i], sum * std::erfc(-sum * 0.7071067811865476) / 2,
+                  std::abs(sum) < 5 ? 1e-4 : 1e-5);
     }
   });
 }
