@@ -13,8 +13,6 @@ namespace runnel::cpu::dense {
 
 class BiasCorrection {
  public:
-  // For a small image, it would be too large a part of the work.
-  static bool Suits(const Sweep& sweep) { return sweep.pixels() / sweep.batch >= kGroupRows; }
   // `b` is the filter in bytes.
   static absl::StatusOr<BiasCorrection> Of(Context& context, const BoundConv& conv, const ByteWeights& b,
                                            const Tensor& images);

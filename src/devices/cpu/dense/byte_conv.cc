@@ -16,7 +16,8 @@ Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
   const bool has_shorts = tiles.shorts != nullptr && !has_grid && conv.matrix.rows <= kMostShortDepth;
   // Such is a first layer, whose errors reach every other one.
   if (sweep.channels < kFewChannels)
-    return has_shorts && sweep.width().dilation == 1 ? Method::kShortLines : Method::kFloat32;
+    return has_shorts && !tiles.adds_pairs && sweep.width().dilation == 1 ? Method::kShortLines
+                                                                          : Method::kFloat32;
   const int side = has_grid ? 0 : WinogradTileSide(conv);
   // Each point's products have a term for each channel. The larger tiles need more than 8 bits, and make
   // weights that are eight times the size of bytes.
@@ -33,14 +34,20 @@ Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
   return small_tiles >= kGroupRows ? Method::kByteWinograd : Method::kWindows;
 }
 
+ByteLayer::Kind KindOf(const BoundConv& conv) {
+  return conv.sweep.pixels() / conv.sweep.batch >= kGroupRows ? ByteLayer::Kind::kImage
+                                                              : ByteLayer::Kind::kSmallImage;
+}
+
 // With a row for each window.
 absl::StatusOr<bool> ConvolveWindows(Context& context, const BoundConv& conv, float grid_step,
                                      const Tensor& images, float* out) {
-  ASSIGN_OR_RETURN(const auto layer,
-                   ByteLayer::For(context, *conv.filter, conv.matrix, ByteLayer::Kind::kConv, grid_step));
+  const ByteLayer::Kind kind = KindOf(conv);
+  ASSIGN_OR_RETURN(const auto layer, ByteLayer::For(context, *conv.filter, conv.matrix, kind, grid_step));
   if (!layer) return false;
   std::optional<BiasCorrection> correction;
-  if (layer->b.coding == Coding::kBytes && BiasCorrection::Suits(conv.sweep)) {
+  // For a small image, that would be too large a part of the work.
+  if (layer->b.coding == Coding::kBytes && kind == ByteLayer::Kind::kImage) {
     ASSIGN_OR_RETURN(correction, BiasCorrection::Of(context, conv, layer->b, images));
   }
   ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));
@@ -56,6 +63,17 @@ absl::StatusOr<bool> ConvolveWindows(Context& context, const BoundConv& conv, fl
 }
 
 }  // namespace
+
+bool RepaysRunningAlone(const Context& context, const BoundConv& conv) {
+  const std::optional<Coding> coding =
+      ByteLayer::CodingFor(context, *conv.filter, conv.matrix, KindOf(conv), 0);
+  if (!coding || conv.sweep.taps() > 1) return false;
+  // Shorts gain too little to pay for an image that leaves the cache.
+  constexpr int64_t kCachedFloats = 128 << 10;
+  return coding == Coding::kBytes ||
+         conv.sweep.pixels() / conv.sweep.batch * std::max(conv.outputs, conv.sweep.channels) <=
+             kCachedFloats;
+}
 
 absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, float grid_step,
                                    const Tensor& images, float* out) {

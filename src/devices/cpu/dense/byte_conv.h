@@ -10,6 +10,9 @@ namespace runnel::cpu::dense {
 absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, float grid_step,
                                    const Tensor& images, float* out);
 
+// Whether a pointwise layer gains more from codes than from being fused with a depthwise one.
+bool RepaysRunningAlone(const Context& context, const BoundConv& conv);
+
 // These take a survey of the filter. The first has tiles of two a side in bytes, and of four in shorts.
 absl::Status RunByteWinograd(Context& context, const BoundConv& conv, const ByteWeights& filter,
                              const Tensor& images, float* out);

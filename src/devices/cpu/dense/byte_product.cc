@@ -18,18 +18,23 @@ bool SuitsNibbles(const Matrix& matrix) {
   return matrix.rows * matrix.columns >= kLeastSize && matrix.columns <= kMostWidening * matrix.rows;
 }
 
-// Nothing where float32 is faster.
-std::optional<Coding> CodingFor(const ByteTiles& tiles, Precision precision, const Matrix& matrix,
-                                ByteLayer::Kind kind, float step) {
-  if (tiles.adds_pairs && matrix.columns < 2 * kLeastCodedSize) return std::nullopt;
+std::optional<Coding> BestCoding(const ByteTiles& tiles, Precision precision, const Matrix& matrix,
+                                 ByteLayer::Kind kind, float step) {
+  using enum ByteLayer::Kind;
   const bool is_shallow = matrix.rows < kLeastByteDepth;
   // Rows on a grid may be whole numbers whose sums the graph relies on, so they are multiplied exactly or in
   // float32.
   if (step > 0) return tiles.adds_pairs || is_shallow ? std::nullopt : std::optional(Coding::kExact);
-  if (is_shallow || (kind == ByteLayer::Kind::kHead && matrix.rows <= kMostShortDepth))
-    return tiles.shorts != nullptr ? std::optional(Coding::kShorts) : std::nullopt;
-  const bool has_nibbles =
-      precision == Precision::kInt4 && kind == ByteLayer::Kind::kDense && SuitsNibbles(matrix);
+  if (tiles.adds_pairs && matrix.columns < 2 * kLeastCodedSize) return std::nullopt;
+  if (is_shallow || (kind == kHead && matrix.rows <= kMostShortDepth)) {
+    // Shorts gain too little to repay their setting up on a few rows of small weights. In pairs they gain
+    // only where it is the reading of the weights that takes the time.
+    constexpr int64_t kLeastSize = 64 << 10;
+    const bool gains = (kind == kImage || matrix.rows * matrix.columns >= kLeastSize) &&
+                       (kind == kHead || !tiles.adds_pairs);
+    return tiles.shorts != nullptr && gains ? std::optional(Coding::kShorts) : std::nullopt;
+  }
+  const bool has_nibbles = precision == Precision::kInt4 && kind == kDense && SuitsNibbles(matrix);
   return has_nibbles ? Coding::kNibbles : Coding::kBytes;
 }
 
@@ -192,15 +197,19 @@ const ByteTiles* ByteLayer::TilesFor(const Context& context, const Weights& weig
   return is_wanted && fits && weights.is_constant() ? BestByteTiles() : nullptr;
 }
 
+std::optional<Coding> ByteLayer::CodingFor(const Context& context, const Weights& weights,
+                                           const Matrix& matrix, Kind kind, float step) {
+  const ByteTiles* tiles = TilesFor(context, weights, matrix, step);
+  return tiles != nullptr ? BestCoding(*tiles, context.environment().options().precision, matrix, kind, step)
+                          : std::nullopt;
+}
+
 absl::StatusOr<std::optional<ByteLayer>> ByteLayer::For(Context& context, const Weights& weights,
                                                         const Matrix& matrix, Kind kind, float step) {
-  const ByteTiles* tiles = TilesFor(context, weights, matrix, step);
-  if (tiles == nullptr) return std::nullopt;
-  const std::optional<Coding> coding =
-      CodingFor(*tiles, context.environment().options().precision, matrix, kind, step);
+  const std::optional<Coding> coding = CodingFor(context, weights, matrix, kind, step);
   if (!coding) return std::nullopt;
   ASSIGN_OR_RETURN(const std::optional<ByteWeights> b,
-                   ByteWeights::Of(context, weights, matrix, *tiles, *coding));
+                   ByteWeights::Of(context, weights, matrix, *BestByteTiles(), *coding));
   if (!b) return std::nullopt;
   return ByteLayer{*b, step};
 }

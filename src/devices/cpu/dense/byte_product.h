@@ -20,14 +20,18 @@ inline constexpr int64_t kLeastByteDepth = 128;
 struct ByteLayer {
   enum class Kind : uint8_t {
     kDense,
-    kHead,  // A dense layer after pooling. It is little of the work, and nothing averages its errors.
-    kConv,
+    kHead,   // A dense layer after pooling. It is little of the work, and nothing averages its errors.
+    kImage,  // A convolution with many results in each image.
+    kSmallImage,
   };
 
   // Null for nearly all layers of a float32 run, and cheap. `step` is that of the rows' grid, or 0.
   static const ByteTiles* TilesFor(const Context& context, const Weights& weights, const Matrix& matrix,
                                    float step);
-  // Nothing for a layer that stays float32. `matrix` is a view of `weights`.
+  // Nothing where float32 is faster. `matrix` is a view of `weights`.
+  static std::optional<Coding> CodingFor(const Context& context, const Weights& weights, const Matrix& matrix,
+                                         Kind kind, float step);
+  // Nor where the weights would lose too much.
   static absl::StatusOr<std::optional<ByteLayer>> For(Context& context, const Weights& weights,
                                                       const Matrix& matrix, Kind kind, float step);
 

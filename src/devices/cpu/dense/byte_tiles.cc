@@ -34,7 +34,10 @@ constexpr int kTileRows = HWY_TARGET == HWY_AVX3 ? 8 : 4;
 // registers.
 constexpr int kExtraRows = HWY_TARGET == HWY_AVX3 ? 2 : 0;
 
-enum class Instruction : uint8_t { kBytePairs, kByteDots, kShortDots };
+enum class Instruction : uint8_t { kBytePairs, kByteDots, kShortPairs, kShortDots };
+constexpr bool TakesShorts(Instruction with) {
+  return with == Instruction::kShortPairs || with == Instruction::kShortDots;
+}
 enum class Tile : uint8_t { kBlocks, kNibbles, kLines };
 
 // Adds the products within each word. Highway 1.0 has no such op, and the intrinsics would need targets of
@@ -49,7 +52,9 @@ HWY_INLINE Words AddDots(Words a, Words b, Words sum) {
   } else if constexpr (kWith == Instruction::kShortDots) {
     asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
   } else {
-    const __m256i dots = _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1));
+    const __m256i dots = TakesShorts(kWith)
+                             ? _mm256_madd_epi16(a.raw, b.raw)
+                             : _mm256_madd_epi16(_mm256_maddubs_epi16(a.raw, b.raw), _mm256_set1_epi16(1));
     asm("vpaddd %1, %0, %0" : "+x"(sum.raw) : "x"(dots));  // Or GCC reorders the sums, and spills them.
   }
 #else
@@ -58,7 +63,9 @@ HWY_INLINE Words AddDots(Words a, Words b, Words sum) {
   } else if constexpr (kWith == Instruction::kShortDots) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
   } else {
-    const __m512i dots = _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1));
+    const __m512i dots = TakesShorts(kWith)
+                             ? _mm512_madd_epi16(a.raw, b.raw)
+                             : _mm512_madd_epi16(_mm512_maddubs_epi16(a.raw, b.raw), _mm512_set1_epi16(1));
     asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(dots));
   }
 #endif
@@ -216,10 +223,10 @@ HWY_INLINE void ByteTile(ByteStrip& strip, const uint8_t* a, int64_t extra, int6
     } while ((quad += 4) != end);
   }
   strip.prefetch = prefetch;
-  Finish<kWith == Instruction::kShortDots>(strip, row, sums);
+  Finish<TakesShorts(kWith)>(strip, row, sums);
 }
 
-template <int kRows>
+template <Instruction kWith, int kRows>
 HWY_INLINE void LineTile(const ByteStrip& strip, int64_t row) {
   const ByteLines lines = *strip.lines;
   Words sums[kRows][kPanelVectors];
@@ -233,7 +240,7 @@ HWY_INLINE void LineTile(const ByteStrip& strip, int64_t row) {
       Words panel[kPanelVectors];
       HWY_UNROLL(4)
       for (int v = 0; v < kPanelVectors; ++v) panel[v] = LoadWords(b + 4 * v * kLanes);
-      AddWord<Instruction::kShortDots>(word, lines.row_stride, 0, panel, sums);
+      AddWord<kWith>(word, lines.row_stride, 0, panel, sums);
       b += 4 * kWidth;
     } while ((word += 4) != end);
   }
@@ -287,7 +294,7 @@ HWY_INLINE void SumTile(ByteStrip& strip, int64_t row, int64_t count) {
   }
   const int64_t depth = (strip.depth + kChunk - 1) & -kChunk, first = ByteRowOffset(row, depth);
   if constexpr (kTile == Tile::kLines) {
-    LineTile<kRows>(strip, row);
+    LineTile<kWith, kRows>(strip, row);
   } else if constexpr (kTile == Tile::kNibbles) {
     NibbleTile<kWith, kRows>(strip, strip.a + first, row);
   } else {
@@ -306,7 +313,8 @@ void SumStrip(ByteStrip& strip) {
 
 template <Instruction kWith>
 constexpr ByteTiles VectorTiles(std::string_view name) {
-  constexpr bool kHasShorts = HWY_ARCH_X86 && kWith == Instruction::kByteDots;
+  constexpr auto kShorts =
+      kWith == Instruction::kByteDots ? Instruction::kShortDots : Instruction::kShortPairs;
   return {.name = name,
           .width = kWidth,
           .depth_step = 4,
@@ -316,8 +324,8 @@ constexpr ByteTiles VectorTiles(std::string_view name) {
           .flip = HWY_ARCH_X86 ? 0 : 0x80,
           .bytes = SumStrip<kWith>,
           .nibbles = SumStrip<kWith, Tile::kNibbles>,
-          .shorts = kHasShorts ? SumStrip<Instruction::kShortDots> : nullptr,
-          .lines = kHasShorts ? SumStrip<Instruction::kShortDots, Tile::kLines> : nullptr};
+          .shorts = HWY_ARCH_X86 ? SumStrip<kShorts> : nullptr,
+          .lines = HWY_ARCH_X86 ? SumStrip<kShorts, Tile::kLines> : nullptr};
 }
 
 #if HWY_TARGET == HWY_AVX3

@@ -85,7 +85,8 @@ struct ByteTiles {
   bool adds_pairs;
   uint8_t flip;  // Each byte of a row is XORed with this, for an instruction that takes it as signed.
   Kernel bytes, nibbles;
-  // For rows and weights that are both int16, two in a word. Null where that is no faster than float32.
+  // For rows and weights that are both int16, two in a word. Null on Arm, where that is no faster than
+  // float32.
   Kernel shorts, lines;
   bool has_matrix_unit = false;
   // Where set, these come before and after a thread's strips of more than kFewRows rows.

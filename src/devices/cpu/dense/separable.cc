@@ -5,6 +5,7 @@
 #include "absl/container/inlined_vector.h"
 #include "core/shapes.h"
 #include "core/status.h"
+#include "devices/cpu/dense/byte_conv.h"
 #include "devices/cpu/dense/conv.h"
 #include "devices/cpu/dense/depthwise.h"
 #include "devices/cpu/dense/tasks.h"
@@ -220,8 +221,7 @@ class Separable final : public FastPath {
 
   const ConvLayer& last() const { return project_ ? *project_ : depthwise_; }
 
-  static absl::Status Compute(Context& context, const Bound& bound, int threads, const Tensor& images,
-                              float* out) {
+  static absl::Status Compute(Context& context, const Bound& bound, int threads, Tensor images, float* out) {
     const BoundConv& depthwise = *bound.depthwise;
     const TileSet& tiles = Tiles();
     Tensor filter_holder, project_holder;
@@ -233,24 +233,38 @@ class Separable final : public FastPath {
     ASSIGN_OR_RETURN(const float* filter,
                      depthwise.filter->Packed(context, 0, filter_size, filter_holder, pack));
 
+    bool expands = bound.expand.has_value();
+    if (expands && RepaysRunningAlone(context, *bound.expand)) {
+      ASSIGN_OR_RETURN(Tensor wide, context.Allocate(DType::kFloat32, bound.expand->OutputShape()));
+      ASSIGN_OR_RETURN(const bool is_done,
+                       ConvolveBytes(context, *bound.expand, 0, images, wide.mutable_data<float>()));
+      if (is_done) images = std::move(wide), expands = false;
+    }
     std::optional<DirectConv> expand;
     Product expansion;
-    if (bound.expand) {
+    if (expands) {
       ASSIGN_OR_RETURN(expand, DirectConv::Prepare(context, *bound.expand, images));
       expansion = expand->ProductOf(0, out);  // Each task puts its ring in place of `out`.
     }
     const Pipeline pipeline(images.data<float>(), expand ? &expansion : nullptr, depthwise, filter, threads);
     if (!bound.project) return pipeline.Run(context, out, nullptr);
 
-    ASSIGN_OR_RETURN(const Panels panels, PackFilter(context, *bound.project, project_holder));
-    Product projection = Product::Of(Matrix::RowMajor(nullptr, depthwise.sweep.pixels(), depthwise.outputs),
-                                     panels, out, panels.columns, bound.project->epilogue);
+    const BoundConv& project = *bound.project;
     // Each band reads all the weights again, which is cheap only while they stay in the second-level cache.
     constexpr int64_t kCachedFloats = 128 << 10;
-    if (pipeline.can_project() && panels.size() <= kCachedFloats)
-      return pipeline.Run(context, nullptr, &projection);
-    ASSIGN_OR_RETURN(Tensor wide, context.Allocate(DType::kFloat32, depthwise.OutputShape()));
-    RETURN_IF_ERROR(pipeline.Run(context, wide.mutable_data<float>(), nullptr));
+    const bool has_codes = RepaysRunningAlone(context, project);
+    Tensor wide;
+    if (has_codes || !pipeline.can_project() ||
+        Panels::Layout(project.matrix.rows, project.outputs).size() > kCachedFloats) {
+      ASSIGN_OR_RETURN(wide, context.Allocate(DType::kFloat32, depthwise.OutputShape()));
+      RETURN_IF_ERROR(pipeline.Run(context, wide.mutable_data<float>(), nullptr));
+      const absl::StatusOr<bool> is_done = has_codes ? ConvolveBytes(context, project, 0, wide, out) : false;
+      if (!is_done.ok() || *is_done) return is_done.status();
+    }
+    ASSIGN_OR_RETURN(const Panels panels, PackFilter(context, project, project_holder));
+    Product projection = Product::Of(Matrix::RowMajor(nullptr, depthwise.sweep.pixels(), depthwise.outputs),
+                                     panels, out, panels.columns, project.epilogue);
+    if (!wide.has_value()) return pipeline.Run(context, nullptr, &projection);
     projection.a = wide.data<float>();
     return Multiply(context, projection);
   }

@@ -208,6 +208,23 @@ TEST(Int8, ErrorsOfAFilterDoNotSurvivePooling) {
   });
 }
 
+TEST(Int8, LayersBesideADepthwiseOneUseBytes) {
+  const auto block = [](Value x, Value expand) {
+    const auto filter = [&](const Shape& shape) {
+      return x.builder().Const(RandomTensor(kFloat, shape, 3, -0.1, 0.1));
+    };
+    const Value wide = Convolution(1)(Maximum(Convolution(1)(x, expand), 0), filter({3, 3, 1, 300}));
+    return Convolution(1)(wide, filter({1, 1, 300, 130})) + x;
+  };
+  const Tensor x = RandomTensor(kFloat, {2, 7, 9, 130}, 1);
+  ForEachTarget([&] {
+    // The second expansion stays float32, as a filter bank.
+    for (const double least : {-1.0, 0.0})
+      ExpectLoss(LossOf(block, x, RandomTensor(kFloat, {1, 1, 130, 300}, 2, least, 1), Precision::kInt8),
+                 1e-3, 0.015);
+  });
+}
+
 TEST(Int8, SensitiveLayersGetSixteenBits) {
   const auto head = [](Value x, Value weights) {
     return MatMul(Reduce(ReduceKind::kMean, x, {1, 2}), weights);
@@ -216,20 +233,23 @@ TEST(Int8, SensitiveLayersGetSixteenBits) {
     return Maximum(Convolution(1)(x, filter) + x.builder().Const(RandomTensor(kFloat, {64}, 3)) + x, 0);
   };
   const std::tuple<Layer, Shape, Shape> cases[] = {
-      {Dense, {45, 71}, {71, 130}},
-      {head, {3, 2, 2, 2048}, {2048, 100}},
-      {finished, {1, 9, 11, 64}, {1, 1, 64, 64}},
+      {Dense, {45, 71}, {71, 1030}},
+      {head, {3, 2, 2, 2048}, {2048, 130}},
+      {Convolution(1), {1, 9, 11, 64}, {1, 1, 64, 128}},
       {finished, {2, 30, 27, 64}, {3, 3, 64, 64}},
       {Convolution(2), {2, 9, 75, 3}, {7, 7, 3, 70}},
       {Convolution(8), {1, 16, 8, 2}, {8, 8, 2, 64}},
   };
   ForEachTarget([&] {
-    const bool has_shorts = BestByteTiles() != nullptr && BestByteTiles()->shorts != nullptr;
+    const bool has_shorts =
+        BestByteTiles() != nullptr && BestByteTiles()->shorts != nullptr && !BestByteTiles()->adds_pairs;
     for (const auto& [layer, x, weights] : cases) {
       SCOPED_TRACE(weights.ToString());
       const double loss =
           LossOf(layer, RandomTensor(kFloat, x, 1), RandomTensor(kFloat, weights, 2), Precision::kInt8);
-      EXPECT_EQ(loss > 1e-5, has_shorts);
+      if (has_shorts) {
+        EXPECT_GT(loss, 1e-5);
+      }
       EXPECT_LT(loss, 2e-3);
     }
   });
@@ -237,9 +257,9 @@ TEST(Int8, SensitiveLayersGetSixteenBits) {
 
 TEST(Int8, SixteenBitSumsDoNotOverflow) {
   // Each term of the first column is as large as it may be, and all have one sign.
-  Tensor x = RandomTensor(kFloat, {1, 120}, 1), weights = RandomTensor(kFloat, {120, 64}, 2);
+  Tensor x = RandomTensor(kFloat, {1, 120}, 1), weights = RandomTensor(kFloat, {120, 640}, 2);
   for (int64_t k = 0; k < 120; ++k)
-    x.mutable_data<float>()[k] = weights.mutable_data<float>()[k * 64] = k % 2 == 0 ? 1 : -1;
+    x.mutable_data<float>()[k] = weights.mutable_data<float>()[k * 640] = k % 2 == 0 ? 1 : -1;
   ForEachTarget([&] {
     EXPECT_NEAR(RunLayer(Dense, x, weights, {.precision = Precision::kInt8}).data<float>()[0], 120, 0.1);
   });
