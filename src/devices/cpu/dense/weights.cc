@@ -51,7 +51,7 @@ absl::StatusOr<Tensor> WeightCache::Allocate(Context& context, int64_t floats) {
   constexpr int64_t kSmallModel = 1 << 18;
   const std::lock_guard lock(mutex_);
   allocated_ = AddDims(allocated_, floats);
-  if (allocated_ <= kSmallModel || floats > kLargestSlab / 4)
+  if (allocated_ <= kSmallModel || floats > std::clamp(allocated_ / 8, kHugePage / 2, kLargestSlab / 4))
     return context.Allocate(DType::kFloat32, {floats});
   const int64_t size = CeilDiv(floats, kLine) * kLine;
   Tensor rest;
