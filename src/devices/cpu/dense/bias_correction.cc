@@ -78,10 +78,10 @@ absl::StatusOr<BiasCorrection> BiasCorrection::Of(Context& context, const BoundC
                 row_floats = ByteRows::FloatsFor(1, errors.row_bytes());
   ASSIGN_OR_RETURN(Tensor terms, context.Allocate(DType::kFloat32, {count, stride}));
   float* const all_terms = terms.mutable_data<float>();
+  const auto find_direction = HWY_DYNAMIC_DISPATCH(FindDirection);
   const auto run = [&](int64_t image, Scratch scratch) {
     float *const means = all_terms + image * stride, *const direction = scratch.memory + row_floats;
-    HWY_DYNAMIC_DISPATCH(FindDirection)
-    (images.data<float>() + image * size, size / channels, channels, errors.factors, direction);
+    find_direction(images.data<float>() + image * size, size / channels, channels, errors.factors, direction);
     const float share = 1 / static_cast<float>(b.taps);
     for (int64_t c = 0; c < channels; ++c)
       means[c] = direction[c] * errors.factors[c] * errors.factors[c] * share;

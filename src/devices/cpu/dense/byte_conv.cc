@@ -1,5 +1,7 @@
 #include "devices/cpu/dense/byte_conv.h"
 
+#include <algorithm>
+
 #include "core/status.h"
 #include "devices/cpu/dense/byte_product.h"
 #include "devices/cpu/dense/winograd_tiles.h"
@@ -9,6 +11,12 @@ namespace {
 
 enum class Method : uint8_t { kFloat32, kWindows, kShortLines, kShortWinograd, kByteWinograd };
 
+// A sequence's results must depend on their own windows alone, even in their rounding: it may be causal,
+// padded or a batch in disguise.
+bool IsSequence(const Sweep& sweep) {
+  return std::ranges::count_if(sweep.axes, [](const Axis& axis) { return axis.input > 1; }) < 2;
+}
+
 Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
   constexpr int64_t kFewChannels = 16;
   conv.sweep.batch = 1;
@@ -16,9 +24,10 @@ Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
   const bool has_shorts = tiles.shorts != nullptr && !has_grid && conv.matrix.rows <= kMostShortDepth;
   // Such is a first layer, whose errors reach every other one.
   if (sweep.channels < kFewChannels)
-    return has_shorts && !tiles.adds_pairs && sweep.width().dilation == 1 ? Method::kShortLines
-                                                                          : Method::kFloat32;
-  const int side = has_grid ? 0 : WinogradTileSide(conv);
+    return has_shorts && !tiles.adds_pairs && sweep.width().dilation == 1 && !IsSequence(sweep)
+               ? Method::kShortLines
+               : Method::kFloat32;
+  const int side = has_grid || IsSequence(sweep) ? 0 : WinogradTileSide(conv);
   // Each point's products have a term for each channel. The larger tiles need more than 8 bits, and make
   // weights that are eight times the size of bytes.
   const bool is_shallow = sweep.channels < kLeastByteDepth;
@@ -47,7 +56,7 @@ absl::StatusOr<bool> ConvolveWindows(Context& context, const BoundConv& conv, fl
   if (!layer) return false;
   std::optional<BiasCorrection> correction;
   // For a small image, that would be too large a part of the work.
-  if (layer->b.coding == Coding::kBytes && kind == ByteLayer::Kind::kImage) {
+  if (layer->b.coding == Coding::kBytes && kind == ByteLayer::Kind::kImage && !IsSequence(conv.sweep)) {
     ASSIGN_OR_RETURN(correction, BiasCorrection::Of(context, conv, layer->b, images));
   }
   ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));

@@ -63,7 +63,7 @@ absl::Status RunFinite(const Context& context, const BoundConv& conv, const Byte
   int64_t blocks = CeilDiv(tiles.count(), kGroupRows);
   if (blocks > 1 || groups < threads)
     blocks =
-        std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles.count() / b.tiles->rows, 1));
+        std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles.count() / TileSet::kMaxRows, 1));
   // The scratch has one tile's points, and then the codes and the sums of the block at each point.
   const int64_t tile_floats = points * b.padded_depth(),
                 code_floats = ByteRows::FloatsFor(kGroupRows, b.row_bytes());

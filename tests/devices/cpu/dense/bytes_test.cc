@@ -173,6 +173,20 @@ TEST(Int8, AnImageDependsOnNoOther) {
   }
 }
 
+TEST(Int8, ASequenceDependsOnNothingPastItsWindows) {
+  for (const Shape& filter_shape : {Shape{1, 3, 128, 128}, Shape{1, 65, 1, 64}}) {
+    const Tensor filter = RandomTensor(kFloat, filter_shape, 2);
+    const Shape shape = {1, 1, 100, filter_shape[2]};
+    Tensor changed = FeatureMaps(shape, 1);
+    std::fill(changed.mutable_values<float>().begin() + 50 * shape[3], changed.mutable_values<float>().end(),
+              -70);
+    const auto start_of = [&](const Tensor& x) {
+      return RunLayer(Convolution(1), x, filter, {.precision = Precision::kInt8}).View({18, filter_shape[3]});
+    };
+    ForEachTarget([&] { EXPECT_EQ(RelativeError(start_of(changed), start_of(FeatureMaps(shape, 1))), 0); });
+  }
+}
+
 TEST(Int8, APixelThatIsNotFiniteSpoilsOnlyItsWindows) {
   for (const auto& [stride, shape, filter_shape] : kConvCases) {
     SCOPED_TRACE(filter_shape.ToString());
