@@ -109,18 +109,16 @@ absl::StatusOr<RunOptions> RunOptionsOf(const TF_Session& session, const TF_Buff
   return run;
 }
 
-absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<const TF_Output> inputs,
-                 TF_Tensor* const* input_values, std::span<const TF_Output> outputs,
-                 TF_Tensor** output_values, std::span<const TF_Operation* const> targets) {
-  if (session.is_closed) return absl::CancelledError("the session has been closed");
+// An output may be asked for twice, so `places` gets each one's place among the fetches.
+absl::StatusOr<Request> RequestFor(std::span<const TF_Output> inputs, std::span<const TF_Output> outputs,
+                                   std::span<const TF_Operation* const> targets,
+                                   std::vector<size_t>& places) {
   if (outputs.empty() && targets.empty()) return Invalid("a run needs an output or a target");
   Request request{.any_shapes = true};
   for (const TF_Output input : inputs) {
-    if (input.oper == nullptr || input_values[request.feeds.size()] == nullptr)
-      return Invalid("input ", request.feeds.size(), " is null");
+    if (input.oper == nullptr) return Invalid("input ", request.feeds.size(), " is null");
     request.feeds.push_back(NameOf(input));
   }
-  std::vector<size_t> places;  // An output may be asked for twice.
   for (const TF_Output output : outputs) {
     if (output.oper == nullptr) return Invalid("output ", places.size(), " is null");
     places.push_back(std::find(request.fetches.begin(), request.fetches.end(), NameOf(output)) -
@@ -131,6 +129,18 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
     if (target == nullptr) return Invalid("target ", request.targets.size(), " is null");
     request.targets.push_back(target->name);
   }
+  return request;
+}
+
+absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<const TF_Output> inputs,
+                 TF_Tensor* const* input_values, std::span<const TF_Output> outputs,
+                 TF_Tensor** output_values, std::span<const TF_Operation* const> targets) {
+  if (session.is_closed) return absl::CancelledError("the session has been closed");
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (input_values[i] == nullptr) return Invalid("input ", i, " is null");
+  }
+  std::vector<size_t> places;
+  ASSIGN_OR_RETURN(const Request request, RequestFor(inputs, outputs, targets, places));
   ASSIGN_OR_RETURN(const RunOptions run, RunOptionsOf(session, run_options));
   ASSIGN_OR_RETURN(const std::shared_ptr<const Call> call, session.CallFor(request, run));
   std::vector<Tensor> feeds(std::max(inputs.size(), call->plan.inputs().size()));
@@ -152,11 +162,8 @@ absl::Status Run(TF_Session& session, const TF_Buffer* run_options, std::span<co
 absl::Status CheckPartialRun(TF_Session& session, std::span<const TF_Output> inputs,
                              std::span<const TF_Output> outputs,
                              std::span<const TF_Operation* const> targets) {
-  Request request{.any_shapes = true};
-  for (const TF_Output input : inputs) request.feeds.push_back(NameOf(input));
-  for (const TF_Output output : outputs) request.fetches.push_back(NameOf(output));
-  for (const TF_Operation* target : targets) request.targets.push_back(target->name);
-  if (outputs.empty() && targets.empty()) return Invalid("a run needs an output or a target");
+  std::vector<size_t> places;
+  ASSIGN_OR_RETURN(const Request request, RequestFor(inputs, outputs, targets, places));
   ASSIGN_OR_RETURN(const std::shared_ptr<const Call> call,
                    session.CallFor(request, {.cancel = &session.is_closed}));
   return call->may_keep_feeds ? Unimplemented("a partial run cannot change state or draw random numbers")
@@ -263,6 +270,7 @@ void TF_SessionPRun(TF_Session* session, const char* handle, const TF_Output* in
   const std::lock_guard lock(partial.mutex);
   Report(status, [&]() -> absl::Status {
     for (int i = 0; i < input_count; ++i) {
+      if (input_values[i] == nullptr) return runnel::Invalid("input ", i, " is null");
       ASSIGN_OR_RETURN(runnel::Tensor copy, FromC(*input_values[i], /*may_borrow=*/false));
       ASSIGN_OR_RETURN(const std::unique_ptr<TF_Tensor> kept, ToC(std::move(copy)));
       partial.values.push_back(*kept);
