@@ -44,8 +44,9 @@ Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
 }
 
 ByteLayer::Kind KindOf(const BoundConv& conv) {
-  return conv.sweep.pixels() / conv.sweep.batch >= kGroupRows ? ByteLayer::Kind::kImage
-                                                              : ByteLayer::Kind::kSmallImage;
+  return conv.sweep.pixels() / conv.sweep.batch >= kGroupRows && !IsSequence(conv.sweep)
+             ? ByteLayer::Kind::kImage
+             : ByteLayer::Kind::kOtherConv;
 }
 
 // With a row for each window.
@@ -55,8 +56,7 @@ absl::StatusOr<bool> ConvolveWindows(Context& context, const BoundConv& conv, fl
   ASSIGN_OR_RETURN(const auto layer, ByteLayer::For(context, *conv.filter, conv.matrix, kind, grid_step));
   if (!layer) return false;
   std::optional<BiasCorrection> correction;
-  // For a small image, that would be too large a part of the work.
-  if (layer->b.coding == Coding::kBytes && kind == ByteLayer::Kind::kImage && !IsSequence(conv.sweep)) {
+  if (layer->b.coding == Coding::kBytes && kind == ByteLayer::Kind::kImage) {
     ASSIGN_OR_RETURN(correction, BiasCorrection::Of(context, conv, layer->b, images));
   }
   ASSIGN_OR_RETURN(const PaddedImages padded, PaddedImages::Of(context, conv.sweep, images));
@@ -92,8 +92,8 @@ absl::StatusOr<bool> ConvolveBytes(Context& context, const BoundConv& conv, floa
   if (method == Method::kFloat32) return false;
   if (method == Method::kWindows) return ConvolveWindows(context, conv, grid_step, images, out);
   const Coding coding = method == Method::kByteWinograd ? Coding::kBytes : Coding::kShorts;
-  ASSIGN_OR_RETURN(const auto filter,
-                   ByteWeights::Survey(context, *conv.filter, conv.matrix, *tiles, coding));
+  ASSIGN_OR_RETURN(const auto filter, ByteWeights::Survey(context, *conv.filter, conv.matrix, *tiles, coding,
+                                                          /*has_means=*/false));
   if (!filter) return false;
   RETURN_IF_ERROR(
       (method == Method::kShortLines ? RunShortLines : RunByteWinograd)(context, conv, *filter, images, out));

@@ -208,8 +208,9 @@ absl::StatusOr<std::optional<ByteLayer>> ByteLayer::For(Context& context, const 
                                                         const Matrix& matrix, Kind kind, float step) {
   const std::optional<Coding> coding = CodingFor(context, weights, matrix, kind, step);
   if (!coding) return std::nullopt;
-  ASSIGN_OR_RETURN(const std::optional<ByteWeights> b,
-                   ByteWeights::Of(context, weights, matrix, *BestByteTiles(), *coding));
+  ASSIGN_OR_RETURN(
+      const std::optional<ByteWeights> b,
+      ByteWeights::Of(context, weights, matrix, *BestByteTiles(), *coding, kind != Kind::kImage));
   if (!b) return std::nullopt;
   return ByteLayer{*b, step};
 }

@@ -21,8 +21,8 @@ struct ByteLayer {
   enum class Kind : uint8_t {
     kDense,
     kHead,   // A dense layer after pooling. It is little of the work, and nothing averages its errors.
-    kImage,  // A convolution with many results in each image.
-    kSmallImage,
+    kImage,  // A convolution with many results in each image, which repay a BiasCorrection.
+    kOtherConv,
   };
 
   // Null for nearly all layers of a float32 run, and cheap. `step` is that of the rows' grid, or 0.

@@ -155,13 +155,15 @@ class Finisher {
     }
     if (residual_ != nullptr) {
       HWY_UNROLL(4)
-      for (int v = 0; v < kPanelVectors && v * kLanes < width; ++v)
-        x[v] = hn::Add(x[v], LoadUpTo(residual_ + v * kLanes, width - v * kLanes));
+      for (int v = 0; v < kPanelVectors; ++v) {
+        if (v * kLanes < width) x[v] = hn::Add(x[v], LoadUpTo(residual_ + v * kLanes, width - v * kLanes));
+      }
       residual_ += stride_;
     }
     HWY_UNROLL(4)
-    for (int v = 0; v < kPanelVectors && v * kLanes < width; ++v)
-      StoreUpTo(Clamp(x[v], low_, high_), out_ + v * kLanes, width - v * kLanes);
+    for (int v = 0; v < kPanelVectors; ++v) {
+      if (v * kLanes < width) StoreUpTo(Clamp(x[v], low_, high_), out_ + v * kLanes, width - v * kLanes);
+    }
     out_ += stride_;
   }
 

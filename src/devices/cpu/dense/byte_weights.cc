@@ -149,11 +149,11 @@ FloatGroup ReadGroup(const Weights& weights, const Matrix& matrix, int64_t colum
 
 absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Survey(Context& context, const Weights& weights,
                                                                const Matrix& matrix, const ByteTiles& tiles,
-                                                               Coding coding) {
+                                                               Coding coding, bool has_means) {
   ByteWeights b{.tiles = &tiles, .coding = coding, .depth = matrix.rows, .columns = matrix.columns};
   const Tensor& source = weights.source({});
-  const bool is_filter = source.rank() > 2, is_exact = coding == Coding::kExact;
-  if (is_filter) b.taps = SizeOfAxes(source.shape(), 0, source.rank() - 2);
+  const bool is_exact = coding == Coding::kExact;
+  if (source.rank() > 2) b.taps = SizeOfAxes(source.shape(), 0, source.rank() - 2);
 
   // The factors, the means, and then the columns' grids or a filter's channels' factors. Last is the verdict.
   const int64_t rows = CeilDiv(b.depth, kChunk) * kChunk;
@@ -167,15 +167,15 @@ absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Survey(Context& context,
       for (float* ones : {to, to + rows}) std::fill_n(ones, b.depth, 1.0F);
       suits = FindGrids(matrix, rest, rest + b.padded_columns());
     } else {
-      ASSIGN_OR_RETURN(suits, FindMoments(context, weights, matrix, !is_filter, to, to + rows));
+      ASSIGN_OR_RETURN(suits, FindMoments(context, weights, matrix, has_means, to, to + rows));
       for (int64_t k = 0; k < b.depth; ++k) rest[k % b.channels()] += to[k] / static_cast<float>(b.taps);
     }
     to[verdict] = suits ? 1 : 0;
     return absl::OkStatus();
   };
+  const int form = is_exact ? Weights::kGridForm : has_means ? Weights::kMomentsForm : Weights::kFactorsForm;
   Tensor unused;
-  ASSIGN_OR_RETURN(b.factors, weights.Packed(context, is_exact ? Weights::kGridForm : Weights::kMomentsForm,
-                                             verdict + 1, unused, survey));
+  ASSIGN_OR_RETURN(b.factors, weights.Packed(context, form, verdict + 1, unused, survey));
   if (b.factors[verdict] == 0) return std::nullopt;
   b.means = b.factors + rows;
   if (is_exact) {
@@ -189,8 +189,9 @@ absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Survey(Context& context,
 
 absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, const Weights& weights,
                                                            const Matrix& matrix, const ByteTiles& tiles,
-                                                           Coding coding) {
-  ASSIGN_OR_RETURN(std::optional<ByteWeights> found, Survey(context, weights, matrix, tiles, coding));
+                                                           Coding coding, bool has_means) {
+  ASSIGN_OR_RETURN(std::optional<ByteWeights> found,
+                   Survey(context, weights, matrix, tiles, coding, has_means));
   if (!found) return std::nullopt;
   ByteWeights& b = *found;
   const auto write = [&](int64_t column, const FloatGroup& group, float* /*scratch*/,
@@ -206,7 +207,10 @@ absl::StatusOr<std::optional<ByteWeights>> ByteWeights::Of(Context& context, con
       EvenOut(group, b.factors, b.means);
     }
   };
-  RETURN_IF_ERROR(Pack(context, weights, Weights::kFirstCodedForm + static_cast<int>(coding), 0, write, b));
+  const int form = coding == Coding::kBytes && !has_means
+                       ? Weights::kCorrectedForm
+                       : Weights::kFirstCodedForm + static_cast<int>(coding);
+  RETURN_IF_ERROR(Pack(context, weights, form, 0, write, b));
   return found;
 }
 

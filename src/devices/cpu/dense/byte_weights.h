@@ -30,17 +30,17 @@ struct FloatGroup {
 //
 // The factors and the means stand in for calibration. An input that is much larger than the others has small
 // weights, or weights that all columns share. So the shared part is multiplied in float32, and the rest is
-// evened out, which moves the factor to the input. A filter's means are zero, which leaves that term to
+// evened out, which moves the factor to the input. Means of zero leave that term to
 // BiasCorrection.
 struct ByteWeights {
   // These two give nothing when codes would lose too much. `matrix` is a view of `weights`. The first only
   // sets the factors and the means.
   static absl::StatusOr<std::optional<ByteWeights>> Survey(Context& context, const Weights& weights,
                                                            const Matrix& matrix, const ByteTiles& tiles,
-                                                           Coding coding);
+                                                           Coding coding, bool has_means);
   static absl::StatusOr<std::optional<ByteWeights>> Of(Context& context, const Weights& weights,
                                                        const Matrix& matrix, const ByteTiles& tiles,
-                                                       Coding coding);
+                                                       Coding coding, bool has_means);
 
   // Writes the group that starts at a column.
   using GroupWriter = FunctionRef<void(int64_t column, const FloatGroup& group, float* scratch)>;

@@ -48,8 +48,10 @@ class Weights {
   static constexpr int kByteWinogradForm = 9;
   static constexpr int kShortWinogradForm = 10;
   static constexpr int kLinesForm = 11;
-  static constexpr int kFirstCodedForm = 12;  // One for each Coding.
-  static constexpr int kForms = 16;
+  static constexpr int kFactorsForm = 12;  // These two have no means.
+  static constexpr int kCorrectedForm = 13;
+  static constexpr int kFirstCodedForm = 14;  // One for each Coding.
+  static constexpr int kForms = 18;
   using Packer = FunctionRef<absl::Status(float* packed)>;
 
   Weights(WeightCache& cache, Tensor constant, std::vector<float> scale, std::string_view layout);

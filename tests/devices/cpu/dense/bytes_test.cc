@@ -305,6 +305,24 @@ TEST(Int4, LargeDenseLayersLoseMore) {
   });
 }
 
+// As in GPT-2's last layer, however the graph spells it.
+TEST(Int8, AHugeInputWhoseWeightsAreAlikeLosesLittle) {
+  Tensor x = RandomTensor(kFloat, {40, 256}, 1), weights = RandomTensor(kFloat, {256, 192}, 2);
+  for (int64_t row = 0; row < 40; ++row) {
+    x.mutable_data<float>()[row * 256] = 300;
+    x.mutable_data<float>()[row * 256 + 1] = -300;
+  }
+  for (int64_t j = 0; j < int64_t{2} * 192; ++j)
+    weights.mutable_data<float>()[j] = 1 + weights.data<float>()[j] / 300;
+  const std::tuple<Layer, Shape, Shape> cases[] = {{Dense, {40, 256}, {256, 192}},
+                                                   {Dense, {1, 40, 256}, {1, 256, 192}},
+                                                   {Convolution(1), {1, 1, 40, 256}, {1, 1, 256, 192}}};
+  ForEachTarget([&] {
+    for (const auto& [layer, rows, matrix] : cases)
+      ExpectLoss(LossOf(layer, x.View(rows), weights.View(matrix), Precision::kInt8), 1e-3, 0.1);
+  });
+}
+
 TEST(Int8, ARowDependsOnNothingElse) {
   const Tensor weights = RandomTensor(kFloat, {520, 520}, 2);
   Tensor batch = RandomTensor(kFloat, {70, 520}, 1);
