@@ -125,6 +125,11 @@ static void RunInParts(TF_Session* session, TF_Output x, TF_Output early, TF_Out
   const TF_Output outputs[] = {early, late};
   const char* handle;
   TF_Tensor *feed = Matrix(2), *result;
+#ifdef ONLY_RUNNEL  // TensorFlow does not check.
+  const TF_Output missing = {NULL, 0};
+  TF_SessionPRunSetup(session, &missing, 1, outputs, 2, NULL, 0, &handle, status);
+  if (TF_GetCode(status) != TF_INVALID_ARGUMENT) puts("a null input was not refused");
+#endif
   TF_SessionPRunSetup(session, &x, 1, outputs, 2, NULL, 0, &handle, status);
   Check("starting a partial run");
   TF_SessionPRun(session, handle, &x, &feed, 1, &early, &result, 1, NULL, 0, status);

@@ -9,7 +9,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 protoc -Irunnel/proto="$root/proto" --encode=runnel.proto.GraphDef runnel/proto/graph.proto < "$here/graph.pbtxt" > "$scratch/graph.pb"
-flags=(-I"$root/src" -DC_API_HEADER='"capi/c_api.h"')
+flags=(-I"$root/src" -DONLY_RUNNEL -DC_API_HEADER='"capi/c_api.h"')
 [[ $# == 1 ]] || flags=(-isystem "$2/include" -DC_API_HEADER='"tensorflow/c/eager/c_api.h"')
 # Links each program with the libraries that are named, from the folder $1.
 check() {
