@@ -1,5 +1,6 @@
 #include "devices/cpu/dense/byte_sums.h"
 
+#include "core/prefetch.h"
 #include "core/shapes.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -33,6 +34,14 @@ HWY_INLINE void FoldColumns(const ByteWeights& b, const Epilogue& epilogue, int6
   }
 }
 
+// Waiting for these would stop the stream of a single row's weights. `column` follows the epilogue's group.
+HWY_INLINE void PrefetchTerms(const ByteWeights& b, const Epilogue& epilogue, int64_t column) {
+  const int64_t bytes = std::min(kGroupColumns, b.columns - column) * static_cast<int64_t>(sizeof(float)) - 1;
+  for (const float* terms : {b.scales, b.offsets, b.sums}) PrefetchBytes(terms + column, bytes);
+  for (const ColumnStep& step : epilogue.steps.list)
+    PrefetchBytes(step.values.data() + epilogue.steps.first_column + kGroupColumns, bytes);
+}
+
 void MultiplyOneGroup(const ByteRows& rows, int64_t count, const ByteWeights& b, int64_t group,
                       const Epilogue& epilogue, float* out, int64_t stride,
                       const std::span<const float>& ahead) {
@@ -49,6 +58,7 @@ void MultiplyOneGroup(const ByteRows& rows, int64_t count, const ByteWeights& b,
   ColumnTerms terms;
   if (width < kGroupColumns) terms = {};
   FoldColumns(b, epilogue, column, width, terms);
+  if (count <= kFewRows && column + width < b.columns) PrefetchTerms(b, epilogue, column + width);
 
   // Several tiles share out the fetching of the next group. One alone has to fetch ahead of itself.
   const int64_t row_tiles = std::max<int64_t>(count / (has_nibbles ? tiles.nibble_rows : tiles.rows), 1);
