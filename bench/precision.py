@@ -20,7 +20,7 @@ import numpy as np
 import peers
 
 PRECISIONS = ["float32", "bf16", "int8", "int4"]
-THREADS, SECONDS, ROUNDS, CALIBRATION = 2, 0.4, 6, 32
+THREADS, SECONDS, ROUNDS, CALIBRATION = 2, 0.4, 16, 32
 
 
 def calibration() -> list[np.ndarray]:
