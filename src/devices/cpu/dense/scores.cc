@@ -55,7 +55,7 @@ void AdjustEach(Broadcasted<float> operand, Broadcasted<bool> condition, int64_t
 
 void AdjustRows(Adjustment adjustment, Broadcasted<float> operand, Broadcasted<bool> condition, int64_t rows,
                 int64_t columns, float* scores) {
-  using enum Adjustment;
+  using enum op::Attention::Step::Kind;
   const auto adjust = adjustment == kAdd         ? AdjustEach<kAdd>
                       : adjustment == kMultiply  ? AdjustEach<kMultiply>
                       : adjustment == kSubtract  ? AdjustEach<kSubtract>
