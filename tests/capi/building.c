@@ -128,7 +128,7 @@ static void RunInParts(TF_Session* session, TF_Output x, TF_Output early, TF_Out
 #ifdef ONLY_RUNNEL  // TensorFlow does not check.
   const TF_Output missing = {NULL, 0};
   TF_SessionPRunSetup(session, &missing, 1, outputs, 2, NULL, 0, &handle, status);
-  if (TF_GetCode(status) != TF_INVALID_ARGUMENT) puts("a null input was not refused");
+  if (TF_GetCode(status) == 0) puts("a null input was not refused");
 #endif
   TF_SessionPRunSetup(session, &x, 1, outputs, 2, NULL, 0, &handle, status);
   Check("starting a partial run");

@@ -395,7 +395,14 @@ class Limits(Case):
             self.assertIn(b"HTTP/1.1 429", [each.recv(12) for each in idle])
             for each in idle:
                 each.close()
-            until(lambda: server.rest(PREDICT, ZEROS)[0] == 200)
+
+            def is_served():
+                try:
+                    return server.rest(PREDICT, ZEROS)[0] == 200
+                except ConnectionError:  # A refusal may close the connection before the body is sent.
+                    return False
+
+            until(is_served)
 
     def test_sigterm_lets_requests_finish(self):
         with Server(*PLAIN, "--enable_batching", "--max_queued_requests=1") as server:
