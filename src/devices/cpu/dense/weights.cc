@@ -53,7 +53,7 @@ absl::StatusOr<Tensor> WeightCache::Allocate(Context& context, int64_t floats) {
   allocated_ = AddDims(allocated_, floats);
   if (allocated_ <= kSmallModel || floats > std::clamp(allocated_ / 8, kHugePage / 2, kLargestSlab / 4))
     return context.Allocate(DType::kFloat32, {floats});
-  const int64_t size = CeilDiv(floats, kLine) * kLine;
+  const int64_t size = std::max(CeilDiv(floats, kLine) * kLine, kLine);
   Tensor rest;
   if (const auto end = ends_.lower_bound(size); end != ends_.end()) {
     rest = std::move(ends_.extract(end).mapped());
