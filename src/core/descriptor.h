@@ -20,7 +20,8 @@ inline absl::Status SystemError(const std::string& path, int number) {
 class Descriptor {
  public:
   // After a failure it is not open, and errno says why.
-  Descriptor(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  Descriptor(const std::string& path, int flags, mode_t mode = 0666)
+      : number_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
     // In the place of a closed standard stream, the file would receive what the process prints.
     if (number_ < 0 || number_ > STDERR_FILENO) return;
     close(std::exchange(number_, fcntl(number_, F_DUPFD_CLOEXEC, STDERR_FILENO + 1)));

@@ -10,7 +10,7 @@
 #include <map>
 #include <mutex>
 
-#include "absl/cleanup/cleanup.h"
+#include "core/descriptor.h"
 
 namespace runnel {
 namespace {
@@ -31,8 +31,8 @@ struct Mappings {
 }  // namespace
 
 std::shared_ptr<const MappedFile> MappedFile::Open(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  return descriptor < 0 ? nullptr : MapAndClose(descriptor);
+  const Descriptor file(path, O_RDONLY | O_NONBLOCK);
+  return file.is_open() ? Map(file.number()) : nullptr;
 }
 
 std::shared_ptr<const MappedFile> MappedFile::Temporary(size_t size,
@@ -41,23 +41,20 @@ std::shared_ptr<const MappedFile> MappedFile::Temporary(size_t size,
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < size) return nullptr;
   const char* const folder = std::getenv("TMPDIR");
   // /tmp is often in memory.
-  const int descriptor =
-      open(folder != nullptr ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
-  if (descriptor < 0) return nullptr;
-  absl::Cleanup closer = [=] { close(descriptor); };
+  const Descriptor file(folder != nullptr ? folder : "/var/tmp", O_TMPFILE | O_EXCL | O_RDWR, 0600);
+  if (!file.is_open()) return nullptr;
   while (size > 0) {
     const std::span<const char> piece = next();
-    if (piece.empty() || write(descriptor, piece.data(), piece.size()) != std::ssize(piece)) return nullptr;
+    if (piece.empty() || write(file.number(), piece.data(), piece.size()) != std::ssize(piece))
+      return nullptr;
     size -= piece.size();
   }
-  std::move(closer).Cancel();
-  return MapAndClose(descriptor);
+  return Map(file.number());
 }
 
-std::shared_ptr<const MappedFile> MappedFile::MapAndClose(int descriptor) {
+std::shared_ptr<const MappedFile> MappedFile::Map(int descriptor) {
   const off_t size = lseek(descriptor, 0, SEEK_END);
   const void* memory = size > 0 ? mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0) : MAP_FAILED;
-  close(descriptor);
   if (memory == MAP_FAILED) return nullptr;
   const std::span bytes(static_cast<const std::byte*>(memory), size);
   std::shared_ptr<const MappedFile> file(new MappedFile(bytes));

@@ -26,7 +26,7 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return bytes_; }
 
  private:
-  static std::shared_ptr<const MappedFile> MapAndClose(int descriptor);
+  static std::shared_ptr<const MappedFile> Map(int descriptor);
   explicit MappedFile(std::span<const std::byte> bytes) : bytes_(bytes) {}
   std::span<const std::byte> bytes_;
 };
