@@ -34,7 +34,7 @@ Method MethodFor(BoundConv conv, const ByteTiles& tiles, bool has_grid) {
   if (side == 4 && is_shallow)
     return has_shorts && sweep.channels >= kLeastCodedSize ? Method::kShortWinograd : Method::kFloat32;
   // A matrix unit multiplies faster than tiles are transformed.
-  if (side == 0 || is_shallow || tiles.has_matrix_unit) return Method::kWindows;
+  if (side == 0 || is_shallow || tiles.has_matrix_unit()) return Method::kWindows;
   if (side == 4 && has_shorts && sweep.channels == kLeastByteDepth) return Method::kShortWinograd;
   // Pairs are twice as fast as float32, which the larger tiles nearly make up for unless they overhang.
   const int64_t small_tiles = CountTiles(sweep, 2);

@@ -133,7 +133,7 @@ class ByteProduct {
     // too.
     const bool are_inputs_far =
         most == kGroupRows && 4 * images_ * rows_ * b_.depth > 2 * kCachedBytes * threads_;
-    const int64_t unit = b_.tiles->has_matrix_unit ? kByteBlockRows : kRowsAtOnce;
+    const int64_t unit = b_.tiles->has_matrix_unit() ? kByteBlockRows : kRowsAtOnce;
     return RunTasks(
         context_, threads_, images_ * parts, RowScratch(b_) + ByteRows::FloatsFor(most, b_.row_bytes()),
         [&](int64_t task, Scratch scratch) {

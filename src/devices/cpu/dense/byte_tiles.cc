@@ -399,7 +399,6 @@ std::vector<const ByteTiles*> ListTiles(bool with_matrix_tiles) {
     tiles.depth_step = kChunk;
     tiles.rows = kGroupRows;
     tiles.bytes = SumMatrixTiles;
-    tiles.has_matrix_unit = true;
     tiles.enter = ConfigureMatrixTiles;
     tiles.leave = [] { asm volatile("tilerelease"); };
     return tiles;

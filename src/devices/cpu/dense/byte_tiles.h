@@ -88,10 +88,11 @@ struct ByteTiles {
   // For rows and weights that are both int16, two in a word. Null on Arm, where that is no faster than
   // float32.
   Kernel shorts, lines;
-  bool has_matrix_unit = false;
   // Where set, these come before and after a thread's strips of more than kFewRows rows.
   void (*enter)() = nullptr;
   void (*leave)() = nullptr;
+
+  bool has_matrix_unit() const { return enter != nullptr; }
 };
 
 inline constexpr int kFewRows = 2;

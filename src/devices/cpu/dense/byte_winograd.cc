@@ -59,11 +59,7 @@ absl::Status RunFinite(const Context& context, const BoundConv& conv, const Byte
   const int64_t points = tiles.points(), products = ProductsOf(tiles, b.coding),
                 groups = b.groups() / products;
   const int threads = b.ThreadsToMultiply(context, tiles.count());
-  // Blocks are shared out evenly, as long as each still fills a register tile.
-  int64_t blocks = CeilDiv(tiles.count(), kGroupRows);
-  if (blocks > 1 || groups < threads)
-    blocks =
-        std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles.count() / TileSet::kMaxRows, 1));
+  const int64_t blocks = tiles.CountBlocks(kGroupRows, groups, threads);
   // The scratch has one tile's points, and then the codes and the sums of the block at each point.
   const int64_t tile_floats = points * b.padded_depth(),
                 code_floats = ByteRows::FloatsFor(kGroupRows, b.row_bytes());

@@ -43,11 +43,7 @@ class Winograd {
                                           [&](float* packed) { return Pack(context, packed); }));
     const int threads = ThreadsFor(context, conv_.flops() / 2);
     const int64_t tiles = tiles_.count();
-    // Blocks are shared out evenly, as long as each still fills a register tile.
-    int64_t blocks = CeilDiv(tiles, kBlockTiles);
-    if (blocks > 1 || panels_.count < threads) {
-      blocks = std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(tiles / TileSet::kMaxRows, 1));
-    }
+    const int64_t blocks = tiles_.CountBlocks(kBlockTiles, panels_.count, threads);
     // The scratch has a matrix of [tiles, channels] for each point of the transform, and then one of
     // [tiles, panel] for each.
     const int64_t most = CeilDiv(tiles, blocks), pixel_size = panels_.tiles->Padded(channels_);

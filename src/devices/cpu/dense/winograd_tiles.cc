@@ -32,6 +32,13 @@ WinogradTiles::WinogradTiles(const BoundConv& conv, int side, const Tensor& imag
   list(side, conv.sweep.width().output, conv.outputs, output_offsets_);
 }
 
+int64_t WinogradTiles::CountBlocks(int64_t most, int64_t column_parts, int threads) const {
+  const int64_t blocks = CeilDiv(count(), most);
+  if (blocks == 1 && column_parts >= threads) return 1;
+  // Blocks are shared out evenly, as long as each still fills a register tile.
+  return std::min(CeilDiv(blocks, threads) * threads, std::max<int64_t>(count() / TileSet::kMaxRows, 1));
+}
+
 WinogradTiles::Place WinogradTiles::PlaceAt(int64_t image, int64_t y, int64_t x) const {
   const auto within = [&](int64_t left) { return static_cast<int>(std::min<int64_t>(side_, left)); };
   return {image, y, x, within(conv_.sweep.height().output - y), within(conv_.sweep.width().output - x)};

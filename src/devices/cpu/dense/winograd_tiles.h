@@ -31,6 +31,8 @@ class WinogradTiles {
   const WinogradTransforms& transforms() const { return transforms_; }
   int points() const { return (side_ + 2) * (side_ + 2); }
   int64_t count() const { return std::ssize(is_refused_); }
+  // How many blocks of at most `most` tiles to make, each of which is a task for each part of the columns.
+  int64_t CountBlocks(int64_t most, int64_t column_parts, int threads) const;
 
   Place PlaceOf(int64_t tile) const;
   // The next tile's, without the divisions.
