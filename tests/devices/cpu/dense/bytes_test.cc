@@ -215,7 +215,7 @@ TEST(Int8, ErrorsOfAFilterDoNotSurvivePooling) {
   const std::pair<Shape, Shape> cases[] = {{{2, 16, 16, 256}, {1, 1, 256, 128}},
                                            {{2, 14, 14, 256}, {3, 3, 256, 128}}};
   ForEachTarget([&] {
-    // The weights' rounding alone would leave 0.007.
+    // Left uncorrected, the weights' rounding gives 0.0032 and 0.0044.
     for (const auto& [images, filter] : cases)
       ExpectLoss(LossOf(pooled, FeatureMaps(images, 1), RandomTensor(kFloat, filter, 3), Precision::kInt8),
                  1e-5, 0.003);
